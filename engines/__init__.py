@@ -1,0 +1,1 @@
+"""Build TensorRT engines. Nothing in this package imports torch."""

@@ -1,0 +1,1 @@
+"""Data sets, fitting, metrics and benchmarks."""

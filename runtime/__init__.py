@@ -1,0 +1,15 @@
+"""Run a bundle. Nothing in this package imports torch."""
+
+from .errors import BackendUnavailable, BundleError, CheckFailed, InputError, PhasebakeError
+from .predictor import Predictor
+from .result import Result
+
+__all__ = [
+    "BackendUnavailable",
+    "BundleError",
+    "CheckFailed",
+    "InputError",
+    "PhasebakeError",
+    "Predictor",
+    "Result",
+]

@@ -1,0 +1,1 @@
+"""The ways to run a graph: TensorRT, and ONNX Runtime on a GPU or the CPU."""

@@ -1,0 +1,24 @@
+"""Checked calls into the CUDA runtime."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from ..errors import PhasebakeError
+
+
+class CudaError(PhasebakeError):
+    pass
+
+
+@cache
+def cudart() -> Any:
+    return import_module("cuda.bindings.runtime")
+
+
+def cuda_call(name: str, *arguments: Any) -> Any:
+    """Call a CUDA function, raise unless it succeeded, and return its one value, if it has one."""
+    status, *values = getattr(cudart(), name)(*arguments)
+    if status != cudart().cudaError_t.cudaSuccess:
+        raise CudaError(f"{name} failed: {status.name}")
+    return values[0] if values else None

@@ -1,0 +1,147 @@
+"""Fixed buffers, a stream and a CUDA graph around one piece of GPU work."""
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, PhasebakeError
+from ..manifest import TensorSpec
+from .cuda import CudaError, cuda_call, cudart
+from .device_array import DeviceArray, read_interface
+
+
+@contextmanager
+def on_device(device: int) -> Generator[None]:
+    """The current device belongs to the calling thread, which gets its own back."""
+    previous = cuda_call("cudaGetDevice")
+    cuda_call("cudaSetDevice", device)
+    try:
+        yield
+    finally:
+        if previous != device:
+            cuda_call("cudaSetDevice", previous)
+
+
+class CudaRunner:
+    """Bind the work to `addresses`, `capture` it, then `run` it. Calls from several threads take turns."""
+
+    def __init__(self, device: int, input: TensorSpec, outputs: Sequence[TensorSpec]) -> None:
+        self.device = device
+        self.device_ms: float | None = None
+        self._input = input
+        self._specs = {spec.name: spec for spec in (input, *outputs)}
+        self._lock = threading.Lock()
+        self._resources = ExitStack()
+        self._graph: Any = None
+        self._pinned: dict[str, np.ndarray] = {}
+        try:
+            with on_device(device):
+                flags = cudart().cudaStreamNonBlocking
+                self._stream = self._own("cudaStreamCreateWithFlags", "cudaStreamDestroy", flags)
+                self._ready, self._started, self._ended = (
+                    self._own("cudaEventCreate", "cudaEventDestroy") for _ in range(3)
+                )
+                # cudaMalloc aligns to the 256 bytes that TensorRT asks for.
+                self.addresses = {
+                    name: int(self._own("cudaMalloc", "cudaFree", _byte_count(spec)))
+                    for name, spec in self._specs.items()
+                }
+        except BaseException:
+            self._resources.close()
+            raise
+
+    def capture(self, enqueue: Callable[[int], None]) -> None:
+        """Record what `enqueue(stream)` launches, so that a run is one launch."""
+        with on_device(self.device):
+            cuda_call(
+                "cudaMemsetAsync", self.addresses[self._input.name], 0, _byte_count(self._input), self._stream
+            )
+            enqueue(int(self._stream))  # the first call allocates and compiles, which a capture forbids
+            cuda_call("cudaStreamSynchronize", self._stream)
+            mode = cudart().cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+            cuda_call("cudaStreamBeginCapture", self._stream, mode)
+            try:
+                enqueue(int(self._stream))
+            finally:
+                recording = self._own("cudaStreamEndCapture", "cudaGraphDestroy", self._stream)
+            self._graph = self._own("cudaGraphInstantiate", "cudaGraphExecDestroy", recording, 0)
+
+    def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        if images.shape != self._input.shape or images.dtype != np.uint8:
+            raise InputError(f"Expected uint8 {self._input.shape}; got {images.dtype} {images.shape}.")
+        with self._turn():
+            staged = {name: self._pinned_buffer(name) for name in (self._input.name, *outputs)}
+            staged[self._input.name][...] = images
+            self._launch(
+                staged[self._input.name].ctypes.data, {name: staged[name].ctypes.data for name in outputs}
+            )
+            return {name: staged[name].copy() for name in outputs}
+
+    def run_on_device(self, images: Any, outputs: Sequence[str]) -> dict[str, DeviceArray]:
+        with self._turn():
+            address, producer, batched = read_interface(images, self._input, self.device)
+            specs = (self._specs[name] for name in outputs)
+            results = {s.name: DeviceArray(s.shape if batched else s.shape[1:], s.dtype) for s in specs}
+            cuda_call("cudaEventRecord", self._ready, producer)
+            cuda_call("cudaStreamWaitEvent", self._stream, self._ready, 0)
+            self._launch(address, {name: result.address for name, result in results.items()})
+            return results
+
+    def close(self) -> None:
+        with self._lock:
+            self._graph = None
+            self._pinned.clear()
+            self._resources.close()
+
+    @contextmanager
+    def _turn(self) -> Generator[None]:
+        with self._lock:
+            if self._graph is None:
+                raise PhasebakeError("This session is closed.")
+            with on_device(self.device):
+                yield
+
+    def _launch(self, source: int, destinations: dict[str, int]) -> None:
+        try:
+            self._copy(self.addresses[self._input.name], source, self._input)
+            cuda_call("cudaEventRecord", self._started, self._stream)
+            cuda_call("cudaGraphLaunch", self._graph, self._stream)
+            cuda_call("cudaEventRecord", self._ended, self._stream)
+            for name, destination in destinations.items():
+                self._copy(destination, self.addresses[name], self._specs[name])
+        finally:  # even when interrupted, no copy may outlive the turn that owns the buffers
+            cuda_call("cudaStreamSynchronize", self._stream)
+        self.device_ms = cuda_call("cudaEventElapsedTime", self._started, self._ended)
+
+    def _copy(self, destination: int, source: int, spec: TensorSpec) -> None:
+        kind = cudart().cudaMemcpyKind.cudaMemcpyDefault
+        cuda_call("cudaMemcpyAsync", destination, source, _byte_count(spec), kind, self._stream)
+
+    def _pinned_buffer(self, name: str) -> np.ndarray:
+        """Made on first use: a caller who only takes labels never pins room for the dense map."""
+        if name not in self._pinned:
+            spec = self._specs[name]
+            address = int(self._own("cudaMallocHost", "cudaFreeHost", _byte_count(spec)))
+            memory = (ctypes.c_byte * _byte_count(spec)).from_address(address)
+            self._pinned[name] = np.frombuffer(memory, spec.dtype).reshape(spec.shape)
+        return self._pinned[name]
+
+    def _own(self, create: str, release: str, *arguments: Any) -> Any:
+        handle = cuda_call(create, *arguments)
+        self._resources.callback(_release, release, handle)
+        return handle
+
+
+def _release(function: str, handle: Any) -> None:
+    # After a fault every CUDA call repeats it, and the first report is the one that names the cause.
+    with suppress(CudaError):
+        cuda_call(function, handle)
+
+
+def _byte_count(spec: TensorSpec) -> int:
+    return math.prod(spec.shape) * np.dtype(spec.dtype).itemsize

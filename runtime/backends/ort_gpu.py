@@ -1,0 +1,99 @@
+"""ONNX Runtime on a GPU, through its CUDA or TensorRT provider, with buffers bound once."""
+
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..bundle import Bundle
+from ..errors import BackendUnavailable, PhasebakeError
+from ..extras import install_command
+from ..files import digest_of, user_cache
+from ..gpu import find_gpu
+from ..manifest import Graph
+from .ort import import_onnxruntime, ort_errors, session_options, wheel_clash
+from .session import Session
+
+PROVIDERS = {"ort-cuda": "CUDAExecutionProvider", "ort-tensorrt": "TensorrtExecutionProvider"}
+
+
+def import_gpu_onnxruntime(backend: str) -> Any:
+    ort = import_onnxruntime("gpu")
+    if PROVIDERS[backend] not in ort.get_available_providers():
+        raise BackendUnavailable(
+            wheel_clash()
+            or f"This ONNX Runtime has no {PROVIDERS[backend]}. "
+            f"Run: pip uninstall -y onnxruntime && {install_command('gpu')}"
+        )
+    return ort
+
+
+def create_session(ort: Any, model: str | bytes, backend: str, device: int, cache: Path) -> Any:
+    """A session that is really on the GPU: left alone, ONNX Runtime moves to the CPU without an error."""
+    # TF32 would put FP32 products outside their gate.
+    providers: list[tuple[str, dict[str, Any]]] = [
+        ("CUDAExecutionProvider", {"device_id": device, "use_tf32": 0})
+    ]
+    if backend == "ort-tensorrt":
+        cache.mkdir(parents=True, exist_ok=True)
+        # With no precision flag the provider builds a strongly typed network, which keeps the graph's plan.
+        settings = {"device_id": device, "trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
+        providers.insert(0, (PROVIDERS[backend], settings))
+    with ort_errors(f"start {PROVIDERS[backend]}", BackendUnavailable):
+        ort.preload_dlls()
+        session = ort.InferenceSession(model, session_options(ort), providers=providers, enable_fallback=0)
+    if session.get_providers()[0] != PROVIDERS[backend]:
+        needs = "TensorRT 10 (libnvinfer.so.10)" if backend == "ort-tensorrt" else "CUDA and cuDNN"
+        raise BackendUnavailable(
+            f"ONNX Runtime could not start {PROVIDERS[backend]}, which needs {needs}. "
+            f"Run: {install_command('gpu')}"
+        )
+    return session
+
+
+class OrtGpuSession(Session):
+    def __init__(
+        self, bundle: Bundle, graph: Graph, backend: str, device: int, cache_dir: Path | None
+    ) -> None:
+        ort = import_gpu_onnxruntime(backend)
+        gpu = find_gpu(device)
+        self.backend, self.graph = backend, graph
+        self.where = f"ONNX Runtime {ort.__version__}, {gpu.name}"
+        self.identity = f"{backend}, {self.where}, driver {gpu.driver}"
+        # The provider's own cache key ignores the weights.
+        key = digest_of(bundle.graph_digest(graph), self.identity)[:16]
+        cache = (cache_dir or user_cache()) / "ort-tensorrt" / key
+        self._lock = threading.Lock()
+        self._session = create_session(ort, str(bundle.graph_file(graph)), backend, device, cache)
+        with ort_errors("allocate GPU buffers"):
+            self._buffers = {
+                spec.name: ort.OrtValue.ortvalue_from_shape_and_type(
+                    list(spec.shape), np.dtype(spec.dtype).type, "cuda", device
+                )
+                for spec in (graph.input, *graph.outputs)
+            }
+            self._binding = self._session.io_binding()
+            self._binding.bind_ortvalue_input(graph.input.name, self._buffers[graph.input.name])
+            for name in graph.output_names:
+                self._binding.bind_ortvalue_output(name, self._buffers[name])
+
+    def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        with self._lock, ort_errors(f"run {self.graph.label}"):
+            if self._session is None or self._binding is None:
+                raise PhasebakeError("This session is closed.")
+            self._buffers[self.graph.input.name].update_inplace(np.ascontiguousarray(images))
+            self._binding.synchronize_inputs()
+            started = time.perf_counter()
+            self._session.run_with_iobinding(self._binding)
+            self._binding.synchronize_outputs()
+            self.device_ms = (time.perf_counter() - started) * 1e3
+            return {name: self._buffers[name].numpy() for name in outputs}
+
+    def close(self) -> None:
+        with self._lock:
+            self._binding = None
+            self._buffers = {}
+            self._session = None

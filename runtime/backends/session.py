@@ -1,0 +1,36 @@
+"""What every backend offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..manifest import Graph
+
+
+class Session(ABC):
+    """One graph, loaded on one backend. Safe to call from several threads."""
+
+    backend: str
+    graph: Graph
+    identity: str
+    """All that the results and speed depend on besides the graph: engine, library, GPU and driver."""
+    where: str
+    device_ms: float | None = None
+    """On a GPU, the last run's time without the copies to and from the host."""
+
+    @property
+    def description(self) -> str:
+        return f"{self.graph.label} on {self.backend} ({self.where})"
+
+    @abstractmethod
+    def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        """Run uint8 [N, H, W, 3] images to completion, and return new arrays."""
+
+    def run_on_device(self, images: Any, outputs: Sequence[str]) -> dict[str, Any]:
+        raise InputError(f"Only the tensorrt backend takes device arrays; this is {self.backend}.")
+
+    @abstractmethod
+    def close(self) -> None: ...

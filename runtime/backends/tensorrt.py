@@ -1,0 +1,101 @@
+"""TensorRT 10.3 to 11 and TensorRT-RTX, which share the calls used here."""
+
+import weakref
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..bundle import Bundle
+from ..engine_store import Engine, find_engine
+from ..errors import BackendUnavailable, PhasebakeError
+from ..gpu import find_gpu, tensorrt_libraries
+from ..manifest import Graph
+from .cuda_runner import CudaRunner, on_device
+from .session import Session
+
+
+class TensorRtSession(Session):
+    backend = "tensorrt"
+
+    def __init__(
+        self, bundle: Bundle, graph: Graph, device: int, cache_dir: Path | None, allow_host_code: bool
+    ) -> None:
+        libraries = tensorrt_libraries()
+        gpu = find_gpu(device)
+        engine, library = find_engine(bundle, graph, gpu, libraries, cache_dir, allow_host_code)
+        self.graph = graph
+        self.where = f"{library.module.__name__} {library.version}, {gpu.name}"
+        self.identity = f"{engine.record.sha256}, {self.where}, driver {gpu.driver}"
+        self._runner = CudaRunner(device, graph.input, graph.outputs)
+        self._objects: list[Any] = []
+        self._finalizer = weakref.finalize(self, _release, self._runner, self._objects)
+        try:
+            with on_device(device):
+                self._load(library.module, engine)
+            self._runner.capture(self._enqueue)
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        results = self._runner.run(images, outputs)
+        self.device_ms = self._runner.device_ms
+        return results
+
+    def run_on_device(self, images: Any, outputs: Sequence[str]) -> dict[str, Any]:
+        return self._runner.run_on_device(images, outputs)
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def _load(self, trt: Any, engine: Engine) -> None:
+        def keep(created: Any, action: str) -> Any:
+            if created is None:
+                raise BackendUnavailable(
+                    f"TensorRT could not {action} {engine.path}; its message is above. "
+                    "Run `phasebake build --force` on this machine."
+                )
+            self._objects.append(created)
+            return created
+
+        runtime = keep(trt.Runtime(_logger(trt)), "start for")
+        if engine.record.version_compatible:
+            runtime.engine_host_code_allowed = True
+        loaded = keep(runtime.deserialize_cuda_engine(engine.path.read_bytes()), "load")
+        self._check_tensors(trt, loaded, engine)
+        context = keep(loaded.create_execution_context(), "make a context for")
+        for name, address in self._runner.addresses.items():
+            if not context.set_tensor_address(name, address):
+                raise PhasebakeError(f"TensorRT refused the buffer for {name}.")
+
+    def _check_tensors(self, trt: Any, loaded: Any, engine: Engine) -> None:
+        """The buffers are sized from the manifest, and another engine would write past them."""
+        types = {"uint8": trt.DataType.UINT8, "int32": trt.DataType.INT32, "float32": trt.DataType.FLOAT}
+        expected = {
+            spec.name: (spec.shape, types[spec.dtype]) for spec in (self.graph.input, *self.graph.outputs)
+        }
+        names = [loaded.get_tensor_name(index) for index in range(loaded.num_io_tensors)]
+        found = {
+            name: (tuple(loaded.get_tensor_shape(name)), loaded.get_tensor_dtype(name)) for name in names
+        }
+        if found != expected:
+            raise BackendUnavailable(f"{engine.path} has the tensors {found}; the bundle has {expected}.")
+
+    def _enqueue(self, stream: int) -> None:
+        if not self._objects[-1].execute_async_v3(stream):
+            raise PhasebakeError(f"TensorRT could not run {self.graph.label}; its message is above.")
+
+
+@cache
+def _logger(trt: Any) -> Any:
+    """TensorRT keeps the first logger that it is given for the life of the process."""
+    return trt.Logger(trt.Logger.ERROR)
+
+
+def _release(runner: CudaRunner, objects: list[Any]) -> None:
+    runner.close()  # waits for a run in progress, and drops the CUDA graph that points into the context
+    while objects:
+        objects.pop()  # context, then engine, then runtime

@@ -1,0 +1,139 @@
+"""Engines on disk: each is a plain plan with a JSON record beside it."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from .bundle import Bundle
+from .errors import BackendUnavailable
+from .files import file_sha256, user_cache
+from .gpu import Gpu, TensorRtLibrary, version_tuple
+from .manifest import Graph, Precision, Record
+from .sizes import Size
+
+ENGINE_FOLDER = "engines"
+ANY_AMPERE_OR_LATER = "sm80+"
+
+
+def this_platform() -> str:
+    return f"{platform.system()}-{platform.machine()}".lower()
+
+
+class EngineKey(Record):
+    """All that an engine depends on."""
+
+    graph_digest: str
+    builder: Literal["tensorrt", "rtx"]
+    version: str
+    platform: str
+    gpu: str
+    """A compute capability such as "sm89", or "sm80+" for a hardware-compatible engine."""
+    gpu_name: str | None
+    """Standard TensorRT tunes an engine for one model of GPU. None where the engine is not tied to one."""
+    version_compatible: bool
+
+
+class EngineRecord(EngineKey):
+    format: Literal["phasebake-engine"] = "phasebake-engine"
+    format_version: Literal[1] = 1
+    graph: str
+    k: int
+    size: Size
+    precision: Precision
+    sha256: str
+    attention_blocks: int
+    fused_attention: int | None
+    kernels: int | None
+
+
+@dataclass(frozen=True)
+class Engine:
+    path: Path
+    record: EngineRecord
+
+    def is_intact(self) -> bool:
+        return file_sha256(self.path) == self.record.sha256
+
+
+def engine_folders(bundle: Bundle, cache_dir: Path | None = None) -> list[Path]:
+    return [*filter(None, [cache_dir]), bundle.root / ENGINE_FOLDER, user_cache() / ENGINE_FOLDER]
+
+
+def engines_in(folder: Path) -> Iterator[Engine]:
+    """A record that cannot be read is a cache miss: building again replaces it."""
+    for record_path in sorted(folder.glob("[!.]*.json")):
+        try:
+            record = EngineRecord.model_validate_json(record_path.read_bytes())
+        except (OSError, ValidationError):
+            continue
+        if (plan := record_path.with_suffix(".plan")).is_file():
+            yield Engine(plan, record)
+
+
+def list_engines(bundle: Bundle, cache_dir: Path | None = None) -> list[Engine]:
+    """The engines that were built from this bundle's graphs and weights."""
+    digests = {bundle.graph_digest(graph) for graph in bundle.manifest.graphs}
+    engines = (engine for folder in engine_folders(bundle, cache_dir) for engine in engines_in(folder))
+    return [engine for engine in engines if engine.record.graph_digest in digests]
+
+
+def find_engine(
+    bundle: Bundle,
+    graph: Graph,
+    gpu: Gpu,
+    libraries: list[TensorRtLibrary],
+    cache_dir: Path | None = None,
+    allow_host_code: bool = False,
+) -> tuple[Engine, TensorRtLibrary]:
+    """The best engine for this GPU and the installed libraries, or an error that says why none fits."""
+    digest = bundle.graph_digest(graph)
+    by_builder = {library.builder: library for library in libraries}
+    candidates = [
+        engine
+        for folder in engine_folders(bundle, cache_dir)
+        for engine in engines_in(folder)
+        if engine.record.graph_digest == digest
+        or (engine.record.graph == graph.path and folder.is_relative_to(bundle.root))
+    ]
+    # Standard before RTX, and tuned before compatible: the likely order of speed.
+    candidates.sort(
+        key=lambda e: (e.record.builder == "rtx", e.record.gpu != gpu.arch, e.record.version_compatible)
+    )
+    refusals = []
+    for engine in candidates:
+        library = by_builder.get(engine.record.builder)
+        reason = _misfit(engine.record, digest, gpu, library, allow_host_code)
+        if reason is None and not engine.is_intact():
+            reason = "is damaged"
+        if reason is None and library is not None:
+            return engine, library
+        refusals.append(f"{engine.path.name} {reason}")
+    found = f" ({'; '.join(refusals)})" if refusals else ""
+    raise BackendUnavailable(
+        f"No engine for {graph.label} fits {gpu.name}{found}. Run: phasebake build {bundle.root}"
+    )
+
+
+def _misfit(
+    record: EngineRecord, digest: str, gpu: Gpu, library: TensorRtLibrary | None, allow_host_code: bool
+) -> str | None:
+    if record.graph_digest != digest:
+        return "was built from another graph or other weights"
+    if library is None:
+        return f"needs the {record.builder} library, which is not installed"
+    if record.platform != this_platform():
+        return f"was built for {record.platform}"
+    built, installed = version_tuple(record.version), version_tuple(library.version)
+    if not (built <= installed if record.version_compatible else built == installed):
+        return f"was built with version {record.version}, and {library.version} is installed"
+    if record.gpu != gpu.arch and not (record.gpu == ANY_AMPERE_OR_LATER and gpu.capability >= (8, 0)):
+        return f"was built for {record.gpu}, and this GPU is {gpu.arch}"
+    if record.gpu_name not in (None, gpu.name):
+        return f"was built for {record.gpu_name}"
+    if record.version_compatible and not allow_host_code:
+        return "is version-compatible and holds host code: pass --allow-host-code if you trust it"
+    return None

@@ -1,0 +1,25 @@
+"""Errors whose message is meant for the user. The command prints it without a traceback."""
+
+
+class PhasebakeError(Exception):
+    """A run failed."""
+
+    exit_status = 1
+
+
+class InputError(PhasebakeError, ValueError):
+    """An option or a file is wrong."""
+
+    exit_status = 2
+
+
+class BundleError(InputError):
+    """A bundle is damaged, incomplete or too new."""
+
+
+class BackendUnavailable(PhasebakeError):
+    """A backend or builder cannot work here. The message says what would mend it."""
+
+
+class CheckFailed(PhasebakeError):
+    """A graph or an engine disagrees with the reference."""

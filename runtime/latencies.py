@@ -1,0 +1,59 @@
+"""Latencies that `phasebake bench` measured on this machine, and the K that fits a budget."""
+
+import os
+import platform
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from .backends.session import Session
+from .bundle import Bundle
+from .errors import InputError
+from .files import digest_of, user_cache, write_atomic
+from .manifest import Record
+
+
+class Latency(Record):
+    format_version: Literal[1] = 1
+    median_ms: float
+    p95_ms: float
+
+
+def store_latency(bundle: Bundle, session: Session, latency: Latency) -> None:
+    write_atomic(_path(bundle, session), latency.model_dump_json())
+
+
+def largest_k_within(bundle: Bundle, budget_ms: float, open_k: Callable[[int], Session]) -> Session:
+    """Open the largest K whose measured p95, host to host, is within the budget."""
+    if not budget_ms > 0:
+        raise InputError(f"The latency budget must be a positive number of milliseconds, not {budget_ms}.")
+    too_slow = []
+    for k in reversed(bundle.ks):
+        session = open_k(k)
+        latency = _stored(bundle, session)
+        if latency and latency.p95_ms <= budget_ms:
+            return session
+        session.close()
+        if latency is None:
+            raise InputError(
+                f"{session.description} has not been timed on this machine. "
+                f"Run: phasebake bench {bundle.root}"
+            )
+        too_slow.append(f"K={k} takes {latency.p95_ms:.1f} ms")
+    raise InputError(f"No K fits in {budget_ms:g} ms: {', '.join(too_slow)} (p95). Export a smaller size.")
+
+
+def _stored(bundle: Bundle, session: Session) -> Latency | None:
+    with suppress(OSError, ValidationError):
+        return Latency.model_validate_json(_path(bundle, session).read_bytes())
+    return None
+
+
+def _path(bundle: Bundle, session: Session) -> Path:
+    # The machine is in the key because one home folder can be mounted on many.
+    machine = (platform.node(), platform.machine(), os.cpu_count())
+    key = digest_of(*machine, session.identity, bundle.graph_digest(session.graph))
+    return user_cache() / "latencies" / f"{key}.json"

@@ -1,0 +1,121 @@
+"""The schema of `manifest.json`. docs/bundle.md describes each field."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+from .sizes import Size, format_size
+
+MANIFEST_NAME = "manifest.json"
+FORMAT = "phasebake-bundle"
+FORMAT_VERSION = 1
+
+Task = Literal["segmentation", "depth", "descriptors", "dense"]
+Precision = Literal["fp16", "bf16", "fp32"]
+Target = Literal["portable", "ort"]
+Phase = tuple[int, int]
+"""(dx, dy)"""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class FileEntry(Record):
+    sha256: str
+    bytes: int
+
+
+class TensorSpec(Record):
+    name: str
+    dtype: Literal["uint8", "int32", "float32"]
+    shape: tuple[PositiveInt, ...]
+    layout: str
+
+
+class Source(Record):
+    """Where the weights came from. `location` is a hub id, an absolute folder, or a module's class."""
+
+    origin: Literal["hub", "folder", "module"]
+    location: str
+    library: Literal["transformers", "timm", "torch"]
+    revision: str | None = None
+    licence: str | None = None
+    weights_sha256: str
+
+
+class Depth(Record):
+    """`unit` is "relative" where values have no scale; `inverse` where larger means nearer."""
+
+    unit: Literal["metres", "relative"]
+    range: tuple[float, float] | None = None
+    inverse: bool = False
+    average: Literal["depth", "logits"] = "depth"
+
+
+class ModelInfo(Record):
+    source: Source
+    task: Task
+    patch_size: PositiveInt
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    class_names: tuple[str, ...] | None = None
+    depth: Depth | None = None
+
+
+class PlanChange(Record):
+    """One departure from plain arithmetic in `precision`."""
+
+    precision: Precision
+    where: str
+    change: str
+    reason: str
+
+
+class Graph(Record):
+    path: str
+    weights: tuple[str, ...]
+    reference_input: str
+    reference: str
+    k: PositiveInt
+    phases: tuple[Phase, ...]
+    fusion: str = "uniform"
+    rolling_phase: int | None = None
+    """Set on a graph that runs only that one of K's phases, on K's canvas."""
+    size: Size
+    canvas: Size
+    batch: PositiveInt
+    phase_chunk: int | None = None
+    precision: Precision
+    target: Target
+    input: TensorSpec
+    outputs: Annotated[tuple[TensorSpec, ...], Field(min_length=1)]
+    largest_tensor: int
+    """Elements in the largest tensor, intermediates included."""
+    attention_blocks: int
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(output.name for output in self.outputs)
+
+    @property
+    def label(self) -> str:
+        rolling = "" if self.rolling_phase is None else f" phase {self.rolling_phase}"
+        return f"K={self.k}{rolling} {format_size(self.size)} {self.precision} {self.target}"
+
+
+class Manifest(Record):
+    format: Literal["phasebake-bundle"] = FORMAT
+    format_version: Literal[1] = FORMAT_VERSION
+    model: ModelInfo
+    channel_order: Literal["RGB"] = "RGB"
+    output_stride: PositiveInt
+    precision: Precision
+    """The precision asked for at export. FP32 graphs for CPUs are always there too."""
+    head: str | None = None
+    fusion: str | None = None
+    graphs: Annotated[tuple[Graph, ...], Field(min_length=1)]
+    precision_plan: tuple[PlanChange, ...] = ()
+    reference_precision: Literal["fp32", "fp64"] = "fp32"
+    versions: dict[str, str]
+    files: dict[str, FileEntry]
