@@ -1,6 +1,7 @@
 """Engines on disk: each is a plain plan with a JSON record beside it."""
 
 import platform
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +49,8 @@ class EngineRecord(EngineKey):
     attention_blocks: int
     fused_attention: int | None
     kernels: int | None
+    products: dict[str, int] | None = None
+    """How many of the network's matrix products and convolutions have each type."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,12 @@ class Engine:
 
     def is_intact(self) -> bool:
         return file_sha256(self.path) == self.record.sha256
+
+
+def is_engine_file(name: Path) -> bool:
+    """Whether a path inside a bundle is one that a build writes."""
+    is_ours = re.fullmatch(r"(k\d+-|timing-|\.partial-).*\.(plan|json|cache|lock)", name.name)
+    return name.parent == Path(ENGINE_FOLDER) and bool(is_ours)
 
 
 def engine_folders(bundle: Bundle, cache_dir: Path | None = None) -> list[Path]:

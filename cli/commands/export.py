@@ -1,0 +1,73 @@
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...runtime.bundle import Bundle
+from ...runtime.extras import require_exporter
+from ..options import GpuOption
+from ..output import steps
+from ..tables import print_engines, print_report
+
+
+def command(
+    backbone: Annotated[
+        str, typer.Option(help="dinov2 or dinov3 (with -base or -large), a hub id, or a folder.")
+    ],
+    head: Annotated[
+        Path | None, typer.Option(help="A linear head. Without one, the output is descriptors.")
+    ] = None,
+    k: Annotated[
+        str | None, typer.Option(help="Among 1, 2, 4, 8, 16, such as 1,4.", show_default="4")
+    ] = None,
+    size: Annotated[str, typer.Option(help="HEIGHTxWIDTH, or several with commas.")] = "512x512",
+    precision: Annotated[
+        str, typer.Option(help="fp16, bf16 or fp32. FP32 for CPUs is always included.")
+    ] = "fp16",
+    output_stride: Annotated[int | None, typer.Option(show_default="4 for descriptors, else 1")] = None,
+    batch: Annotated[int, typer.Option(help="Images a run.")] = 1,
+    images: Annotated[
+        Path | None, typer.Option(help="Your photos, to measure ranges and validate on.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The bundle's folder.", show_default="bundles/BACKBONE")
+    ] = None,
+    phases: Annotated[
+        str | None, typer.Option(help='Instead of --k: dx,dy pairs, such as "0,0 7,7".')
+    ] = None,
+    outputs: Annotated[str | None, typer.Option(help="Among dense, labels and variance.")] = None,
+    depth_range: Annotated[
+        str | None, typer.Option(help="MIN,MAX in metres, for one of Meta's depth heads.")
+    ] = None,
+    depth_average: Annotated[
+        str | None, typer.Option(help="What a depth head averages: depth or logits.")
+    ] = None,
+    phase_chunk: Annotated[
+        int | None, typer.Option(help="Run this many phases at a time, to save memory.")
+    ] = None,
+    rolling: Annotated[
+        bool, typer.Option("--rolling", help="Add single-phase graphs, for fixed cameras.")
+    ] = False,
+    gpu: GpuOption = None,
+    engines: Annotated[bool, typer.Option(help="Build engines if a builder has a GPU to build for.")] = True,
+) -> None:
+    """Export a bundle, prove that it matches PyTorch, and build its engines."""
+    settings: dict[str, Any] = dict(locals())
+    require_exporter("Exporting")
+    with steps() as progress:
+        progress("Importing PyTorch")
+        from ...exporter import export
+
+        exported = export(**settings, progress=progress)
+    print_report(exported.report)
+    model = Bundle(exported).manifest.model
+    print(f"Wrote {exported.path}: {model.task} from {model.source.location}.")
+    if model.source.licence:
+        print(f"Licence of the original weights: {model.source.licence}")
+    if exported.engines:
+        print()
+        print_engines(exported.engines)
+    else:
+        print(f"No engines were built: {exported.why_no_engines}")
+        print(f"On the machine with the GPU, run: phasebake build {shlex.quote(str(exported.path))}")

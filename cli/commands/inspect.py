@@ -1,0 +1,63 @@
+import os
+from typing import Any
+
+from ...runtime.bundle import Bundle
+from ...runtime.engine_store import Engine, list_engines
+from ...runtime.sizes import format_size
+from ..options import BundleArgument, CacheDirOption, JsonOption
+from ..output import print_json, print_table
+from ..tables import print_engines
+
+
+def command(bundle: BundleArgument, cache_dir: CacheDirOption = None, json: JsonOption = False) -> None:
+    """Show a bundle's model, graphs, precision plan and engines."""
+    opened = Bundle(bundle)
+    opened.verify()
+    engines = list_engines(opened, cache_dir)
+    if json:
+        print_json(_document(opened, engines))
+        return
+    manifest = opened.manifest
+    model, source = manifest.model, manifest.model.source
+    relative = " (relative: no scale)" if model.depth and model.depth.unit == "relative" else ""
+    print(f"{model.task}{relative}, patch size {model.patch_size}, output stride {manifest.output_stride}")
+    print(f"From {source.location}" + (f" at {source.revision}" if source.revision else ""))
+    if source.licence:
+        print(f"Licence of the original weights: {source.licence}")
+    if model.depth and model.depth.range:
+        print(
+            f"Depth from {model.depth.range[0]:g} to {model.depth.range[1]:g} m, averaging {model.depth.average}"
+        )
+    print()
+    print_table(
+        ("graph", "fusion", "outputs", "file"),
+        (
+            (
+                g.label,
+                g.fusion,
+                ", ".join(f"{o.name} {'x'.join(map(str, o.shape))}" for o in g.outputs),
+                g.path,
+            )
+            for g in manifest.graphs
+        ),
+    )
+    if manifest.precision_plan:
+        changes = ((c.precision, c.where, c.change, c.reason) for c in manifest.precision_plan)
+        print_table(("precision", "where", "change", "why"), changes)
+    if engines:
+        print_engines(engines)
+    else:
+        print("No engines. `phasebake build` makes them.")
+
+
+def _document(bundle: Bundle, engines: list[Engine]) -> dict[str, Any]:
+    manifest = bundle.manifest
+    return manifest.model_dump(mode="json", exclude={"files"}) | {
+        "task": manifest.model.task,
+        "graphs": [g.model_dump(mode="json") | {"size": format_size(g.size)} for g in manifest.graphs],
+        "engines": [
+            e.record.model_dump(mode="json")
+            | {"size": format_size(e.record.size), "path": os.path.relpath(e.path, bundle.root)}
+            for e in engines
+        ],
+    }

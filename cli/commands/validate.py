@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...runtime.backends.selection import Placement
+from ...runtime.bundle import Bundle
+from ...runtime.extras import require_exporter
+from ...runtime.validation import validate
+from ..options import BackendOption, BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
+from ..output import print_json, steps
+from ..tables import print_report
+
+MAX_FRESH_PHOTOS = 32
+
+
+def command(
+    bundle: BundleArgument,
+    backend: BackendOption = "auto",
+    images: Annotated[
+        Path | None,
+        typer.Option(help=f"Compare with PyTorch on these photos (up to {MAX_FRESH_PHOTOS}, evenly spread)."),
+    ] = None,
+    tolerance: Annotated[float | None, typer.Option(help="Replace the relative L2 gates.")] = None,
+    true_arithmetic: Annotated[
+        bool,
+        typer.Option("--true-arithmetic", help="On the CPU, round to FP16 as a GPU does, to show overflow."),
+    ] = False,
+    device: DeviceOption = None,
+    cache_dir: CacheDirOption = None,
+    allow_host_code: HostCodeOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Compare every graph with PyTorch's outputs. Needs no torch, unless --images is given."""
+    opened = Bundle(bundle)
+    with steps() as progress:
+        references = None
+        if images is not None:
+            require_exporter("A fresh reference for --images")
+            progress("Loading the PyTorch model")
+            from ...exporter.checks import fresh_references
+            from ...exporter.loading import model_of
+            from ...exporter.photos import load_photos
+
+            photos = load_photos(images, MAX_FRESH_PHOTOS)
+            references = fresh_references(opened, model_of(opened), photos)
+        report = validate(
+            opened,
+            backend=backend,
+            placement=Placement.of(device, cache_dir, allow_host_code),
+            reference_for=references,
+            tolerance=tolerance,
+            true_arithmetic=true_arithmetic,
+            progress=progress,
+        )
+    if json:
+        print_json(report.to_json())
+    else:
+        print_report(report)
+    raise typer.Exit(0 if report.passed else 1)

@@ -1,0 +1,18 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `export` wrote.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+BackendOption = Annotated[str, typer.Option(help="auto, tensorrt, ort-cuda, ort-tensorrt or ort-cpu.")]
+DeviceOption = Annotated[str | None, typer.Option(help="cpu, or a GPU such as cuda:1.")]
+CacheDirOption = Annotated[Path | None, typer.Option(help="A folder for engines, outside the bundle.")]
+HostCodeOption = Annotated[
+    bool, typer.Option("--allow-host-code", help="Load version-compatible engines, which hold native code.")
+]
+GpuOption = Annotated[
+    str | None, typer.Option(help="Build with TensorRT-RTX for these GPUs, such as sm86,sm89.")
+]

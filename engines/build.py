@@ -1,0 +1,94 @@
+"""Build an engine for each portable graph, unless the cache has it."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from ..runtime.bundle import Bundle
+from ..runtime.engine_store import ENGINE_FOLDER, Engine, EngineKey, EngineRecord, engines_in, this_platform
+from ..runtime.errors import InputError, PhasebakeError
+from ..runtime.files import atomic_path, digest_of, file_sha256, write_atomic
+from ..runtime.manifest import Graph
+from ..runtime.validation import Progress, no_progress
+from . import worker
+from .limits import MAX_ELEMENTS, describe_excess, has_element_limit
+from .targets import BuildTarget
+
+
+def build_engines(
+    bundle: Bundle,
+    targets: Sequence[BuildTarget],
+    cache_dir: Path | None = None,
+    force: bool = False,
+    progress: Progress = no_progress,
+) -> list[Engine]:
+    manifest = bundle.manifest
+    graphs = [g for g in manifest.graphs if g.target == "portable" and g.precision == manifest.precision]
+    jobs = [(graph, target) for target in targets for graph in graphs]
+    for graph, target in jobs:
+        if graph.largest_tensor >= MAX_ELEMENTS and has_element_limit(target.builder, target.version):
+            raise InputError(describe_excess(graph.label, graph.largest_tensor))
+    folder = cache_dir.expanduser().resolve() if cache_dir else bundle.root / ENGINE_FOLDER
+    try:
+        return [_cached_or_built(bundle, graph, target, folder, force, progress) for graph, target in jobs]
+    except OSError as error:
+        raise InputError(
+            f"Cannot write engines to {folder}: {error.strerror}. Give another --cache-dir."
+        ) from error
+
+
+def _cached_or_built(
+    bundle: Bundle, graph: Graph, target: BuildTarget, folder: Path, force: bool, progress: Progress
+) -> Engine:
+    key = EngineKey(
+        graph_digest=bundle.graph_digest(graph),
+        platform=this_platform(),
+        **target.model_dump(exclude={"device"}),
+    )
+    stem = Path(graph.path).stem.removesuffix("-portable")
+    plan = folder / f"{stem}-{target.builder}-{target.gpu}-{digest_of(key.model_dump_json())[:12]}.plan"
+    folder.mkdir(parents=True, exist_ok=True)
+    # A second build of the same engine waits here, then finds it cached.
+    with FileLock(plan.with_suffix(".lock")):
+        for engine in () if force else engines_in(folder):
+            if EngineKey(**engine.record.model_dump()) == key and engine.is_intact():
+                progress(f"Reusing the engine for {graph.label} on {target.gpu}")
+                return engine
+        progress(f"Building {graph.label} for {target.gpu} with {target.builder} {target.version}")
+        timing = folder / f"timing-{digest_of(target.model_dump_json(exclude={'device'}))[:12]}.cache"
+        with atomic_path(plan) as partial:
+            job = worker.Job(graph=bundle.graph_file(graph), plan=partial, timing_cache=timing, target=target)
+            outcome = _run_worker(job, graph)
+            sha256 = file_sha256(partial)
+        record = EngineRecord(
+            **key.model_dump(),
+            **outcome.model_dump(),
+            **graph.model_dump(include={"k", "size", "precision", "attention_blocks"}),
+            graph=graph.path,
+            sha256=sha256,
+        )
+        write_atomic(plan.with_suffix(".json"), record.model_dump_json(indent=1) + "\n")
+    return Engine(plan, record)
+
+
+def _run_worker(job: worker.Job, graph: Graph) -> worker.Outcome:
+    # A process of its own, because Polygraphy binds to one TensorRT library when it is imported.
+    environment = {**os.environ, "POLYGRAPHY_USE_TENSORRT_RTX": str(int(job.target.builder == "rtx"))}
+    command = [sys.executable, "-m", worker.__name__, job.model_dump_json()]
+    process = subprocess.run(
+        command, env=environment, capture_output=True, text=True, errors="replace", check=False
+    )
+    if process.returncode:
+        log = "\n".join(process.stderr.strip().splitlines()[-8:]) or f"exit status {process.returncode}"
+        raise PhasebakeError(f"TensorRT could not build {graph.label} for {job.target.gpu}:\n{log}")
+    outcome = worker.Outcome.model_validate_json(process.stdout.strip().splitlines()[-1])
+    declared = {"fp16": "HALF", "bf16": "BF16", "fp32": "FLOAT"}[graph.precision]
+    if graph.attention_blocks > 1 and not outcome.products.get(declared):
+        raise PhasebakeError(
+            f"The network for {graph.label} has no {graph.precision} product: {outcome.products}."
+        )
+    return outcome

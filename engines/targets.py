@@ -1,0 +1,114 @@
+"""Decide which builder builds for which GPUs."""
+
+import re
+from collections.abc import Sequence
+
+from ..runtime.engine_store import ANY_AMPERE_OR_LATER
+from ..runtime.errors import BackendUnavailable, InputError
+from ..runtime.extras import require
+from ..runtime.gpu import (
+    TENSORRT_MODULES,
+    Builder,
+    TensorRtLibrary,
+    find_gpu,
+    load_tensorrt,
+    tensorrt_libraries,
+)
+from ..runtime.manifest import Record
+
+
+class BuildTarget(Record):
+    builder: Builder
+    version: str
+    gpu: str
+    gpu_name: str | None = None
+    device: int | None = None
+    """The local GPU to build on. None builds without one."""
+    version_compatible: bool = False
+
+
+def resolve_targets(
+    builder: str | None = None,
+    gpus: str | Sequence[str] | None = None,
+    *,
+    precision: str = "fp16",
+    device: int = 0,
+    version_compatible: bool = False,
+    hardware_compatible: bool = False,
+) -> list[BuildTarget]:
+    if builder is not None and builder not in TENSORRT_MODULES:
+        raise InputError(f"The builder must be tensorrt or rtx; got {builder!r}.")
+    if gpus is not None and builder == "tensorrt":
+        raise InputError(
+            "Standard TensorRT builds only for the local GPU: leave out --gpu, or use --builder rtx."
+        )
+    if gpus is not None and hardware_compatible:
+        raise InputError("Give either --gpu or --hardware-compatible, not both.")
+    named = None if gpus is None else _read_gpus(gpus)
+    if builder or named:
+        library = load_tensorrt("tensorrt" if builder == "tensorrt" else "rtx")
+    else:
+        library = tensorrt_libraries()[0]
+    require(library.builder, "Building an engine", "polygraphy")
+    if version_compatible and library.builder == "rtx":
+        raise InputError(
+            "--version-compatible needs standard TensorRT; TensorRT-RTX has no lean runtime to embed."
+        )
+
+    base = BuildTarget(builder=library.builder, version=library.version, gpu=ANY_AMPERE_OR_LATER)
+    if named:
+        _check_known(named, library)
+        targets = [base.model_copy(update={"gpu": gpu}) for gpu in named]
+    elif hardware_compatible and library.builder == "rtx":
+        targets = [base]
+    else:
+        targets = [_local_target(base, device, version_compatible, hardware_compatible)]
+    if precision == "bf16" and any(target.gpu == "sm75" for target in targets):
+        raise InputError("Turing (sm75) has no BF16. Export with --precision fp16, whose plan never uses it.")
+    return targets
+
+
+def _local_target(
+    base: BuildTarget, device: int, version_compatible: bool, hardware_compatible: bool
+) -> BuildTarget:
+    try:
+        gpu = find_gpu(device)
+    except BackendUnavailable as error:
+        raise BackendUnavailable(
+            f"{error}. TensorRT-RTX builds without one for a named GPU: --gpu sm89"
+        ) from error
+    if hardware_compatible and gpu.capability < (8, 0):
+        raise InputError(
+            f"--hardware-compatible needs an Ampere or later GPU to build on; this is {gpu.arch}."
+        )
+    tuned = base.builder == "tensorrt" and not hardware_compatible
+    return base.model_copy(
+        update={
+            "gpu": ANY_AMPERE_OR_LATER if hardware_compatible else gpu.arch,
+            "gpu_name": gpu.name if tuned else None,
+            "device": device,
+            "version_compatible": version_compatible,
+        }
+    )
+
+
+def _read_gpus(gpus: str | Sequence[str]) -> list[str]:
+    names = []
+    for text in gpus.split(",") if isinstance(gpus, str) else gpus:
+        match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)", str(text).strip().lower())
+        if not match:
+            raise InputError(
+                f"{text!r} is not a compute capability. Write it as sm89 (an RTX 40 series GPU)."
+            )
+        names.append(f"sm{match[1]}{match[2]}")
+    return list(dict.fromkeys(names))
+
+
+def _check_known(gpus: Sequence[str], library: TensorRtLibrary) -> None:
+    known = [name.lower() for name in library.module.ComputeCapability.__members__ if name.startswith("SM")]
+    for gpu in gpus:
+        if gpu not in known:
+            raise InputError(
+                f"TensorRT-RTX {library.version} builds for {', '.join(known)}, not {gpu}. For that GPU "
+                "(Jetson's, say), copy the bundle to the device and run `phasebake build BUNDLE` there."
+            )

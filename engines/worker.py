@@ -1,0 +1,86 @@
+"""Build one engine through Polygraphy. Runs as its own process: a job in, an outcome out, both JSON."""
+
+import sys
+from collections import Counter
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ..runtime.backends.cuda import cuda_call
+from ..runtime.engine_store import ANY_AMPERE_OR_LATER
+from ..runtime.gpu import load_tensorrt
+from ..runtime.manifest import Record
+from .targets import BuildTarget
+
+# An RTX plan holds the source of its kernels, which it compiles on the GPU that loads it.
+KERNEL = b"__global__ void "
+FUSED_ATTENTION_KERNEL = KERNEL + b"_gemm_mha"
+
+
+class Job(Record):
+    graph: Path
+    plan: Path
+    timing_cache: Path
+    target: BuildTarget
+
+
+class Outcome(Record):
+    products: dict[str, int]
+    fused_attention: int | None = None
+    kernels: int | None = None
+
+
+def build(job: Job) -> Outcome:
+    target = job.target
+    trt = load_tensorrt(target.builder).module
+    loaders: Any = import_module("polygraphy.backend.trt")
+    if target.device is not None:
+        cuda_call("cudaSetDevice", target.device)
+    # Strong typing takes the precision from the graph: the one way that every supported version shares.
+    builder, network, parser = loaders.network_from_onnx_path(str(job.graph), strongly_typed=True)
+    kinds = (trt.LayerType.MATRIX_MULTIPLY, trt.LayerType.CONVOLUTION)
+    products = Counter(layer.get_output(0).dtype.name for layer in network if layer.type in kinds)
+    # RTX times no tactics, so it has no use for the cache.
+    cache = str(job.timing_cache) if target.builder == "tensorrt" else None
+    config = _config_loader(trt, target, cache)(builder, network)
+    # TF32 would undo the FP32 steps of the precision plan.
+    config.clear_flag(trt.BuilderFlag.TF32)
+    plan = bytes(
+        loaders.engine_bytes_from_network((builder, network, parser), config, save_timing_cache=cache)
+    )
+    job.plan.write_bytes(plan)
+    if KERNEL not in plan:
+        return Outcome(products=products)
+    return Outcome(
+        products=products, fused_attention=plan.count(FUSED_ATTENTION_KERNEL), kernels=plan.count(KERNEL)
+    )
+
+
+def _config_loader(trt: Any, target: BuildTarget, timing_cache: str | None) -> Any:
+    any_gpu = target.gpu == ANY_AMPERE_OR_LATER
+    if target.builder == "tensorrt":
+        return import_module("polygraphy.backend.trt").CreateConfig(
+            load_timing_cache=timing_cache,
+            version_compatible=target.version_compatible,
+            hardware_compatibility_level=trt.HardwareCompatibilityLevel.AMPERE_PLUS if any_gpu else None,
+        )
+    create = import_module("polygraphy.backend.tensorrt_rtx").CreateConfigRTX
+    if any_gpu:  # RTX's default
+        return create()
+    if target.device is not None:
+        return create(use_gpu=True)
+    return create(compute_capabilities=[(int(target.gpu[2:-1]), int(target.gpu[-1]))])
+
+
+def main() -> None:
+    polygraphy_log = import_module("polygraphy.logger").G_LOGGER
+    polygraphy_log.module_severity = polygraphy_log.ERROR
+    try:
+        outcome = build(Job.model_validate_json(sys.argv[1]))
+    except Exception as error:  # the parent shows the end of stderr, where a traceback would bury the cause
+        sys.exit(f"{type(error).__name__}: {error}")
+    print(outcome.model_dump_json())
+
+
+if __name__ == "__main__":
+    main()

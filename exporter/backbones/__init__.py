@@ -1,0 +1,1 @@
+"""Load DINOv2 and DINOv3 checkpoints, and convert their weights for the baked ViT."""

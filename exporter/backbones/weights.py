@@ -1,0 +1,123 @@
+"""A ViT's weights in one form, whichever library they came from."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...runtime.errors import InputError
+from ...runtime.sizes import Size
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Tensor  # [out, in]
+    bias: Tensor
+
+    @staticmethod
+    def stack(*parts: "Linear") -> "Linear":
+        return Linear(
+            torch.cat([p.weight.float() for p in parts]), torch.cat([p.bias.float() for p in parts])
+        )
+
+    def split(self, count: int) -> list["Linear"]:
+        return [Linear(*part) for part in zip(self.weight.chunk(count), self.bias.chunk(count), strict=True)]
+
+    def times(self, factor: Tensor | float) -> "Linear":
+        """Scale the outputs, all alike or each by its own factor."""
+        factor = torch.as_tensor(factor, device=self.weight.device)
+        return Linear(self.weight * factor[..., None], self.bias * factor)
+
+
+@dataclass(frozen=True)
+class Norm:
+    weight: Tensor
+    bias: Tensor
+    eps: float
+
+
+@dataclass(frozen=True)
+class BlockWeights:
+    """LayerScale is folded into `attention_out` and `down`."""
+
+    attention_norm: Norm
+    query: Linear
+    key: Linear
+    value: Linear
+    attention_out: Linear
+    mlp_norm: Norm
+    up: Linear
+    gate: Linear | None
+    down: Linear
+    activation: Literal["gelu", "silu"]
+
+
+@dataclass(frozen=True)
+class VitWeights:
+    patch: int
+    heads: int
+    embed: Linear  # over a patch flattened as (channel, row, column)
+    prefix: Tensor  # [class and register tokens, D], with their position embeddings added
+    blocks: tuple[BlockWeights, ...]
+    final_norm: Norm
+    positions: Tensor | None = None  # [rows, columns, D]
+    antialias_positions: bool = False
+    rotary_frequencies: Tensor | None = None  # [head width / 4]
+
+    @property
+    def width(self) -> int:
+        return self.prefix.shape[1]
+
+    def position_table(self, grid: Size) -> Tensor | None:
+        if self.positions is None:
+            return None
+        table = self.positions.float().permute(2, 0, 1)[None]
+        if table.shape[2:] != grid:
+            table = F.interpolate(table, size=grid, mode="bicubic", antialias=self.antialias_positions)
+        return table[0].flatten(1).T.contiguous()
+
+    def rotary_angles(self, grid: Size) -> Tensor | None:
+        """[patches, head width / 2]. Coordinates span -1 to 1 on any grid, so no table is a crop of another."""
+        if self.rotary_frequencies is None:
+            return None
+        axes = [2 * (torch.arange(length, dtype=torch.float64) + 0.5) / length - 1 for length in grid]
+        coordinates = torch.cartesian_prod(*axes)
+        return (2 * math.pi * coordinates[:, :, None] * self.rotary_frequencies.double().cpu()).flatten(1)
+
+
+class Checkpoint:
+    """A state dict that a converter empties, so that a weight it does not know cannot go unnoticed."""
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self._tensors = tensors
+
+    def has(self, name: str) -> bool:
+        return name in self._tensors
+
+    def take(self, name: str) -> Tensor:
+        if name not in self._tensors:
+            raise InputError(f"This backbone's layout is not supported: it has no {name}. {_WAY_OUT}")
+        return self._tensors.pop(name)
+
+    def optional(self, name: str) -> Tensor | None:
+        return self._tensors.pop(name, None)
+
+    def linear(self, name: str) -> Linear:
+        weight, bias = self.take(f"{name}.weight").flatten(1), self.optional(f"{name}.bias")
+        return Linear(weight, weight.new_zeros(len(weight)) if bias is None else bias)
+
+    def norm(self, name: str, eps: float) -> Norm:
+        return Norm(self.take(f"{name}.weight"), self.take(f"{name}.bias"), eps)
+
+    def check_empty(self) -> None:
+        if self._tensors:
+            unknown = ", ".join(list(self._tensors)[:3])
+            raise InputError(
+                f"This backbone has weights that the converter does not know: {unknown}. {_WAY_OUT}"
+            )
+
+
+_WAY_OUT = "From Python, `export` takes any nn.Module that returns a dense map."

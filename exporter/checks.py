@@ -1,0 +1,102 @@
+"""What an export refuses: at once where the options tell, else after running what it wrote."""
+
+import copy
+import logging
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cache
+
+import numpy as np
+
+from ..engines.limits import MAX_ELEMENTS, describe_excess, has_element_limit
+from ..engines.targets import BuildTarget
+from ..runtime.backends.ort_cpu import OrtCpuSession
+from ..runtime.bundle import Bundle
+from ..runtime.errors import CheckFailed, InputError
+from ..runtime.manifest import Graph
+from ..runtime.proof import Reference
+from ..runtime.validation import Progress, Report, validate
+from .model import DenseModel
+from .photos import fit_photo, probe_images
+from .sampling import reference_sample
+from .variant import Variant
+
+logger = logging.getLogger("phasebake")
+
+MAX_DENSE_VALUES = 1 << 29
+
+
+def check_tensor_sizes(
+    model: DenseModel, variants: Sequence[Variant], targets: Sequence[BuildTarget]
+) -> None:
+    for variant in variants:
+        values = variant.batch * model.channels * math.prod(variant.output_size)
+        if values > MAX_DENSE_VALUES and variant.outputs != ("labels",):
+            labels = "--outputs labels, " if model.info.task == "segmentation" else ""
+            raise InputError(
+                f"The dense map of {variant.name} would take {4 * values / 2**30:.1f} GiB; the limit is 2 GiB. "
+                f"Use {labels}a larger --output-stride, or a smaller --size or --batch."
+            )
+        scores = variant.batch * variant.phases_at_once * model.attention_scores(variant.canvas)
+        if scores >= MAX_ELEMENTS:
+            if any(has_element_limit(target.builder, target.version) for target in targets):
+                raise InputError(describe_excess(variant.name, scores))
+            logger.warning("%s", describe_excess(variant.name, scores))
+
+
+def validate_export(bundle: Bundle, try_probes: bool, progress: Progress) -> Report:
+    """Every graph, in its true arithmetic, against the reference."""
+    report = validate(bundle, backend="ort-cpu", true_arithmetic=True, progress=progress)
+    for check in report.checks:
+        graph = check.graph
+        failures = list(check.agreement.failures) if check.agreement else []
+        if try_probes and check.rounded and not failures and _overflows_on_probes(bundle, graph):
+            failures.append("it overflows on a flat or noisy image")
+        if failures:
+            wider = {"fp16": " Use --precision bf16 or fp32.", "bf16": " Use --precision fp32.", "fp32": ""}
+            raise CheckFailed(
+                f"{graph.label} does not match PyTorch: {'; '.join(failures)}. "
+                f"No bundle was written.{wider[graph.precision]}"
+            )
+    if not report.passed:
+        raise CheckFailed(f"No graph could be validated ({report.checks[0].skipped}). No bundle was written.")
+    return report
+
+
+def variant_of(bundle: Bundle, graph: Graph) -> Variant:
+    whole = bundle.find_graph(graph.k, graph.size, "fp32", "ort")
+    return Variant(
+        whole.phases,
+        graph.size,
+        bundle.manifest.model.patch_size,
+        bundle.manifest.output_stride,
+        graph.batch,
+        graph.output_names,
+        graph.phase_chunk,
+        graph.rolling_phase,
+    )
+
+
+def fresh_references(
+    bundle: Bundle, model: DenseModel, photos: Sequence[np.ndarray]
+) -> Callable[[Graph], Reference]:
+    """References from PyTorch, now, on the given photos."""
+    if bundle.manifest.reference_precision == "fp64":
+        model = copy.deepcopy(model).double()
+
+    @cache
+    def for_variant(variant: Variant) -> Reference:
+        images = np.stack([fit_photo(photo, variant.size) for photo in photos])
+        return images, reference_sample(model, images, variant)
+
+    return lambda graph: for_variant(variant_of(bundle, graph))
+
+
+def _overflows_on_probes(bundle: Bundle, graph: Graph) -> bool:
+    floats = [output.name for output in graph.outputs if output.dtype == "float32"]
+    if not floats:  # labels alone cannot show it; their agreement on the photos is the only check
+        return False
+    with closing(OrtCpuSession(bundle, graph, rounded=True)) as session:
+        runs = (session.run(np.stack([image] * graph.batch), floats) for image in probe_images(graph.size))
+        return not all(np.isfinite(array).all() for outputs in runs for array in outputs.values())

@@ -1,0 +1,1 @@
+"""Heads, which turn the tokens of a backbone into a map."""

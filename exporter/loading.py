@@ -1,0 +1,84 @@
+"""Make a DenseModel from what the user names, or from a bundle's record of its source."""
+
+import copy
+from pathlib import Path
+from typing import Literal
+
+from torch import nn
+
+from ..runtime.bundle import Bundle, StrPath
+from ..runtime.errors import InputError
+from ..runtime.manifest import ModelInfo, Task
+from ..runtime.sizes import Size
+from .backbones import from_transformers
+from .backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Rgb, describe_source, load_backbone
+from .backbones.hub import Repository, locate
+from .headed import HeadedBackbone
+from .heads.head import Descriptors
+from .heads.loading import load_head
+from .model import DenseModel
+from .wrapped import WrappedModule
+
+DepthAverage = Literal["depth", "logits"]
+
+
+def is_dino_model(module: nn.Module) -> bool:
+    """Whether a module is a bare transformers DINO backbone, which the baked ViT can stand in for."""
+    config = getattr(module, "config", None)
+    return getattr(config, "model_type", None) in from_transformers.MODEL_TYPES and hasattr(
+        module, "embeddings"
+    )
+
+
+def load_model(
+    backbone: StrPath | Repository | nn.Module,
+    head: StrPath | None = None,
+    *,
+    depth_range: tuple[float, float] | None = None,
+    depth_average: DepthAverage | None = None,
+) -> DenseModel:
+    if head is not None and not Path(head).expanduser().is_file():
+        raise InputError(f"There is no head file {head}.")
+    if depth_range or depth_average:
+        raise InputError("--depth-range and --depth-average need a depth head.")
+    if isinstance(backbone, nn.Module):
+        loaded = Backbone(copy.deepcopy(backbone).cpu().float(), None, IMAGENET_MEAN, IMAGENET_STD)
+    else:
+        loaded = load_backbone(backbone)
+    if head is None:
+        return HeadedBackbone(loaded, Descriptors(loaded.width, loaded.depth))
+    return HeadedBackbone(loaded, load_head(Path(head).expanduser(), loaded))
+
+
+def wrap_module(
+    module: nn.Module, patch_size: int, canvas: Size, task: Task | None, mean: Rgb | None, std: Rgb | None
+) -> DenseModel:
+    if task not in (None, "segmentation", "depth", "descriptors", "dense"):
+        raise InputError(f"The task must be segmentation, depth, descriptors or dense; got {task!r}.")
+    info = ModelInfo(
+        source=describe_source(module, None, "torch", None),
+        task=task or "dense",
+        patch_size=patch_size,
+        mean=mean or IMAGENET_MEAN,
+        std=std or IMAGENET_STD,
+    )
+    return WrappedModule(module, info, canvas)
+
+
+def model_of(bundle: Bundle) -> DenseModel:
+    """The bundle's PyTorch model, with the uniform mean."""
+    info = bundle.manifest.model
+    source, depth = info.source, info.depth
+    if source.origin == "module":
+        raise InputError(
+            f"This bundle was exported from an nn.Module ({source.location}), which cannot be loaded again."
+        )
+    where = Path(source.location) if source.origin == "folder" else source.location
+    if isinstance(where, Path) and not where.is_dir():
+        raise InputError(f"This bundle was exported from {where}, which is not on this machine.")
+    head = bundle.file(bundle.manifest.head) if bundle.manifest.head else None
+    average = depth.average if depth and head else None
+    model = load_model(locate(where, source.revision), head, depth_average=average)
+    if model.info.source.weights_sha256 != source.weights_sha256:
+        raise InputError(f"The weights in {source.location} have changed since this bundle was exported.")
+    return model

@@ -1,0 +1,95 @@
+"""Read and check the options of an export, before any slow step. Each takes a flag's text or Python values."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from numbers import Integral
+from typing import Any, cast
+
+from ..runtime.errors import InputError
+from ..runtime.manifest import Phase, Precision, Task
+from ..runtime.sizes import Size, format_size, parse_size
+
+SUPPORTED_K = (1, 2, 4, 8, 16)
+MAX_PIXELS = 2048 * 2048
+MAX_BATCH = 64
+MAX_PHASES = 64
+
+
+def split_list(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def read_ks(k: int | str | Sequence[int]) -> list[int]:
+    items = [str(item) for item in split_list(k)]
+    if not items or not set(items) <= set(map(str, SUPPORTED_K)):
+        raise InputError(f"K must be among 1, 2, 4, 8 and 16; got {k!r}. For other sets, give --phases.")
+    return sorted(set(map(int, items)))
+
+
+def read_phases(phases: str | Sequence[Sequence[int]]) -> list[Phase]:
+    """Text is `dx,dy` pairs between spaces or semicolons, or `dx:dy` pairs between commas."""
+    pairs: list[Any] = []
+    if not isinstance(phases, str):
+        pairs = list(phases)
+    else:
+        pair = r"\(?\s*(-?\d{1,6})\s*[,:]\s*(-?\d{1,6})\s*\)?"
+        if re.fullmatch(r"[\s,;\[\]]*", re.sub(pair, "", phases)):
+            pairs = [(int(dx), int(dy)) for dx, dy in re.findall(pair, phases)]
+    if not pairs or not all(_is_pair(item) for item in pairs):
+        raise InputError(f'{phases!r} is not a list of phases. Write dx,dy pairs, such as "0,0 7,7".')
+    if len(pairs) > MAX_PHASES:
+        raise InputError(f"{len(pairs)} phases are too many; the limit is {MAX_PHASES}.")
+    return [(int(dx), int(dy)) for dx, dy in pairs]
+
+
+def read_sizes(size: Any) -> list[Size]:
+    items = [size] if _is_pair(size) else split_list(size)
+    if isinstance(size, str) and len(items) == 2 and all(item.isdigit() for item in items):
+        raise InputError(f"{size!r} could be one size or two. Write HEIGHTxWIDTH, such as {'x'.join(items)}.")
+    sizes = list(dict.fromkeys(parse_size(item) for item in items or [size]))
+    for height, width in sizes:
+        if height * width > MAX_PIXELS:
+            raise InputError(
+                f"{format_size((height, width))} is too large: a graph takes at most 2048x2048 pixels in all. "
+                "Export a smaller size, and predict with --sizing tile."
+            )
+    return sizes
+
+
+def read_precision(precision: str) -> Precision:
+    if precision.lower() not in ("fp16", "bf16", "fp32"):
+        raise InputError(f"The precision must be fp16, bf16 or fp32; got {precision!r}.")
+    return cast(Precision, precision.lower())
+
+
+def read_outputs(outputs: str | Sequence[str] | None, task: Task) -> tuple[str, ...]:
+    usual = ("dense", "labels") if task == "segmentation" else ("dense",)
+    if outputs is None:
+        return usual
+    names, possible = split_list(outputs), (*usual, "variance")
+    if not names or not set(names) <= set(possible):
+        raise InputError(f"The outputs for {task} are among {', '.join(possible)}; got {outputs!r}.")
+    if set(names) == {"variance"}:  # nothing to validate or predict by itself: it adds to the usual outputs
+        return possible
+    return tuple(name for name in possible if name in names)
+
+
+def read_depth_range(depth_range: str | Sequence[float]) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        near, far = map(float, split_list(depth_range))
+        if 0 <= near < far < math.inf:
+            return near, far
+    raise InputError(f"{depth_range!r} is not a depth range. Write MIN,MAX in metres, such as 0.001,10.")
+
+
+def check_count(flag: str, value: int | None, limit: int) -> None:
+    if value is not None and not (isinstance(value, Integral) and 1 <= value <= limit):
+        raise InputError(f"{flag} must be a whole number from 1 to {limit}; got {value!r}.")
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, Sequence) and len(value) == 2 and all(isinstance(x, Integral) for x in value)

@@ -1,0 +1,196 @@
+"""`export`: from a backbone and a head to a validated bundle."""
+
+import copy
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from ..engines.build import build_engines
+from ..engines.targets import BuildTarget, resolve_targets
+from ..runtime.bundle import DEFAULT_K, Bundle, StrPath
+from ..runtime.engine_store import Engine
+from ..runtime.errors import BackendUnavailable, InputError
+from ..runtime.extras import require
+from ..runtime.manifest import Phase, Precision, Task
+from ..runtime.sizes import Size
+from ..runtime.validation import Progress, Report, no_progress
+from . import options
+from .backbones.backbone import Rgb
+from .checks import check_tensor_sizes, validate_export
+from .loading import DepthAverage, is_dino_model, load_model, wrap_module
+from .model import DenseModel
+from .photos import Photos, fit_photo, load_photos
+from .sampling import reference_sample
+from .staging import check_destination, staged
+from .variant import Variant, check_phases, phase_set
+from .writer import BundleWriter
+
+CALIBRATION_PHOTOS = 16
+REFERENCE_PHOTOS = 4
+# From here up, FP32 rounding in the library's own attention nears the 1e-4 gate.
+FP64_REFERENCE_LOGIT = 4096
+
+
+@dataclass(frozen=True)
+class Exported:
+    """Usable wherever the bundle's path is."""
+
+    path: Path
+    report: Report
+    engines: tuple[Engine, ...]
+    why_no_engines: str | None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def export(
+    backbone: StrPath | nn.Module,
+    *,
+    head: StrPath | None = None,
+    k: int | str | Sequence[int] | None = None,
+    size: str | Size | Sequence[str | Size] = "512x512",
+    precision: str = "fp16",
+    output_stride: int | None = None,
+    batch: int = 1,
+    images: Photos | None = None,
+    out: StrPath | None = None,
+    phases: str | Sequence[Phase] | None = None,
+    outputs: str | Sequence[str] | None = None,
+    depth_range: str | tuple[float, float] | None = None,
+    depth_average: DepthAverage | None = None,
+    phase_chunk: int | None = None,
+    rolling: bool = False,
+    gpu: str | Sequence[str] | None = None,
+    engines: bool = True,
+    patch_size: int | None = None,
+    task: Task | None = None,
+    mean: Rgb | None = None,
+    std: Rgb | None = None,
+    progress: Progress = no_progress,
+) -> Exported:
+    """Export, validate and, where a builder has a GPU to build for, build engines. See docs/export.md.
+
+    `patch_size`, `task`, `mean` and `std` describe an nn.Module that maps normalised [N, 3, H, W] images
+    to [N, C, h, w] maps.
+    """
+    if phases is not None and k is not None:
+        raise InputError("Give either --k or --phases, not both.")
+    if gpu is not None and not engines:
+        raise InputError("--gpu names what to build engines for, so it cannot go with --no-engines.")
+    ks = options.read_ks(DEFAULT_K if k is None else k)
+    listed = None if phases is None else options.read_phases(phases)
+    sizes, chosen = options.read_sizes(size), options.read_precision(precision)
+    metres = None if depth_range is None else options.read_depth_range(depth_range)
+    options.check_count("--batch", batch, options.MAX_BATCH)
+    options.check_count("--output-stride", output_stride, 64)
+    options.check_count("--phase-chunk", phase_chunk, options.MAX_PHASES)
+    options.check_count("patch_size", patch_size, 256)
+    require("cpu", "Validating an export", "onnxruntime")
+    destination = Path(_default_folder(backbone) if out is None else out).expanduser().resolve()
+    check_destination(destination)
+    targets, why_no_engines = _build_targets(gpu, chosen) if engines else ([], "none were asked for.")
+    photos = load_photos(images, CALIBRATION_PHOTOS)
+
+    def geometries(patch: int) -> list[Variant]:
+        phase_sets = [check_phases(listed, patch)] if listed else [phase_set(k, patch) for k in ks]
+        return [Variant(p, s, patch, batch=batch, phase_chunk=phase_chunk) for s in sizes for p in phase_sets]
+
+    progress("Loading the model")
+    if isinstance(backbone, DenseModel):
+        model = backbone
+    elif isinstance(backbone, nn.Module) and not is_dino_model(backbone):
+        if patch_size is None or any(option is not None for option in (head, metres, depth_average)):
+            raise InputError(
+                "An nn.Module is the whole model: give its patch_size, and no head or depth option."
+            )
+        model = wrap_module(backbone, patch_size, geometries(patch_size)[0].canvas, task, mean, std)
+    elif any(option is not None for option in (task, mean, std)):
+        raise InputError("task, mean and std describe an nn.Module; a DINO backbone brings its own.")
+    else:
+        model = load_model(backbone, head, depth_range=metres, depth_average=depth_average)
+    if patch_size not in (None, model.info.patch_size):
+        raise InputError(f"This backbone's patch size is {model.info.patch_size}, not {patch_size}.")
+
+    stride = output_stride or (4 if model.info.task == "descriptors" else 1)
+    names = options.read_outputs(outputs, model.info.task)
+    variants = [replace(v, stride=stride, outputs=names) for v in geometries(model.info.patch_size)]
+    if rolling:
+        variants += _rolling_variants(model, variants)
+    check_tensor_sizes(model, variants, targets)
+
+    with staged(destination) as folder:
+        report = _write_bundle(folder, model, variants, chosen, photos, progress)
+    built = build_engines(Bundle(destination), targets, progress=progress)
+    return Exported(destination, report, tuple(built), why_no_engines)
+
+
+def _write_bundle(
+    folder: Path,
+    model: DenseModel,
+    variants: Sequence[Variant],
+    precision: Precision,
+    photos: Sequence[np.ndarray],
+    progress: Callable[[str], None],
+) -> Report:
+    widest = {v.size: v for v in sorted(variants, key=lambda v: v.k) if v.rolling_phase is None}
+    fitted = {size: np.stack([fit_photo(photo, size) for photo in photos]) for size in widest}
+    progress("Measuring ranges and planning precision")
+    precisions: list[Precision] = list(dict.fromkeys(["fp32", precision]))
+    plans = model.plans(precisions, [(variant, fitted[size]) for size, variant in widest.items()])
+    in_fp64 = plans["fp32"].largest_logit > FP64_REFERENCE_LOGIT
+    reference_model = copy.deepcopy(model).double() if in_fp64 else model
+
+    writer = BundleWriter(folder, model)
+    inputs = {size: images[:: -(-len(images) // REFERENCE_PHOTOS)] for size, images in fitted.items()}
+    for size, images in inputs.items():
+        writer.add_inputs(size, images)
+    for variant in variants:
+        progress(f"Running the PyTorch reference for {variant.name}")
+        writer.add_reference(variant, reference_sample(reference_model, inputs[variant.size], variant))
+        for plan in plans.values():
+            progress(f"Tracing {variant.name} in {plan.precision}")
+            writer.add_graphs(variant, plan, for_gpu=plan.precision == precision)
+    fields: dict[str, Any] = {"reference_precision": "fp64"} if in_fp64 else {}
+    changes = tuple(change for plan in plans.values() for change in plan.changes)
+    writer.finish(output_stride=variants[0].stride, precision=precision, precision_plan=changes, **fields)
+    return validate_export(Bundle(folder), not plans[precision].tried_on_probes, progress)
+
+
+def _rolling_variants(model: DenseModel, variants: Sequence[Variant]) -> list[Variant]:
+    if model.finish or model.fusion_name != "uniform":
+        raise InputError(
+            "--rolling averages finished maps, so it needs the uniform mean and --depth-average depth."
+        )
+    if all(variant.k == 1 for variant in variants):
+        raise InputError("--rolling needs a K above 1.")
+    return [
+        replace(variant, rolling_phase=index, outputs=("dense",), batch=1, phase_chunk=None)
+        for variant in variants
+        for index in range(variant.k if variant.k > 1 else 0)
+    ]
+
+
+def _build_targets(
+    gpu: str | Sequence[str] | None, precision: Precision
+) -> tuple[list[BuildTarget], str | None]:
+    try:
+        return resolve_targets(gpus=gpu, precision=precision), None
+    except BackendUnavailable as error:
+        if gpu is not None:
+            raise
+        return [], str(error)
+
+
+def _default_folder(backbone: StrPath | nn.Module) -> Path:
+    name = (
+        type(backbone).__name__
+        if isinstance(backbone, nn.Module)
+        else Path(backbone).expanduser().resolve().name
+    )
+    return Path("bundles") / re.sub(r"[^\w.-]+", "-", name)

@@ -1,0 +1,1 @@
+"""Decide where half precision is safe, and what to do where it is not."""

@@ -1,0 +1,58 @@
+"""A precision plan: what each stage of the baked model does differently from plain arithmetic."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ...runtime.manifest import PlanChange, Precision
+
+DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
+Part = Literal["attention", "mlp"]
+
+
+@dataclass(frozen=True)
+class KeyCentre:
+    """Means over the calibration tokens."""
+
+    normed_input: Tensor
+    key: Tensor
+
+
+@dataclass(frozen=True)
+class Stage:
+    wide: bool = False
+    """Compute in FP32."""
+    scale: float = 1.0
+    """A power of two that divides the stage's last product, and is multiplied back in FP32."""
+    centre: KeyCentre | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`Plan(precision)` changes nothing. A plan never uses BF16 unasked, so FP16 plans run on Turing."""
+
+    precision: Precision
+    stem: Stage = Stage()
+    blocks: Mapping[tuple[int, Part], Stage] = field(default_factory=dict)
+    head: Stage = Stage()
+    changes: tuple[PlanChange, ...] = ()
+    largest_logit: float = 0.0
+    tried_on_probes: bool = False
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.precision]
+
+    @property
+    def align_dtype(self) -> torch.dtype:
+        # BF16 would round the interpolation weights enough to move edges.
+        return self.dtype_of(self.head) if self.precision == "fp16" else torch.float32
+
+    def dtype_of(self, stage: Stage) -> torch.dtype:
+        return torch.float32 if stage.wide else self.dtype
+
+    def stage(self, block: int, part: Part) -> Stage:
+        return self.blocks.get((block, part), Stage())

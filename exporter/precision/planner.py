@@ -1,0 +1,165 @@
+"""Choose a plan from measured ranges, then prove it in true half-precision arithmetic at a small size."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...runtime.agreement import L2_GATES, relative_l2
+from ...runtime.errors import CheckFailed
+from ...runtime.manifest import PlanChange, Precision
+from ..baked import Shift
+from ..photos import fit_photo, probe_images
+from ..variant import Variant
+from .arithmetic import TrueArithmetic
+from .plan import Part, Plan, Stage
+from .ranges import Ranges, StageRange
+
+if TYPE_CHECKING:
+    from ..headed import HeadedBackbone
+    from ..model import Calibration
+
+# An eighth of FP16's 65504, as headroom for unseen images.
+SAFE_MAGNITUDE = {"fp16": 8192.0, "bf16": math.inf, "fp32": math.inf}
+# Softmax turns a logit's absolute error into a relative one, so logits spoil long before they overflow.
+SAFE_LOGIT = {"fp16": 1024.0, "bf16": 1024.0, "fp32": 1024.0}
+PROOF_GRID = (9, 12)
+# The proof aims this far under the gate, since the error at the full size differs.
+PROOF_MARGIN = 0.6
+
+
+def make_plans(
+    model: "HeadedBackbone", precisions: Sequence[Precision], calibration: "Calibration"
+) -> dict[Precision, Plan]:
+    ranges = Ranges()
+    for variant, photos in calibration:
+        vit, head = model.bake_vit(variant.canvas, Plan("fp32")), model.head.bake(torch.float32)
+        for index, image in enumerate([*photos, *probe_images(variant.size)]):
+            one_phase = replace(variant, rolling_phase=index % variant.k)
+            ranges.measure(vit, head, Shift(model.info, one_phase)(torch.tensor(image[None]))[0])
+    if not math.isfinite(ranges.head.output):
+        raise CheckFailed("The model gives NaN or infinity even in FP32: its weights are damaged.")
+    exact = plan_from_ranges("fp32", ranges)
+    return {
+        p: exact if p == "fp32" else _proved_plan(model, p, ranges, exact, calibration[0][1])
+        for p in precisions
+    }
+
+
+def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
+    safe = SAFE_MAGNITUDE[precision]
+    changes: list[PlanChange] = []
+
+    def note(where: str, change: str, reason: str) -> None:
+        changes.append(PlanChange(precision=precision, where=where, change=change, reason=reason))
+
+    def plan_stage(where: str, seen: StageRange) -> Stage:
+        centre, logits, keys = None, seen.logits, seen.keys
+        if (logits > SAFE_LOGIT[precision] or keys > safe) and seen.centred_logits < logits / 2:
+            centre, logits, keys = seen.centre, seen.centred_logits, seen.centred_keys
+            note(where, "keys centred (exact)", f"logits reach {seen.logits:.2g}; centred, {logits:.2g}")
+        if precision != "fp32" and logits > SAFE_LOGIT[precision]:
+            note(where, "runs in FP32", f"logits reach {logits:.2g}")
+            return Stage(wide=True, centre=centre)
+        if (inner := max(seen.inner, keys)) > safe:
+            note(where, "runs in FP32", f"values reach {inner:.2g}")
+            return Stage(wide=True, centre=centre)
+        if seen.output > safe:
+            scale = 2.0 ** math.ceil(math.log2(seen.output / safe))
+            note(where, f"output computed at 1/{scale:g} scale (exact)", f"it reaches {seen.output:.2g}")
+            return Stage(scale=scale, centre=centre)
+        return Stage(centre=centre)
+
+    if precision != "fp32":
+        note("residual stream, LayerNorm", "run in FP32", "always: they hold the largest values")
+    stem = plan_stage("patch embedding", ranges.stem)
+    blocks = {key: plan_stage(_name(key), seen) for key, seen in ranges.blocks.items()}
+    head = Stage(wide=(peak := max(ranges.head.inner, ranges.head.output)) > safe)
+    if head.wide:
+        note("head and alignment", "run in FP32", f"values reach {peak:.2g}")
+    largest = max(seen.logits for seen in ranges.blocks.values())
+    plan = Plan(precision, stem, blocks, head, tuple(changes), largest)
+    if blocks[0, "attention"].wide:
+        return _widen(plan, "the first block's attention magnifies its rounding", stem=True)
+    return plan
+
+
+def _proved_plan(
+    model: "HeadedBackbone", precision: Precision, ranges: Ranges, exact: Plan, photos: np.ndarray
+) -> Plan:
+    patch = model.info.patch_size
+    small = Variant(((0, 0),), (PROOF_GRID[0] * patch, PROOF_GRID[1] * patch), patch)
+    images = np.stack([*(fit_photo(photo, small.size) for photo in photos), *probe_images(small.size)])
+    views = Shift(model.info, small)(torch.from_numpy(images))[0]
+
+    @torch.no_grad()
+    def run(plan: Plan) -> Tensor:
+        baked = model.bake_map(small.canvas, plan)
+        with TrueArithmetic():
+            return baked(views).to(plan.align_dtype).float()
+
+    expected = run(exact)[: len(photos)].numpy()
+    best: tuple[float, Plan] | None = None
+    for plan in _escalations(plan_from_ranges(precision, ranges), ranges):
+        maps = run(plan)
+        if not maps.isfinite().all():
+            continue
+        error = max(map(relative_l2, maps[: len(photos)].numpy(), expected))
+        # More FP32 costs speed, so it must earn its place.
+        if best is None or error < 0.8 * best[0]:
+            best = error, plan
+        if best[0] <= PROOF_MARGIN * L2_GATES[precision]:
+            break
+    if best is None:
+        raise CheckFailed(
+            f"This model overflows in {precision} under every plan. Use --precision bf16 or fp32."
+        )
+    return replace(best[1], tried_on_probes=True)
+
+
+def _escalations(plan: Plan, ranges: Ranges) -> Iterator[Plan]:
+    """The plan, then ever more of it in FP32."""
+    yield plan
+    reason = f"the error in true {plan.precision} arithmetic was near or over the gate"
+    if not plan.head.wide:
+        yield (plan := _widen(plan, reason, head=True))
+    order = list(ranges.blocks)
+    attentions = [key for key in order if key[1] == "attention"]
+
+    def logits(key: tuple[int, Part]) -> float:
+        seen = ranges.blocks[key]
+        return seen.centred_logits if plan.blocks[key].centre else seen.logits
+
+    sharpest = sorted(attentions, key=logits, reverse=True)[:3]
+    for key in sharpest:
+        if not (plan.blocks[key].wide and plan.stem.wide):
+            yield (plan := _widen(plan, reason, [key], stem=True))
+    # Sharp attention magnifies every rounding before it.
+    if upstream := [key for key in order[: order.index(sharpest[0])] if not plan.blocks[key].wide]:
+        yield _widen(plan, reason, upstream)
+
+
+def _widen(
+    plan: Plan, reason: str, keys: Sequence[tuple[int, Part]] = (), stem: bool = False, head: bool = False
+) -> Plan:
+    keys = [key for key in keys if not plan.blocks[key].wide]
+    places = ["patch embedding"] * (stem and not plan.stem.wide) + [_name(key) for key in keys]
+    places += ["head and alignment"] * head
+    changes = (
+        PlanChange(precision=plan.precision, where=p, change="runs in FP32", reason=reason) for p in places
+    )
+    return replace(
+        plan,
+        stem=replace(plan.stem, wide=plan.stem.wide or stem),
+        blocks={**plan.blocks, **{key: replace(plan.blocks[key], wide=True) for key in keys}},
+        head=Stage(wide=plan.head.wide or head),
+        changes=(*plan.changes, *changes),
+    )
+
+
+def _name(key: tuple[int, Part]) -> str:
+    return f"block {key[0]} {'MLP' if key[1] == 'mlp' else 'attention'}"
