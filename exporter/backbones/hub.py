@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils.tqdm import tqdm
 
 from ...runtime.errors import InputError, PhasebakeError
 
@@ -23,6 +24,13 @@ SHORT_NAMES = {
     "dinov3-large": "timm/vit_large_patch16_dinov3.lvd1689m",
 }
 _BY_FOLDER = "or download it elsewhere and give its folder to --backbone."
+
+
+class _BarIfSlow(tqdm):
+    """A model that is already cached shows no bar."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"delay": 1.0})
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,10 @@ def locate(name: str | os.PathLike[str], revision: str | None = None) -> Reposit
 
 def _download(repo: str, revision: str | None, patterns: list[str]) -> Path:
     try:
-        return Path(huggingface_hub.snapshot_download(repo, revision=revision, allow_patterns=patterns))
+        folder = huggingface_hub.snapshot_download(
+            repo, revision=revision, allow_patterns=patterns, tqdm_class=_BarIfSlow
+        )
+        return Path(folder)
     except hub_errors.GatedRepoError as error:
         ungated = " `--backbone dinov3` takes timm's copy, which is not gated." if "dinov3" in repo else ""
         raise InputError(

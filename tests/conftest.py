@@ -1,0 +1,81 @@
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from huggingface_hub import constants as hub_constants
+
+from phasebake.cli.app import main
+from phasebake.exporter import export
+from tests import tiny
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def private_user_cache(tmp_path_factory, monkeypatch):
+    """Each test gets an empty phasebake cache, and keeps the real model cache."""
+    monkeypatch.setenv("HF_HOME", hub_constants.HF_HOME)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the labelled data in ../shared/data is not here")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    """The folder of a two-block DINOv2, 32 wide, with 14-pixel patches."""
+    return tiny.save_backbone(tiny.make_backbone("dinov2"), tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def tiny_head(tmp_path_factory):
+    return tiny.save_meta_head(tmp_path_factory.mktemp("head") / "head.pth")
+
+
+@pytest.fixture(scope="session")
+def segmentation_bundle(tmp_path_factory, tiny_backbone, tiny_head):
+    """Five classes, K = 1 and 4, 60x90, FP16. Shared: use `own_bundle` to change it."""
+    out = tmp_path_factory.mktemp("segmentation") / "bundle"
+    return export(tiny_backbone, head=tiny_head, k=[1, 4], size="60x90", out=out, engines=False).path
+
+
+@pytest.fixture(scope="session")
+def descriptor_bundle(tmp_path_factory, tiny_backbone):
+    """K=4, 60x90, stride 4, FP32."""
+    out = tmp_path_factory.mktemp("descriptors") / "bundle"
+    return export(tiny_backbone, size="60x90", precision="fp32", out=out, engines=False).path
+
+
+@pytest.fixture
+def own_bundle(segmentation_bundle, tmp_path):
+    return shutil.copytree(segmentation_bundle, tmp_path / "bundle")
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `phasebake ...` in this process. An exception that would be a traceback fails the test."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Finished(stop.value.code or 0, *capsys.readouterr())
+
+    return run

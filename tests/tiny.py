@@ -1,0 +1,119 @@
+"""Small models in the real architectures, with every parameter randomised so that a converter's slip shows."""
+
+import json
+
+import numpy as np
+import timm
+import torch
+import torch.nn.functional as F
+import transformers
+from safetensors.torch import save_file
+from skimage import data
+from torch import nn
+
+from phasebake.exporter.photos import fit_photo
+
+WIDTH = 32
+_SMALL = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 2}
+_TIMM_SMALL = {"embed_dim": WIDTH, "depth": 2, "num_heads": 2}
+
+TRANSFORMERS_KINDS = {
+    "dinov2": ("Dinov2", {"patch_size": 14, "image_size": 70}),
+    "dinov2-swiglu": ("Dinov2", {"patch_size": 14, "image_size": 70, "use_swiglu_ffn": True}),
+    "dinov2-registers": ("Dinov2WithRegisters", {"patch_size": 14, "image_size": 70, "num_register_tokens": 4}),
+    "dinov3": ("DINOv3ViT", {"intermediate_size": 64, "num_register_tokens": 4, "key_bias": True}),
+    "dinov3-no-registers": ("DINOv3ViT", {"intermediate_size": 64}),
+    "dinov3-swiglu": (
+        "DINOv3ViT",
+        {"intermediate_size": 64, "num_register_tokens": 4, "use_gated_mlp": True, "hidden_act": "silu"},
+    ),
+}
+TIMM_KINDS = {
+    "timm-dinov2": ("vit_small_patch14_dinov2", {"img_size": 70}),
+    "timm-dinov2-registers": ("vit_small_patch14_reg4_dinov2", {"img_size": 70}),
+    "timm-dinov2-swiglu": ("vit_giant_patch14_reg4_dinov2", {"img_size": 70}),
+    "timm-dinov3": ("vit_small_patch16_dinov3", {}),
+    "timm-dinov3-qkv-bias": ("vit_small_patch16_dinov3_qkvb", {}),
+    "timm-dinov3-swiglu": ("vit_small_plus_patch16_dinov3", {}),
+}
+KINDS = (*TRANSFORMERS_KINDS, *TIMM_KINDS)
+
+
+@torch.no_grad()
+def randomise(model, seed=0):
+    """Values that keep activations near 1 at any width, with no parameter left at 0 or 1."""
+    generator = torch.Generator().manual_seed(seed)
+    for name, parameter in model.named_parameters():
+        noise = torch.randn(parameter.shape, generator=generator)
+        if any(word in name for word in ("lambda", "gamma")):
+            parameter.copy_(0.4 + 0.1 * noise)
+        elif name.endswith("weight"):
+            parameter.copy_(1 + 0.2 * noise if noise.ndim == 1 else noise / parameter[0].numel() ** 0.5)
+        else:
+            parameter.copy_(0.2 * noise)
+    return model.eval()
+
+
+def make_backbone(kind, **sizes):
+    """`sizes` override the library's own arguments, to make the architecture at its real size."""
+    if kind in TIMM_KINDS:
+        architecture, arguments = TIMM_KINDS[kind]
+        arguments = _TIMM_SMALL | arguments | sizes
+        model = timm.create_model(architecture, **arguments)
+        model.saved_config = {"architecture": architecture, "model_args": arguments}
+        return randomise(model)
+    family, arguments = TRANSFORMERS_KINDS[kind]
+    config = getattr(transformers, f"{family}Config")(**(_SMALL | arguments | sizes))
+    return randomise(getattr(transformers, f"{family}Model")(config))
+
+
+def save_backbone(model, folder):
+    if hasattr(model, "save_pretrained"):
+        model.save_pretrained(folder)
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    preprocessing = {key: model.pretrained_cfg[key] for key in ("mean", "std", "input_size")}
+    config = model.saved_config | {"num_classes": 0, "pretrained_cfg": preprocessing}
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file(model.state_dict(), folder / "model.safetensors")
+    return folder
+
+
+def save_meta_head(path, width=WIDTH, classes=5, layout="dinov2"):
+    """A linear segmentation head, laid out as in Meta's checkpoints."""
+    generator = torch.Generator().manual_seed(1)
+
+    def noise(*shape):
+        return torch.randn(*shape, generator=generator)
+
+    wrapper, conv, norm = {
+        "dinov2": ("state_dict", "decode_head.conv_seg", "decode_head.bn"),
+        "dinov3": ("model", "segmentation_model.1.conv", "segmentation_model.1.batchnorm_layer"),
+    }[layout]
+    state = {
+        f"{conv}.weight": noise(classes, width, 1, 1) / width**0.5,
+        f"{conv}.bias": 0.1 * noise(classes),
+        f"{norm}.weight": 1 + 0.2 * noise(width),
+        f"{norm}.bias": 0.2 * noise(width),
+        f"{norm}.running_mean": 0.2 * noise(width),
+        f"{norm}.running_var": 1 + noise(width).square(),
+        f"{norm}.num_batches_tracked": torch.tensor(7),
+    }
+    torch.save({wrapper: state, "meta": {"score": np.float64(0.5)}}, path)
+    return path
+
+
+class PatchMean(nn.Module):
+    """Each patch's mean colour: exact on a ramp, so any offset in the alignment shows."""
+
+    def __init__(self, patch):
+        super().__init__()
+        self.patch = patch
+
+    def forward(self, images):
+        return F.avg_pool2d(images, self.patch)
+
+
+def photo(size, name="chelsea"):
+    """A real photo that exports do not calibrate on."""
+    return fit_photo(getattr(data, name)(), size)
