@@ -42,8 +42,8 @@ class Backbone(nn.Module):
         return (from_transformers if self.library == "transformers" else from_timm).convert(self.model)
 
     @property
-    def blocks(self) -> nn.ModuleList:
-        return next(module for module in self.model.modules() if isinstance(module, nn.ModuleList))
+    def blocks(self) -> nn.ModuleList | nn.Sequential:
+        return next(m for m in self.model.modules() if isinstance(m, nn.ModuleList | nn.Sequential))
 
     @property
     def final_norm(self) -> nn.Module:

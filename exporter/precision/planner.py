@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 # An eighth of FP16's 65504, as headroom for unseen images.
 SAFE_MAGNITUDE = {"fp16": 8192.0, "bf16": math.inf, "fp32": math.inf}
 # Softmax turns a logit's absolute error into a relative one, so logits spoil long before they overflow.
-SAFE_LOGIT = {"fp16": 1024.0, "bf16": 1024.0, "fp32": 1024.0}
+SAFE_LOGIT = 1024.0
 PROOF_GRID = (9, 12)
 # The proof aims this far under the gate, since the error at the full size differs.
-PROOF_MARGIN = 0.6
+PROOF_MARGIN = 0.8
 
 
 def make_plans(
@@ -53,16 +53,20 @@ def make_plans(
 def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
     safe = SAFE_MAGNITUDE[precision]
     changes: list[PlanChange] = []
+    # Without rotary encoding a centre folds into the key bias, so it is free.
+    centre_all = precision != "fp32" and not ranges.blocks[0, "attention"].rotary
 
     def note(where: str, change: str, reason: str) -> None:
         changes.append(PlanChange(precision=precision, where=where, change=change, reason=reason))
 
     def plan_stage(where: str, seen: StageRange) -> Stage:
         centre, logits, keys = None, seen.logits, seen.keys
-        if (logits > SAFE_LOGIT[precision] or keys > safe) and seen.centred_logits < logits / 2:
+        needed = (logits > SAFE_LOGIT or keys > safe) and seen.centred_logits < logits / 2
+        if needed or centre_all:
             centre, logits, keys = seen.centre, seen.centred_logits, seen.centred_keys
+        if needed:
             note(where, "keys centred (exact)", f"logits reach {seen.logits:.2g}; centred, {logits:.2g}")
-        if precision != "fp32" and logits > SAFE_LOGIT[precision]:
+        if precision != "fp32" and logits > SAFE_LOGIT:
             note(where, "runs in FP32", f"logits reach {logits:.2g}")
             return Stage(wide=True, centre=centre)
         if (inner := max(seen.inner, keys)) > safe:
@@ -76,6 +80,8 @@ def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
 
     if precision != "fp32":
         note("residual stream, LayerNorm", "run in FP32", "always: they hold the largest values")
+    if centre_all:
+        note("every attention", "keys centred (exact)", "always, where it is free: smaller logits round less")
     stem = plan_stage("patch embedding", ranges.stem)
     blocks = {key: plan_stage(_name(key), seen) for key, seen in ranges.blocks.items()}
     head = Stage(wide=(peak := max(ranges.head.inner, ranges.head.output)) > safe)

@@ -25,6 +25,7 @@ class StageRange:
     centred_keys: float = 0.0
     centred_logits: float = 0.0
     centre: KeyCentre | None = None
+    rotary: bool = False
 
     def see(self, name: str, *tensors: Tensor) -> None:
         peaks = [float(max(-t.min(), t.max()).nan_to_num(float("inf"), float("inf"))) for t in tensors]
@@ -65,6 +66,7 @@ def _attention(attention: Attention, stream: Tensor, seen: StageRange) -> Tensor
     query, key, value = attention.project(normed)
     if seen.centre is None:
         seen.centre = KeyCentre(normed.mean(dim=0), key[0].mean(dim=0))
+        seen.rotary = attention.rotary is not None
     centred = key - seen.centre.key
     seen.see("inner", normed, query, value, attention.qkv.weight)
     seen.see("keys", key)

@@ -1,0 +1,79 @@
+"""Plant, in a transformers ViT, the magnitudes that are reported of real DINOv3."""
+
+import torch
+
+from phasebake.exporter.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD
+from tests import tiny
+
+LOGIT = 1e6
+STREAM = 1.5e5
+
+
+def _blocks(model):
+    return next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
+
+
+def _query_and_key(model):
+    linears = {name.rsplit(".", 1)[-1]: module for name, module in _blocks(model)[0].named_modules()}
+    return (linears[a] if a in linears else linears[b] for a, b in (("q_proj", "query"), ("k_proj", "key")))
+
+
+@torch.no_grad()
+def _outputs_of(modules, model, size):
+    seen = []
+    hooks = [module.register_forward_hook(lambda _, __, output: seen.append(output)) for module in modules]
+    pixels = (torch.tensor(tiny.photo(size, "astronaut")) / 255 - torch.tensor(IMAGENET_MEAN)) / torch.tensor(IMAGENET_STD)
+    model(pixel_values=pixels.permute(2, 0, 1)[None])
+    for hook in hooks:
+        hook.remove()
+    return seen
+
+
+def largest_logit(model, size=(112, 112)):
+    """In the first block, before any rotation."""
+    heads = model.config.num_attention_heads
+    query, key = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in _outputs_of(_query_and_key(model), model, size))
+    return float((query @ key.mT).abs().max() / query.shape[-1] ** 0.5)
+
+
+def largest_in_stream(model, size=(112, 112)):
+    return max(float(output.abs().max()) for output in _outputs_of(_blocks(model), model, size))
+
+
+@torch.no_grad()
+def key_bias(model):
+    _, key = _query_and_key(model)
+    key.bias = torch.nn.Parameter(1e4 * torch.randn(key.out_features, generator=torch.Generator().manual_seed(2)))
+    key.bias *= LOGIT / largest_logit(model)
+    return model
+
+
+@torch.no_grad()
+def query_key_weights(model):
+    factor = (LOGIT / largest_logit(model)) ** 0.5
+    for linear in _query_and_key(model):
+        for parameter in linear.parameters():
+            parameter *= factor
+    return model
+
+
+@torch.no_grad()
+def residual_stream(model):
+    """Scale all that writes to the stream. LayerNorm undoes it, so the model's function barely changes."""
+    factor = STREAM / largest_in_stream(model)
+    for name, parameter in model.named_parameters():
+        if name.startswith("embeddings.") or "layer_scale" in name:
+            parameter *= factor
+    return model
+
+
+@torch.no_grad()
+def massive_channel(model):
+    """One channel of the stream jumps in the second block, as massive activations do."""
+    block = _blocks(model)[1]
+    down = block.mlp.down_proj if hasattr(block.mlp, "down_proj") else block.mlp.fc2
+    down.bias[3] = STREAM / block.layer_scale2.lambda1[3]
+    return model
+
+
+PLANTS = {plant.__name__: plant for plant in (key_bias, query_key_weights, residual_stream, massive_channel)}
