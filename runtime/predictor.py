@@ -1,6 +1,8 @@
 """The runtime's front door."""
 
+import threading
 from collections.abc import Iterable, Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -8,20 +10,34 @@ import numpy as np
 from .backends.selection import Placement, Selection, select_session
 from .backends.session import Session
 from .bundle import Bundle, StrPath
-from .errors import InputError
+from .errors import InputError, PhasebakeError
 from .images import ImageLike, load_image
 from .latencies import largest_k_within
-from .result import Result
-from .sizes import SizeLike, format_size, parse_size
+from .result import Result, choose_outputs
+from .sizes import Size, SizeLike, parse_size
+from .sizing import Fit, check_dense_size, check_sizing, nearest_size
+from .tiling import run_images, tile
 
 
 class Predictor:
-    """One K of a bundle on one backend. It may be called from several threads."""
+    """One K of a bundle on one backend. It may be called from several threads. See docs/predict.md."""
 
-    def __init__(self, bundle: Bundle, selection: Selection) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        selection: Selection,
+        sizes: Sequence[Size] = (),
+        placement: Placement | None = None,
+        sizing: str = "resize",
+    ) -> None:
         self.bundle = bundle
         self.selection = selection
-        self._session = selection.session
+        self.sizing = sizing
+        self._graph = selection.session.graph
+        self.sizes = tuple(sizes) or (self._graph.size,)
+        self._placement = placement
+        self._sessions: dict[tuple[Size, int | None], Session] = {(self._graph.size, None): selection.session}
+        self._lock = threading.Lock()
 
     @classmethod
     def load(
@@ -31,59 +47,89 @@ class Predictor:
         backend: str = "auto",
         *,
         size: SizeLike | None = None,
+        sizing: str = "resize",
         precision: str | None = None,
         device: int | str | None = None,
         cache_dir: StrPath | None = None,
         max_latency_ms: float | None = None,
         allow_host_code: bool = False,
     ) -> "Predictor":
+        check_sizing(sizing)
         opened = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         placement = Placement.of(device, cache_dir, allow_host_code)
-        first_size = opened.sizes[0] if size is None else parse_size(size)
+        sizes = opened.sizes if size is None else [parse_size(size)]
         selections: list[Selection] = []
 
         def open_k(k: int) -> Session:
-            selections.append(select_session(opened, k, first_size, backend, precision, placement))
+            selections.append(select_session(opened, k, sizes[0], backend, precision, placement))
             return selections[-1].session
 
         if max_latency_ms is None:
             open_k(opened.default_k if k is None else k)
         elif k is None:
             largest_k_within(opened, max_latency_ms, open_k)
+            sizes = sizes[:1]  # the budget was checked at this size alone
         else:
             raise InputError("Give either K or a latency budget, not both.")
         selections[-1].announce()
-        return cls(opened, selections[-1])
+        return cls(opened, selections[-1], sizes, placement, sizing)
 
     @property
     def k(self) -> int:
-        return self._session.graph.k
+        return self._graph.k
 
     @property
     def backend(self) -> str:
-        return self._session.backend
+        return self.selection.session.backend
 
-    def __call__(self, image: ImageLike | Any, outputs: Sequence[str] | None = None) -> Result:
-        if hasattr(image, "__cuda_array_interface__"):
-            return Result(self._session.run_on_device(image, self._output_names(outputs)))
-        return self.batch([image], outputs)[0]
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._graph.output_names
 
-    def batch(self, images: Iterable[ImageLike], outputs: Sequence[str] | None = None) -> list[Result]:
-        graph = self._session.graph
-        names = self._output_names(outputs)
-        arrays = [load_image(image) for image in images]
-        for array in arrays:
-            if array.shape[:2] != graph.size:
-                raise InputError(f"The image must be {format_size(graph.size)}; got {array.shape}.")
-        results = []
-        for start in range(0, len(arrays), graph.batch):
-            group = arrays[start : start + graph.batch]
-            maps = self._session.run(np.stack(group + group[-1:] * (graph.batch - len(group))), names)
-            results += [Result({name: maps[name][slot] for name in names}) for slot in range(len(group))]
-        return results
+    def __call__(
+        self, image: ImageLike | Any, outputs: Sequence[str] | None = None, *, sizing: str | None = None
+    ) -> Result:
+        if not hasattr(image, "__cuda_array_interface__"):
+            return self.batch([image], outputs, sizing=sizing)[0]
+        shape = tuple(image.__cuda_array_interface__["shape"][-3:-1])
+        session = self._session(next((size for size in self.sizes if size == shape), self.sizes[0]))
+        return Result(session.run_on_device(image, choose_outputs(outputs, self.outputs)))
+
+    def batch(
+        self, images: Iterable[ImageLike], outputs: Sequence[str] | None = None, *, sizing: str | None = None
+    ) -> list[Result]:
+        """One result for each image, in order. The images may differ in size."""
+        if isinstance(images, str | PathLike) or not isinstance(images, Iterable):
+            raise InputError("`batch` takes a list of images. For one image, call the predictor itself.")
+        names = choose_outputs(outputs, self.outputs)
+        tiled = check_sizing(self.sizing if sizing is None else sizing) == "tile"
+        manifest = self.bundle.manifest
+        results: dict[int, Result] = {}
+        waiting: dict[Size, list[tuple[int, Fit, np.ndarray]]] = {}
+        for index, image in enumerate(map(load_image, images)):
+            fit = self.fit(image.shape[:2])
+            if "dense" in names:
+                channels = self._graph.outputs[self.outputs.index("dense")].shape[1]
+                check_dense_size(channels, fit.image, fit.stride, "labels" in self.outputs)
+            if tiled and fit.image != fit.graph:
+                session = self._session(fit.graph)
+                results[index] = Result(tile(image, session, names, manifest.model.patch_size, fit.stride))
+                continue
+            waiting.setdefault(fit.graph, []).append((index, fit, fit.apply(image)))
+            if len(waiting[fit.graph]) == self._graph.batch:
+                results |= self._run_fitted(waiting.pop(fit.graph), names)
+        for group in waiting.values():
+            results |= self._run_fitted(group, names)
+        return [results[index] for index in range(len(results))]
+
+    def fit(self, size: Size) -> Fit:
+        """Which of the bundle's sizes an image of this size runs at, and how `resize` scales it."""
+        return Fit(size, nearest_size(size, self.sizes), self.bundle.manifest.output_stride)
 
     def close(self) -> None:
-        self._session.close()
+        with self._lock:
+            while self._sessions:
+                self._sessions.popitem()[1].close()
 
     def __enter__(self) -> "Predictor":
         return self
@@ -91,9 +137,28 @@ class Predictor:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _output_names(self, outputs: Sequence[str] | None) -> tuple[str, ...]:
-        held = self._session.graph.output_names
-        names = held if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
-        if not names or not set(names) <= set(held):
-            raise InputError(f"This bundle's outputs are {', '.join(held)}; got {list(names)}.")
-        return names
+    def _session(self, size: Size, rolling_phase: int | None = None) -> Session:
+        """Opened on first use, on the backend and in the precision already chosen."""
+        with self._lock:
+            if not self._sessions:
+                raise PhasebakeError("This predictor is closed.")
+            if (size, rolling_phase) not in self._sessions:
+                self._sessions[size, rolling_phase] = select_session(
+                    self.bundle,
+                    self.k,
+                    size,
+                    self.backend,
+                    self._graph.precision,
+                    self._placement,
+                    rolling_phase,
+                ).session
+            return self._sessions[size, rolling_phase]
+
+    def _run_fitted(
+        self, group: Sequence[tuple[int, Fit, np.ndarray]], names: tuple[str, ...]
+    ) -> dict[int, Result]:
+        indices, fits, images = zip(*group, strict=True)
+        needs_logits = "labels" in names and "dense" in self.outputs and any(fit.resamples for fit in fits)
+        fetched = tuple(dict.fromkeys([*names, "dense"])) if needs_logits else names
+        runs = run_images(self._session(fits[0].graph), images, fetched)
+        return {i: Result(fit.restore(maps, names)) for i, fit, maps in zip(indices, fits, runs, strict=True)}

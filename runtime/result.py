@@ -1,6 +1,6 @@
 """What a prediction returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .errors import InputError
@@ -35,3 +35,10 @@ class Result:
 
 class MissingOutput(InputError, AttributeError):
     """Also an AttributeError, so that `hasattr(result, "labels")` answers."""
+
+
+def choose_outputs(asked: Sequence[str] | None, held: tuple[str, ...]) -> tuple[str, ...]:
+    names = held if asked is None else (asked,) if isinstance(asked, str) else tuple(dict.fromkeys(asked))
+    if not names or not set(names) <= set(held):
+        raise InputError(f"The outputs here are {', '.join(held)}; got {list(names)}.")
+    return names

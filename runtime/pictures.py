@@ -1,0 +1,161 @@
+"""Results as pictures: uint8 H x W x 3 RGB arrays."""
+
+import colorsys
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from .sizes import Size
+
+# Dark to light, so that the order survives greyscale and colour blindness.
+_HEAT_STOPS = ((8, 8, 40), (70, 20, 120), (170, 45, 115), (240, 110, 60), (252, 190, 70), (252, 250, 200))
+_HEAT = np.stack(
+    [
+        np.interp(np.arange(256), np.linspace(0, 255, 6), channel)
+        for channel in zip(*_HEAT_STOPS, strict=True)
+    ],
+    1,
+).astype(np.uint8)
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_SAMPLED_PIXELS = 8192
+_LONGEST_NAME = 24
+
+
+@cache
+def label_palette(classes: int) -> np.ndarray:
+    """Read-only uint8 [classes, 3]. A class's colour depends on its index alone."""
+    shades = ((0.75, 0.95), (0.9, 0.65), (0.45, 1.0), (0.55, 0.5))
+    colours = [
+        colorsys.hsv_to_rgb((0.58 + index * _GOLDEN_RATIO) % 1, *shades[index // 3 % len(shades)])
+        for index in range(classes)
+    ]
+    palette = np.round(255 * np.array(colours)).astype(np.uint8)
+    palette.flags.writeable = False
+    return palette
+
+
+def label_colours(labels: np.ndarray) -> np.ndarray:
+    return label_palette(max(256, int(labels.max()) + 1)).take(labels, axis=0)
+
+
+def overlay(
+    image: np.ndarray, labels: np.ndarray, class_names: Sequence[str] | None = None, legend: bool = True
+) -> np.ndarray:
+    """The image, half covered by the labels' colours. The legend lists as many classes as fit, largest first."""
+    colours = Image.fromarray(label_colours(labels)).resize(image.shape[1::-1], Image.Resampling.NEAREST)
+    picture = Image.blend(Image.fromarray(image), colours, 0.5)
+    if legend:
+        _draw_legend(picture, labels, class_names or ())
+    return np.asarray(picture)
+
+
+def value_range(values: np.ndarray) -> tuple[float, float]:
+    """The 2nd and 98th percentiles, so that a few outliers do not take all the colours."""
+    sample = _sample(values)
+    finite = sample[np.isfinite(sample)]
+    low, high = np.percentile(finite, (2, 98)) if finite.size else (0, 1)
+    return float(low), float(high)
+
+
+def heat_colours(values: np.ndarray, limits: tuple[float, float] | None = None) -> np.ndarray:
+    """An H x W map, from dark at the first limit to light at the second."""
+    return _HEAT.take(_levels(values, *(limits or value_range(values))), axis=0)
+
+
+def depth_colours(
+    depth: np.ndarray, limits: tuple[float, float] | None = None, inverse: bool = False
+) -> np.ndarray:
+    """Near is light. `depth` is H x W or 1 x H x W; with `inverse`, larger values are nearer."""
+    plane = depth.reshape(depth.shape[-2:])
+    low, high = limits or value_range(plane)
+    return heat_colours(plane, (low, high) if inverse else (high, low))
+
+
+@dataclass(frozen=True)
+class Pca:
+    """Three principal components as red, green and blue. Fit once to colour several maps alike."""
+
+    components: np.ndarray
+    limits: tuple[tuple[float, float], ...]
+
+    @classmethod
+    def fit(cls, dense: np.ndarray) -> "Pca":
+        sample = np.nan_to_num(_sample(dense)).astype(np.float64)
+        centred = sample - sample.mean(axis=1, keepdims=True)
+        strongest = np.linalg.eigh(centred @ centred.T)[1].T[::-1]
+        components = strongest[np.arange(3) % len(strongest)]
+        # An eigenvector's sign is arbitrary; fixing it keeps the colours the same from run to run.
+        components *= np.sign(components[np.arange(3), np.abs(components).argmax(axis=1)])[:, None]
+        limits = tuple(value_range(values[None]) for values in components @ sample)
+        return cls(components.astype(np.float32), limits)
+
+    def colours(self, dense: np.ndarray) -> np.ndarray:
+        planes = np.tensordot(self.components, dense, axes=1)
+        return np.stack([_levels(p, *limits) for p, limits in zip(planes, self.limits, strict=True)], axis=-1)
+
+
+def pca_colours(dense: np.ndarray) -> np.ndarray:
+    """A C x H x W map, by its own principal components."""
+    return Pca.fit(dense).colours(dense)
+
+
+def resized(picture: np.ndarray, size: Size) -> np.ndarray:
+    if picture.shape[:2] == size:
+        return picture
+    return np.asarray(Image.fromarray(picture).resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def _sample(maps: np.ndarray) -> np.ndarray:
+    """[..., n] pixels of [..., H, W] maps. Seeded, not on a grid, which could fall in step with the patches."""
+    height, width = maps.shape[-2:]
+    count = min(height * width, _SAMPLED_PIXELS)
+    chosen = np.sort(np.random.default_rng(0).choice(height * width, count, replace=False))
+    return maps[..., chosen // width, chosen % width]
+
+
+def _levels(values: np.ndarray, first: float, last: float) -> np.ndarray:
+    scaled = (values - first) * (255 / (last - first) if last != first else 0)
+    return np.nan_to_num(scaled, copy=False).clip(0, 255).round().astype(np.uint8)
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+def _legend_line(index: int, class_names: Sequence[str]) -> str:
+    name = class_names[index] if index < len(class_names) else ""
+    # Pillow's own font has no accents. The index identifies a class whose script it lacks altogether.
+    letters = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    return f"{index} {' '.join(letters.split())[:_LONGEST_NAME]}".strip()
+
+
+def _draw_legend(picture: Image.Image, labels: np.ndarray, class_names: Sequence[str]) -> None:
+    text_size = max(10, min(picture.size) // 45)
+    pitch, gap = text_size * 5 // 4, text_size // 4
+    areas = sum(
+        np.bincount(row, minlength=int(labels.max()) + 1) for row in np.array_split(labels.ravel(), 16)
+    )
+    present = [int(index) for index in np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)]]
+    room = picture.height // 2 // pitch
+    shown = sorted(present if len(present) <= room else present[: max(0, room - 1)])
+    if not shown:
+        return
+    lines = [_legend_line(index, class_names) for index in shown]
+    if len(shown) < len(present):
+        lines.append(f"+{len(present) - len(shown)} more")
+    draw, font = ImageDraw.Draw(picture, "RGBA"), _font(text_size)
+    width = pitch + 3 * gap + max(draw.textlength(line, font) for line in lines)
+    draw.rectangle((0, 0, width, len(lines) * pitch + gap), fill=(0, 0, 0, 170))
+    palette = label_palette(max(256, shown[-1] + 1))
+    for row, line in enumerate(lines):
+        top = gap + row * pitch
+        if row < len(shown):
+            draw.rectangle(
+                (gap, top, text_size + gap - 1, top + text_size - 1), tuple(palette[shown[row]].tolist())
+            )
+        draw.text((pitch + gap, top - gap // 2), line, fill="white", font=font)

@@ -1,0 +1,102 @@
+"""Fit an image of any size into a graph, and bring the graph's maps back onto the image."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from .errors import InputError
+from .resampling import Axis, resample, resample_labels
+from .sizes import Size, format_size
+
+SIZINGS = ("resize", "tile")
+MAX_DENSE_BYTES = 1 << 31
+
+
+def check_sizing(sizing: str) -> str:
+    if sizing not in SIZINGS:
+        raise InputError(f"The sizing must be resize or tile; got {sizing!r}.")
+    return sizing
+
+
+def output_size(size: Size, stride: int) -> Size:
+    return -(-size[0] // stride), -(-size[1] // stride)
+
+
+def check_dense_size(channels: int, size: Size, stride: int, has_labels: bool) -> None:
+    length = 4 * channels * math.prod(output_size(size, stride))
+    if length > MAX_DENSE_BYTES:
+        labels = 'Ask for labels alone (outputs=["labels"], or no --npy), or scale' if has_labels else "Scale"
+        raise InputError(
+            f"The dense map of a {format_size(size)} image would take {length / 2**30:.1f} GiB; the limit is "
+            f"2 GiB. {labels} the image down, or export with a larger --output-stride."
+        )
+
+
+def nearest_size(image: Size, sizes: Sequence[Size]) -> Size:
+    """The size that changes the image's scale least and is least filled with padding."""
+
+    def distance(size: Size) -> float:
+        tighter, looser = sorted(math.log(side / own) for side, own in zip(size, image, strict=True))
+        return abs(tighter) + (looser - tighter) / 2
+
+    return min(sizes, key=distance)
+
+
+def reflect_to(image: np.ndarray, size: Size) -> np.ndarray:
+    """Pad the bottom and right."""
+    if image.shape[:2] == size:
+        return image
+    return np.pad(image, ((0, size[0] - image.shape[0]), (0, size[1] - image.shape[1]), (0, 0)), "reflect")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """An image scaled to fill a graph's height or width, in its top left corner."""
+
+    image: Size
+    graph: Size
+    stride: int
+
+    @property
+    def scaled(self) -> Size:
+        scale = min(self.graph[0] / self.image[0], self.graph[1] / self.image[1])
+        return max(1, round(self.image[0] * scale)), max(1, round(self.image[1] * scale))
+
+    @property
+    def resamples(self) -> bool:
+        """False where cropping the graph's maps is enough."""
+        return self.image != self.graph and not all(axis.crop for axis in self._axes)
+
+    def scale(self, image: np.ndarray) -> np.ndarray:
+        if self.scaled == self.image:
+            return image
+        # Pillow widens the filter as it shrinks, so fine detail is averaged and does not alias.
+        return np.asarray(Image.fromarray(image).resize(self.scaled[::-1], Image.Resampling.BILINEAR))
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        return reflect_to(self.scale(image), self.graph)
+
+    def restore(self, maps: Mapping[str, np.ndarray], names: Sequence[str]) -> dict[str, np.ndarray]:
+        """The named maps on the image's own grid. Labels follow the logits, where `maps` has them."""
+        if self.image == self.graph:
+            return {name: maps[name] for name in names}
+        return {
+            name: resample_labels(maps[name], maps.get("dense"), *self._axes)
+            if name == "labels"
+            else resample(maps[name], *self._axes)
+            for name in names
+        }
+
+    @cached_property
+    def _axes(self) -> tuple[Axis, Axis]:
+        wanted, held = output_size(self.image, self.stride), output_size(self.graph, self.stride)
+
+        def along(axis: int) -> Axis:
+            covered = held[axis] * self.scaled[axis] / self.graph[axis]
+            return Axis.at((np.arange(wanted[axis]) + 0.5) * covered / wanted[axis], held[axis])
+
+        return along(0), along(1)
