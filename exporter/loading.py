@@ -2,7 +2,7 @@
 
 import copy
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
 from torch import nn
 
@@ -14,12 +14,11 @@ from .backbones import from_transformers
 from .backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Rgb, describe_source, load_backbone
 from .backbones.hub import Repository, locate
 from .headed import HeadedBackbone
+from .heads.depth import DepthAverage
 from .heads.head import Descriptors
 from .heads.loading import load_head
 from .model import DenseModel
 from .wrapped import WrappedModule
-
-DepthAverage = Literal["depth", "logits"]
 
 
 def is_dino_model(module: nn.Module) -> bool:
@@ -39,7 +38,9 @@ def load_model(
 ) -> DenseModel:
     if head is not None and not Path(head).expanduser().is_file():
         raise InputError(f"There is no head file {head}.")
-    if depth_range or depth_average:
+    if depth_average not in (None, *get_args(DepthAverage)):
+        raise InputError(f"--depth-average must be depth or logits; got {depth_average!r}.")
+    if head is None and (depth_range or depth_average):
         raise InputError("--depth-range and --depth-average need a depth head.")
     if isinstance(backbone, nn.Module):
         loaded = Backbone(copy.deepcopy(backbone).cpu().float(), None, IMAGENET_MEAN, IMAGENET_STD)
@@ -47,7 +48,7 @@ def load_model(
         loaded = load_backbone(backbone)
     if head is None:
         return HeadedBackbone(loaded, Descriptors(loaded.width, loaded.depth))
-    return HeadedBackbone(loaded, load_head(Path(head).expanduser(), loaded))
+    return HeadedBackbone(loaded, load_head(Path(head).expanduser(), loaded, depth_range, depth_average))
 
 
 def wrap_module(

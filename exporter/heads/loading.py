@@ -10,13 +10,12 @@ from torch import Tensor
 from ...runtime.errors import InputError
 from ..backbones.backbone import Backbone
 from ..vit import Taps
-from .head import Head
-from .segmentation import BATCH_NORM_PARTS, SegmentationHead
+from .depth import DepthAverage, DepthHead
+from .linear import LinearHead
+from .meta import read_meta_head
+from .segmentation import SegmentationHead
 from .storage import HeadRecord, read_safetensors
 
-# (convolution, BatchNorm) in DINOv2's and DINOv3's checkpoints
-_DINOV2_SEGMENTATION = ("decode_head.conv_seg", "decode_head.bn")
-_DINOV3_SEGMENTATION = ("segmentation_model.1.conv", "segmentation_model.1.batchnorm_layer")
 # Meta's checkpoints hold NumPy scalars beside the weights. These build values and run no code.
 _NUMPY_SCALAR = np.float64().__reduce__()[0]
 _HARMLESS = [
@@ -52,45 +51,81 @@ def read_head_file(path: Path) -> HeadFile:
         raise InputError(f"{path} is not a readable head: {' '.join(str(error).split())[:200]}") from error
 
 
-def load_head(path: Path, backbone: Backbone) -> Head:
+def load_head(
+    path: Path,
+    backbone: Backbone,
+    depth_range: tuple[float, float] | None = None,
+    depth_average: DepthAverage | None = None,
+) -> LinearHead:
     record, tensors = read_head_file(path)
     try:
-        head = _own_head(record, tensors) if record else _meta_head(path, tensors, backbone)
+        if record is None:
+            record, tensors = read_meta_head(path, tensors, backbone)
+        weight, bias, batch_norm = tensors["weight"], tensors["bias"], tensors.get("batch_norm")
     except KeyError as error:
         raise InputError(f"The head {path} is incomplete: it lacks {error}.") from error
-    width, layers = head.weight.shape[1], head.taps.layers
-    if width != backbone.width * len(layers) or not all(0 <= layer < backbone.depth for layer in layers):
-        raise InputError(
-            f"The head {path} takes {width} features, but {backbone.source.location} gives "
-            f"{backbone.width} a layer, in {backbone.depth} layers. Use the backbone that it was trained on."
-        )
-    if head.bias.shape != (head.channels,) or (
-        head.batch_norm is not None and head.batch_norm.shape != (4, width)
-    ):
-        raise InputError(f"The head {path} is damaged: its tensors' shapes do not agree.")
-    return head
-
-
-def _own_head(record: HeadRecord, tensors: dict[str, Tensor]) -> SegmentationHead:
+    _check_tensors(path, record, weight, bias, batch_norm)
+    _check_backbone(path, record, weight.shape[1], backbone)
     taps = Taps(record.layers, record.normed)
-    return SegmentationHead(
-        tensors["weight"], tensors["bias"], tensors.get("batch_norm"), taps, record.class_names
+    if record.task == "segmentation":
+        if depth_range or depth_average:
+            raise InputError(f"--depth-range and --depth-average need a depth head; {path} segments.")
+        return SegmentationHead(weight, bias, batch_norm, taps, record.class_names, record.backbone)
+    return DepthHead(
+        weight,
+        bias,
+        batch_norm,
+        taps,
+        _depth_range(path, record.depth_range, depth_range),
+        class_token=record.class_token,
+        upsample=record.upsample,
+        average=depth_average,
+        trained_on=record.backbone,
     )
 
 
-def _meta_head(path: Path, tensors: dict[str, Tensor], backbone: Backbone) -> SegmentationHead:
-    for conv, norm in (_DINOV2_SEGMENTATION, _DINOV3_SEGMENTATION):
-        if f"{conv}.weight" not in tensors:
-            continue
-        weight = tensors[f"{conv}.weight"]
-        has_norm = any(name.startswith(f"{norm}.") for name in tensors)
-        batch_norm = (
-            torch.stack([tensors[f"{norm}.{part}"] for part in BATCH_NORM_PARTS]) if has_norm else None
+def _check_tensors(
+    path: Path, record: HeadRecord, weight: Tensor, bias: Tensor, batch_norm: Tensor | None
+) -> None:
+    if (
+        weight.ndim != 2
+        or bias.shape != weight.shape[:1]
+        or (batch_norm is not None and batch_norm.shape != (4, weight.shape[1]))
+        or (record.class_names is not None and len(record.class_names) != len(weight))
+    ):
+        raise InputError(f"The head {path} is damaged: its tensors' shapes do not agree.")
+    if not all(tensor.isfinite().all() for tensor in (weight, bias, batch_norm) if tensor is not None):
+        raise InputError(f"The head {path} is damaged: it holds NaN or infinity.")
+    if record.task == "depth" and len(weight) < 2:
+        raise InputError(f"The head {path} regresses depth directly; only heads with depth bins are read.")
+
+
+def _check_backbone(path: Path, record: HeadRecord, width: int, backbone: Backbone) -> None:
+    source, trained_on = backbone.source, record.backbone
+    if trained_on and trained_on.weights_sha256 != source.weights_sha256:
+        raise InputError(
+            f"The head {path} was fitted on {trained_on.location}, and the weights of {source.location} "
+            "are different. Use that backbone, or run `phasebake fit` on this one."
         )
-        count = 4 if weight.shape[1] == 4 * backbone.width else 1
-        taps = Taps(tuple(range(backbone.depth - count, backbone.depth)))
-        return SegmentationHead(weight, tensors[f"{conv}.bias"], batch_norm, taps)
+    given = backbone.width * len(record.layers) * (2 if record.class_token else 1)
+    if width != given or not all(0 <= layer < backbone.depth for layer in record.layers):
+        raise InputError(
+            f"The head {path} takes {width} features, but {source.location} gives "
+            f"{backbone.width} a layer, in {backbone.depth} layers. Use the backbone that it was trained on."
+        )
+
+
+def _depth_range(
+    path: Path, stored: tuple[float, float] | None, given: tuple[float, float] | None
+) -> tuple[float, float]:
+    if stored and given and stored != given:
+        raise InputError(
+            f"The head {path} was made for {stored[0]:g} to {stored[1]:g} m, and another range would "
+            "rescale its depths. Leave --depth-range out."
+        )
+    if chosen := stored or given:
+        return chosen
     raise InputError(
-        f"{path} is not a linear head: it has neither {_DINOV2_SEGMENTATION[0]}.weight nor "
-        f"{_DINOV3_SEGMENTATION[0]}.weight. Its tensors include: {', '.join(list(tensors)[:3]) or 'none'}."
+        f"The depth head {path} does not record the range that it was trained for. "
+        "Give --depth-range: 0.001,10 for Meta's NYU heads, 0.001,80 for the KITTI ones."
     )

@@ -2,8 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import Field
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -15,12 +16,23 @@ METADATA_KEY = "phasebake-head"
 FORMAT_VERSION = 1
 
 
+class TrainedOn(Record):
+    """The backbone that a head was fitted on."""
+
+    location: str
+    weights_sha256: str
+
+
 class HeadRecord(Record):
     format_version: Literal[1] = FORMAT_VERSION
-    task: Literal["segmentation"]
-    layers: tuple[int, ...]
+    task: Literal["segmentation", "depth"]
+    backbone: TrainedOn | None = None
+    layers: Annotated[tuple[int, ...], Field(min_length=1)]
     normed: bool
+    class_token: bool = False
     class_names: tuple[str, ...] | None = None
+    depth_range: tuple[float, float] | None = None
+    upsample: Annotated[int, Field(ge=1, le=16)] = 1
 
 
 def head_to_bytes(record: HeadRecord, tensors: dict[str, Tensor]) -> bytes:

@@ -1,0 +1,59 @@
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...runtime.extras import require_exporter
+from .. import output
+
+
+def command(
+    backbone: Annotated[
+        str, typer.Option(help="dinov2 or dinov3 (with -base or -large), a hub id, or a folder.")
+    ],
+    task: Annotated[str, typer.Option(help="segmentation or depth.")],
+    images: Annotated[Path, typer.Option(help="A folder of images, or the root of Cityscapes or ADE20K.")],
+    out: Annotated[Path, typer.Option(help="The head to write, such as head.safetensors.")],
+    labels: Annotated[
+        Path | None, typer.Option(help="A folder of label or depth maps, named as the images are.")
+    ] = None,
+    ignore_index: Annotated[int | None, typer.Option(help="The void label.", show_default="255")] = None,
+    classes: Annotated[Path | None, typer.Option(help="A text file with one class name a line.")] = None,
+    layout: Annotated[str, typer.Option(help="auto, folder, cityscapes or ade20k.")] = "auto",
+    depth_range: Annotated[
+        str | None, typer.Option(help="MIN,MAX in metres.", show_default="that of the labels")
+    ] = None,
+    depth_scale: Annotated[
+        float | None,
+        typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),
+    ] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(
+            help="Scale images to fit the HEIGHTxWIDTH that you will export.", show_default="their own"
+        ),
+    ] = None,
+    layers: Annotated[int, typer.Option(help="Read this many of the last blocks.")] = 1,
+    steps: Annotated[int | None, typer.Option(show_default="10 epochs, at least 600")] = None,
+    seed: int = 0,
+    device: Annotated[
+        str | None, typer.Option(help="cpu, or a GPU such as cuda:1.", show_default="a GPU if there is one")
+    ] = None,
+) -> None:
+    """Train a linear segmentation or depth head on your labelled images."""
+    settings: dict[str, Any] = dict(locals())
+    require_exporter("Fitting a head")
+    with output.steps() as progress:
+        progress("Importing PyTorch")
+        from ...evaluation.fitting import fit
+
+        fitted = fit(**settings, progress=progress)
+    span = fitted.depth_range
+    content = f"depth from {span[0]:g} to {span[1]:g} m" if span else f"{fitted.classes} classes"
+    print(
+        f"Wrote {fitted.path}: {content}, from {fitted.images} images on {fitted.device} "
+        f"({fitted.steps} steps, final loss {fitted.loss:.4f})."
+    )
+    arguments = ["--backbone", backbone, "--head", str(fitted.path), *(["--size", size] if size else [])]
+    print(f"Next: phasebake export {shlex.join(arguments)} --k 1,4")

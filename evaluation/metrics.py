@@ -1,0 +1,124 @@
+"""The scores that docs/evaluation.md defines.
+
+Each image gives an array of statistics, and every score is a function of their sum over the images.
+So a resampled data set is a weighted sum, and the bootstrap needs no second pass.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+BOUNDARY_RADII = (3, 5)
+NEAREST_DEPTH = 1e-3
+BOOTSTRAP_SAMPLES = 2000
+
+Summary = Callable[[np.ndarray], dict[str, float]]
+"""Summed statistics to named scores. A score with nothing to measure is NaN."""
+
+
+class Change(NamedTuple):
+    """A difference, and its 95% interval."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+def boundary_bands(truth: np.ndarray) -> list[np.ndarray]:
+    """For each of BOUNDARY_RADII, the pixels that near to one of another class. Void is negative."""
+    height, width = truth.shape
+    reach = max(BOUNDARY_RADII)
+    truth = truth.astype(np.int16)
+    padded = np.pad(truth, reach, constant_values=-1)
+    labelled = padded >= 0
+    bands = [np.zeros(truth.shape, bool) for _ in BOUNDARY_RADII]
+    for top, left in np.ndindex(2 * reach + 1, 2 * reach + 1):
+        distance = np.hypot(top - reach, left - reach)
+        if distance > reach:
+            continue
+        window = np.s_[top : top + height, left : left + width]
+        differs = (padded[window] != truth) & labelled[window]
+        for band, radius in zip(bands, BOUNDARY_RADII, strict=True):
+            if distance <= radius:
+                band |= differs
+    return [band & (truth >= 0) for band in bands]
+
+
+def segmentation_statistics(predicted: np.ndarray, truth: np.ndarray, classes: int) -> np.ndarray:
+    """[region, 2, class] intersections and unions: on the whole image, then in each boundary band."""
+    regions = []
+    for mask in (truth >= 0, *boundary_bands(truth)):
+        said, true = predicted[mask], truth[mask]
+        both = np.bincount(true[said == true], minlength=classes)
+        regions.append(
+            [both, np.bincount(said, minlength=classes) + np.bincount(true, minlength=classes) - both]
+        )
+    return np.array(regions, np.float64)
+
+
+def class_ious(total: np.ndarray, region: int = 0) -> np.ndarray:
+    """In percent; NaN for a class that is neither present nor predicted."""
+    both, either = total[region]
+    return np.divide(100 * both, either, out=np.full(len(both), np.nan), where=either > 0)
+
+
+def segmentation_scores(total: np.ndarray) -> dict[str, float]:
+    names = ("miou", *(f"boundary_{radius}px" for radius in BOUNDARY_RADII))
+    by_region = (class_ious(total, region) for region in range(len(names)))
+    return {
+        name: np.nan if np.isnan(ious).all() else float(np.nanmean(ious))
+        for name, ious in zip(names, by_region, strict=True)
+    }
+
+
+def depth_statistics(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The image's RMSE, AbsRel and delta1, then 1; or zeros if it has no known depth."""
+    known = truth > 0
+    if not known.any():
+        return np.zeros(4)
+    said, true = np.maximum(predicted[known], NEAREST_DEPTH).astype(np.float64), truth[known]
+    error, ratio = said - true, np.maximum(said / true, true / said)
+    return np.array([np.sqrt(np.mean(error**2)), np.mean(np.abs(error) / true), np.mean(ratio < 1.25), 1])
+
+
+def depth_scores(total: np.ndarray) -> dict[str, float]:
+    return mean_scores(("rmse", "abs_rel", "delta1"), total)
+
+
+def mean_scores(names: tuple[str, ...], total: np.ndarray) -> dict[str, float]:
+    """Means over the images, whose count is the last statistic."""
+    return {name: float(total[i] / total[-1]) if total[-1] else np.nan for i, name in enumerate(names)}
+
+
+def to_metres(relative: np.ndarray, truth: np.ndarray, inverse: bool) -> np.ndarray:
+    """Give a relative map the least-squares scale and shift, in inverse depth where it is inverse."""
+    known = truth > 0
+    if not known.any():
+        return relative
+    true = truth[known].astype(np.float64)
+    design = np.stack([relative[known].astype(np.float64), np.ones(len(true))], axis=1)
+    scale, shift = np.linalg.lstsq(design, 1 / true if inverse else true, rcond=None)[0]
+    fitted = scale * relative.astype(np.float64) + shift
+    # An inverse depth near zero would be infinitely far, and one such pixel would decide the RMSE.
+    return 1 / np.maximum(fitted, 1 / true.max()) if inverse else fitted
+
+
+def paired_changes(summary: Summary, statistics: np.ndarray, baseline: np.ndarray) -> dict[str, Change]:
+    """Each score minus the baseline's, with a percentile bootstrap that draws the same images for both."""
+
+    def differences(weights: np.ndarray) -> dict[str, float]:
+        ours, theirs = (summary(np.tensordot(weights, rows, axes=1)) for rows in (statistics, baseline))
+        return {name: ours[name] - theirs[name] for name in ours}
+
+    count, random = len(statistics), np.random.default_rng(0)
+    draws = [
+        differences(np.bincount(random.integers(count, size=count), minlength=count).astype(np.float64))
+        for _ in range(BOOTSTRAP_SAMPLES if count > 1 else 0)
+    ]
+    changes = {}
+    for name, value in differences(np.ones(count)).items():
+        defined = [draw[name] for draw in draws if not np.isnan(draw[name])]
+        low, high = np.percentile(defined, [2.5, 97.5]).tolist() if defined else (None, None)
+        changes[name] = Change(value, low, high)
+    return changes
