@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..evaluation.bench.results import Figures, Results
 from ..runtime.engine_store import Engine
 from ..runtime.sizes import format_size
 from ..runtime.validation import Check, Report
@@ -51,3 +52,53 @@ def print_engines(engines: Sequence[Engine]) -> None:
             )
         )
     print_table(("K", "size", "precision", "GPU", "builder", "fused attention", "engine"), rows)
+
+
+def print_benchmark(results: Results) -> None:
+    print(", ".join(f"{part}: {value}" for part, value in results.hardware.items() if value))
+    print(", ".join(f"{name} {version}" for name, version in results.versions.items()))
+    columns = (
+        "row",
+        "K",
+        "ms",
+        "p95",
+        "IQR",
+        "GPU ms",
+        "img/s",
+        "x eager",
+        "/ K=1",
+        "MB",
+        "GPU MB",
+        "load s",
+        "error",
+    )
+    shown = [i for i, column in enumerate(columns) if results.hardware["gpu"] or not column.startswith("GPU")]
+    for size in dict.fromkeys(row.size for row in results.rows):
+        print(f"\n{size}, host to host, taking {' and '.join(results.outputs)}")
+        rows = [_benchmark_row(row) for row in results.rows if row.size == size]
+        print_table([columns[i] for i in shown], ([row[i] for i in shown] for row in rows))
+    for row in results.rows:
+        if not row.passed:
+            print(f"WRONG: {row.name} {row.precision} K={row.k} {row.size}: {'; '.join(row.failures)}")
+    for line in dict.fromkeys(f"Not run: {row.name}: {row.reason}" for row in results.skipped):
+        print(line)
+    for note in results.notes:
+        print(note)
+
+
+def _benchmark_row(row: Figures) -> Sequence[object]:
+    milliseconds = ".2f" if row.median_ms < 100 else ".0f"
+    mislabelled = None if row.label_agreement is None else 1 - row.label_agreement
+    error = figure(row.relative_l2, ".1e") or figure(mislabelled, ".2%")
+    return (
+        f"{row.name} {row.precision}",
+        row.k,
+        *(figure(value, milliseconds) for value in (row.median_ms, row.p95_ms, row.iqr_ms, row.device_ms)),
+        figure(row.images_per_second, ".2f" if row.images_per_second < 100 else ".0f"),
+        figure(row.speedup_over_eager, ".2f"),
+        figure(row.ratio_to_k1, ".2f"),
+        figure(row.peak_host_mb, ".0f"),
+        figure(row.peak_gpu_mb, ".0f"),
+        figure(row.load_ms / 1e3, ".1f"),
+        error if row.passed else f"{error or 'NaN'} WRONG",
+    )

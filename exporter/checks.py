@@ -1,11 +1,9 @@
 """What an export refuses: at once where the options tell, else after running what it wrote."""
 
-import copy
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from functools import cache
 
 import numpy as np
 
@@ -15,11 +13,9 @@ from ..runtime.backends.ort_cpu import OrtCpuSession
 from ..runtime.bundle import Bundle
 from ..runtime.errors import CheckFailed, InputError
 from ..runtime.manifest import Graph
-from ..runtime.proof import Reference
 from ..runtime.validation import Progress, Report, validate
 from .model import DenseModel
-from .photos import fit_photo, probe_images
-from .sampling import reference_sample
+from .photos import probe_images
 from .variant import Variant
 
 logger = logging.getLogger("phasebake")
@@ -62,35 +58,6 @@ def validate_export(bundle: Bundle, try_probes: bool, progress: Progress) -> Rep
     if not report.passed:
         raise CheckFailed(f"No graph could be validated ({report.checks[0].skipped}). No bundle was written.")
     return report
-
-
-def variant_of(bundle: Bundle, graph: Graph) -> Variant:
-    whole = bundle.find_graph(graph.k, graph.size, "fp32", "ort")
-    return Variant(
-        whole.phases,
-        graph.size,
-        bundle.manifest.model.patch_size,
-        bundle.manifest.output_stride,
-        graph.batch,
-        graph.output_names,
-        graph.phase_chunk,
-        graph.rolling_phase,
-    )
-
-
-def fresh_references(
-    bundle: Bundle, model: DenseModel, photos: Sequence[np.ndarray]
-) -> Callable[[Graph], Reference]:
-    """References from PyTorch, now, on the given photos."""
-    if bundle.manifest.reference_precision == "fp64":
-        model = copy.deepcopy(model).double()
-
-    @cache
-    def for_variant(variant: Variant) -> Reference:
-        images = np.stack([fit_photo(photo, variant.size) for photo in photos])
-        return images, reference_sample(model, images, variant)
-
-    return lambda graph: for_variant(variant_of(bundle, graph))
 
 
 def _overflows_on_probes(bundle: Bundle, graph: Graph) -> bool:

@@ -1,11 +1,9 @@
 """`export`: from a backbone and a head to a validated bundle."""
 
-import copy
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import nn
@@ -22,10 +20,11 @@ from ..runtime.validation import Progress, Report, no_progress
 from . import options
 from .backbones.backbone import Rgb
 from .checks import check_tensor_sizes, validate_export
+from .fusion import apply_fusion, fusion_k
 from .loading import DepthAverage, is_dino_model, load_model, wrap_module
 from .model import DenseModel
 from .photos import Photos, fit_photo, load_photos
-from .sampling import reference_sample
+from .sampling import Sampler
 from .staging import check_destination, staged
 from .variant import Variant, check_phases, phase_set
 from .writer import BundleWriter
@@ -65,6 +64,7 @@ def export(
     depth_range: str | tuple[float, float] | None = None,
     depth_average: DepthAverage | None = None,
     phase_chunk: int | None = None,
+    fusion: StrPath | None = None,
     rolling: bool = False,
     gpu: str | Sequence[str] | None = None,
     engines: bool = True,
@@ -83,7 +83,7 @@ def export(
         raise InputError("Give either --k or --phases, not both.")
     if gpu is not None and not engines:
         raise InputError("--gpu names what to build engines for, so it cannot go with --no-engines.")
-    ks = options.read_ks(DEFAULT_K if k is None else k)
+    ks = options.read_ks(((fusion and fusion_k(fusion)) or DEFAULT_K) if k is None else k)
     listed = None if phases is None else options.read_phases(phases)
     sizes, chosen = options.read_sizes(size), options.read_precision(precision)
     metres = None if depth_range is None else options.read_depth_range(depth_range)
@@ -120,6 +120,8 @@ def export(
     stride = output_stride or (4 if model.info.task == "descriptors" else 1)
     names = options.read_outputs(outputs, model.info.task)
     variants = [replace(v, stride=stride, outputs=names) for v in geometries(model.info.patch_size)]
+    if fusion is not None:
+        model = apply_fusion(model, fusion, variants)
     if rolling:
         variants += _rolling_variants(model, variants)
     check_tensor_sizes(model, variants, targets)
@@ -144,7 +146,8 @@ def _write_bundle(
     precisions: list[Precision] = list(dict.fromkeys(["fp32", precision]))
     plans = model.plans(precisions, [(variant, fitted[size]) for size, variant in widest.items()])
     in_fp64 = plans["fp32"].largest_logit > FP64_REFERENCE_LOGIT
-    reference_model = copy.deepcopy(model).double() if in_fp64 else model
+    beyond_fp32 = in_fp64 and plans["fp32"].largest_baked_logit > FP64_REFERENCE_LOGIT
+    sample = Sampler(model, in_fp64, beyond_fp32)
 
     writer = BundleWriter(folder, model)
     inputs = {size: images[:: -(-len(images) // REFERENCE_PHOTOS)] for size, images in fitted.items()}
@@ -152,13 +155,17 @@ def _write_bundle(
         writer.add_inputs(size, images)
     for variant in variants:
         progress(f"Running the PyTorch reference for {variant.name}")
-        writer.add_reference(variant, reference_sample(reference_model, inputs[variant.size], variant))
+        writer.add_reference(variant, sample(inputs[variant.size], variant))
         for plan in plans.values():
             progress(f"Tracing {variant.name} in {plan.precision}")
             writer.add_graphs(variant, plan, for_gpu=plan.precision == precision)
-    fields: dict[str, Any] = {"reference_precision": "fp64"} if in_fp64 else {}
-    changes = tuple(change for plan in plans.values() for change in plan.changes)
-    writer.finish(output_stride=variants[0].stride, precision=precision, precision_plan=changes, **fields)
+    writer.finish(
+        output_stride=variants[0].stride,
+        precision=precision,
+        precision_plan=tuple(change for plan in plans.values() for change in plan.changes),
+        reference_precision="fp64" if in_fp64 else "fp32",
+        beyond_fp32=beyond_fp32,
+    )
     return validate_export(Bundle(folder), not plans[precision].tried_on_probes, progress)
 
 

@@ -1,10 +1,13 @@
 """Reduce the reference's outputs to the fixed sample that a bundle stores."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..runtime.agreement import Sample
+from ..runtime.agreement import L2_GATES, Sample, relative_l2
 from ..runtime.errors import CheckFailed
 from ..runtime.sizes import Size
 from .model import DenseModel
@@ -27,6 +30,23 @@ def sample_positions(size: Size, count: int) -> Tensor:
     corners = grid[[0, 0, -1, -1], [0, -1, 0, -1]]
     chosen = [corners, random.choice(border, count // 8), random.choice(grid.size, count - count // 8)]
     return torch.from_numpy(np.unique(np.concatenate(chosen)))
+
+
+class Sampler:
+    """Samples a model's reference, in FP64 where FP32 PyTorch would itself be off."""
+
+    def __init__(self, model: DenseModel, in_fp64: bool, beyond_fp32: bool) -> None:
+        self._model, self._beyond_fp32 = model, beyond_fp32
+        self._reference = copy.deepcopy(model).double() if in_fp64 else model
+
+    def __call__(self, images: np.ndarray, variant: Variant) -> Sample:
+        sample = reference_sample(self._reference, images, variant)
+        if not self._beyond_fp32:
+            return sample
+        # The error then comes from a few near ties between logits, so it varies widely between equally
+        # exact implementations. Hence the factor.
+        own_error = max(map(relative_l2, reference_sample(self._model, images, variant).dense, sample.dense))
+        return replace(sample, gate_floor=np.array([min(10 * own_error, L2_GATES["fp16"])], np.float32))
 
 
 @torch.no_grad()

@@ -35,6 +35,7 @@ class Sample:
     labels: np.ndarray | None = None  # int32 [I, m]
     shifted_labels: np.ndarray | None = None  # int32 [I, 4, m]: moved one input pixel each way
     dropped_labels: np.ndarray | None = None  # int32 [I, phases or 0, m]
+    gate_floor: np.ndarray | None = None  # float32 [1]: only where FP32 PyTorch itself cannot meet a gate
 
     @classmethod
     def read(cls, path: Path) -> "Sample":
@@ -84,7 +85,9 @@ def compare(
     taken: Sequence[Mapping[str, np.ndarray]], sample: Sample, precision: str, tolerance: float | None = None
 ) -> Agreement:
     """Judge what `take_sample` gave for each of the sample's images."""
-    gate = L2_GATES[precision] if tolerance is None else tolerance
+    gate = tolerance or max(
+        L2_GATES[precision], 0.0 if sample.gate_floor is None else sample.gate_floor.item()
+    )
     outputs = {name: np.stack([image[name] for image in taken]) for name in taken[0]}
     broken = [name for name, array in outputs.items() if not np.isfinite(array).all()]
     if broken:

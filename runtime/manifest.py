@@ -117,5 +117,7 @@ class Manifest(Record):
     graphs: Annotated[tuple[Graph, ...], Field(min_length=1)]
     precision_plan: tuple[PlanChange, ...] = ()
     reference_precision: Literal["fp32", "fp64"] = "fp32"
+    beyond_fp32: bool = False
+    """Attention logits stay too large for FP32 after every exact rewrite. References then have a gate floor."""
     versions: dict[str, str]
     files: dict[str, FileEntry]

@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from .agreement import Agreement
+from .agreement import L2_GATES, Agreement
 from .backends.ort_cpu import OrtCpuSession
 from .backends.selection import GRAPH_TARGETS, Placement, check_backend_name, open_graph
 from .backends.session import Session
@@ -114,6 +114,13 @@ def validate(
         notes.append(f"--tolerance replaced the relative L2 gates with {tolerance:g}.")
     if bundle.manifest.reference_precision == "fp64":
         notes.append("The reference is FP64: at this model's attention logits, FP32 PyTorch is itself off.")
+    if tolerance is None and any(
+        c.agreement and c.agreement.gate > L2_GATES[c.graph.precision] for c in checks
+    ):
+        notes.append(
+            "The FP32 gate is raised to 10 times FP32 PyTorch's own measured distance from that reference: "
+            "no exact rewrite brings these logits within FP32's reach."
+        )
     return Report(tuple(checks), tuple(notes))
 
 

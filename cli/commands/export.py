@@ -46,6 +46,10 @@ def command(
     phase_chunk: Annotated[
         int | None, typer.Option(help="Run this many phases at a time, to save memory.")
     ] = None,
+    fusion: Annotated[
+        str | None,
+        typer.Option(help="A file from fit-fusion, or an untrained fusion's name.", show_default="uniform"),
+    ] = None,
     rolling: Annotated[
         bool, typer.Option("--rolling", help="Add single-phase graphs, for fixed cameras.")
     ] = False,

@@ -38,12 +38,10 @@ def command(
         if images is not None:
             require_exporter("A fresh reference for --images")
             progress("Loading the PyTorch model")
-            from ...exporter.checks import fresh_references
-            from ...exporter.loading import model_of
             from ...exporter.photos import load_photos
+            from ...exporter.replay import fresh_references
 
-            photos = load_photos(images, MAX_FRESH_PHOTOS)
-            references = fresh_references(opened, model_of(opened), photos)
+            references = fresh_references(opened, load_photos(images, MAX_FRESH_PHOTOS))
         report = validate(
             opened,
             backend=backend,

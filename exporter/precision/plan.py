@@ -40,6 +40,8 @@ class Plan:
     head: Stage = Stage()
     changes: tuple[PlanChange, ...] = ()
     largest_logit: float = 0.0
+    """In the source model."""
+    largest_baked_logit: float = 0.0
     tried_on_probes: bool = False
 
     @property

@@ -88,7 +88,8 @@ def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
     if head.wide:
         note("head and alignment", "run in FP32", f"values reach {peak:.2g}")
     largest = max(seen.logits for seen in ranges.blocks.values())
-    plan = Plan(precision, stem, blocks, head, tuple(changes), largest)
+    baked = max(_baked_logits(seen, blocks[key]) for key, seen in ranges.blocks.items())
+    plan = Plan(precision, stem, blocks, head, tuple(changes), largest, baked)
     if blocks[0, "attention"].wide:
         return _widen(plan, "the first block's attention magnifies its rounding", stem=True)
     return plan
@@ -135,12 +136,7 @@ def _escalations(plan: Plan, ranges: Ranges) -> Iterator[Plan]:
         yield (plan := _widen(plan, reason, head=True))
     order = list(ranges.blocks)
     attentions = [key for key in order if key[1] == "attention"]
-
-    def logits(key: tuple[int, Part]) -> float:
-        seen = ranges.blocks[key]
-        return seen.centred_logits if plan.blocks[key].centre else seen.logits
-
-    sharpest = sorted(attentions, key=logits, reverse=True)[:3]
+    sharpest = sorted(attentions, key=lambda key: -_baked_logits(ranges.blocks[key], plan.blocks[key]))[:3]
     for key in sharpest:
         if not (plan.blocks[key].wide and plan.stem.wide):
             yield (plan := _widen(plan, reason, [key], stem=True))
@@ -165,6 +161,10 @@ def _widen(
         head=Stage(wide=plan.head.wide or head),
         changes=(*plan.changes, *changes),
     )
+
+
+def _baked_logits(seen: StageRange, stage: Stage) -> float:
+    return seen.centred_logits if stage.centre else seen.logits
 
 
 def _name(key: tuple[int, Part]) -> str:

@@ -1,0 +1,68 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...evaluation.bench.files import write_csv, write_plot
+from ...evaluation.bench.run import DEFAULT_ROWS, ROW_NAMES, bench
+from ...runtime.backends.selection import Placement
+from ...runtime.bundle import Bundle
+from ...runtime.errors import InputError
+from ...runtime.extras import require
+from ...runtime.sizes import parse_size
+from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
+from ..output import print_json, steps
+from ..tables import print_benchmark
+
+
+def command(
+    bundle: BundleArgument,
+    k: Annotated[str | None, typer.Option(help="Only these K, such as 1,4.")] = None,
+    size: Annotated[str | None, typer.Option(help="Only these sizes.")] = None,
+    rows: Annotated[str | None, typer.Option(help=f"Only these rows, among {', '.join(ROW_NAMES)}.")] = None,
+    compile: Annotated[bool, typer.Option("--compile", help="Add a torch.compile row.")] = False,
+    outputs: Annotated[str | None, typer.Option(help="Take only these outputs, such as labels.")] = None,
+    rounds: Annotated[int, typer.Option(help="How many turns each row gets.")] = 9,
+    baseline: Annotated[
+        bool, typer.Option(help="If the bundle has no K=1, export one to compare with.")
+    ] = True,
+    csv: Annotated[Path | None, typer.Option(help="Also write this CSV file.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Also write this .png, .svg or .pdf.")] = None,
+    device: DeviceOption = None,
+    cache_dir: CacheDirOption = None,
+    allow_host_code: HostCodeOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Time eager PyTorch, ONNX Runtime and TensorRT in turn, with each one's error."""
+    opened = Bundle(bundle)
+    if k is not None and not all(item.isdecimal() for item in _split(k)):
+        raise InputError(f"--k takes numbers, such as 1,4; got {k!r}.")
+    if plot is not None:
+        require("plots", "--plot", "matplotlib")
+        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"--plot must end in .png, .svg or .pdf; got {plot}.")
+    with steps() as progress:
+        results = bench(
+            opened,
+            rows=[*(DEFAULT_ROWS if rows is None else _split(rows)), *["compiled"] * compile],
+            ks=None if k is None else sorted(set(map(int, _split(k)))),
+            sizes=None if size is None else [parse_size(item) for item in _split(size)],
+            outputs=None if outputs is None else _split(outputs),
+            rounds=rounds,
+            baseline=baseline and k is None,
+            placement=Placement.of(device, cache_dir, allow_host_code),
+            progress=progress,
+        )
+    if json:
+        print_json(results.model_dump(mode="json"))
+    else:
+        print_benchmark(results)
+    if csv:
+        write_csv(results, csv)
+    if plot and results.rows:
+        write_plot(results, plot)
+    raise typer.Exit(0 if results.rows and all(row.passed for row in results.rows) else 1)
+
+
+def _split(text: str) -> list[str]:
+    return list(dict.fromkeys(item.strip() for item in text.split(",") if item.strip()))

@@ -1,0 +1,77 @@
+"""Write a bundle's reference inputs and outputs in the form that `polygraphy run` loads."""
+
+import shlex
+from contextlib import closing
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from ..runtime.agreement import L2_GATES, LABEL_GATES
+from ..runtime.backends.ort_cpu import OrtCpuSession
+from ..runtime.bundle import Bundle
+from ..runtime.errors import CheckFailed
+from ..runtime.extras import require
+from ..runtime.files import atomic_path
+from ..runtime.proof import check_session, stored_reference
+from ..runtime.sizes import Size
+
+
+def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
+    """Returns the command that compares TensorRT with them.
+
+    A bundle stores only a sample of PyTorch's outputs, so the whole maps come from the FP32 graph, which
+    must first agree with that sample.
+    """
+    require("rtx", "Writing Polygraphy's files", "polygraphy")
+    precision = bundle.manifest.precision
+    exact, portable = (
+        bundle.find_graph(k, size, "fp32", "ort"),
+        bundle.find_graph(k, size, precision, "portable"),
+    )
+    reference = stored_reference(bundle, exact)
+    feed = {exact.input.name: reference[0][np.arange(exact.batch) % len(reference[0])]}
+    with closing(OrtCpuSession(bundle, exact)) as session:
+        if failures := check_session(session, reference).failures:
+            raise CheckFailed(f"{exact.label} disagrees with the reference: {'; '.join(failures)}.")
+        outputs = session.run(feed[exact.input.name], exact.output_names)
+
+    comparator = import_module("polygraphy.comparator")
+    results = comparator.RunResults()
+    results.add([outputs], runner_name="phasebake-reference")
+    inputs_path, outputs_path = out / "inputs.json", out / "outputs.json"
+    log = import_module("polygraphy.logger").G_LOGGER
+    with (
+        log.verbosity(log.ERROR),
+        atomic_path(inputs_path) as inputs_file,
+        atomic_path(outputs_path) as outputs_file,
+    ):
+        import_module("polygraphy.json").save_json([feed], str(inputs_file))
+        results.save(str(outputs_file))
+
+    def allowed(name: str, values: np.ndarray) -> float:
+        factor = {"labels": 0, "dense": 3, "variance": 30}[name]
+        return factor * L2_GATES[precision] * float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+
+    return shlex.join(
+        [
+            *(
+                "polygraphy",
+                "run",
+                str(bundle.graph_file(portable)),
+                "--trt",
+                "--strongly-typed",
+                "--validate",
+            ),
+            *("--load-inputs", str(inputs_path), "--load-outputs", str(outputs_path)),
+            *(
+                "--check-error-stat",
+                "quantile",
+                "--error-quantile",
+                str(LABEL_GATES[precision]),
+                "--rtol",
+                "0",
+            ),
+            *("--atol", *(f"{name}:{allowed(name, values):.2g}" for name, values in outputs.items())),
+        ]
+    )

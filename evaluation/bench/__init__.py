@@ -1,0 +1,1 @@
+"""A fair comparison of every way to run a bundle on this machine."""

@@ -1,0 +1,122 @@
+"""The PyTorch rows, behind the same interface as the backends."""
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...exporter import export
+from ...exporter.baked import compact_labels
+from ...exporter.loading import model_of
+from ...exporter.model import DenseModel
+from ...exporter.precision.plan import DTYPES, Plan
+from ...exporter.replay import fused_model_of, variant_of
+from ...runtime.backends.session import Session
+from ...runtime.bundle import Bundle
+from ...runtime.errors import BackendUnavailable
+from ...runtime.manifest import Graph, Precision
+from ...runtime.proof import stored_reference
+from ...runtime.validation import Progress
+
+Compute = Callable[[Tensor, Sequence[str]], dict[str, Tensor]]
+
+
+class TorchSession(Session):
+    def __init__(self, name: str, graph: Graph, device: torch.device, compute: Compute) -> None:
+        self.backend, self.graph, self._device, self._compute = name, graph, device, compute
+        hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+        self.where = self.identity = f"torch {torch.__version__}, {hardware}"
+
+    @torch.inference_mode()
+    def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        pixels = torch.from_numpy(images).to(self._device)
+        if self._device.type == "cpu":
+            results = self._compute(pixels, outputs)
+        else:
+            with torch.cuda.device(self._device):
+                started, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+                started.record()
+                results = self._compute(pixels, outputs)
+                ended.record()
+                ended.synchronize()
+            self.device_ms = started.elapsed_time(ended)
+        return {name: results[name].cpu().numpy() for name in outputs}
+
+    def close(self) -> None:
+        del self._compute
+
+
+class EagerModels:
+    """Opens the PyTorch rows of one bundle. Each row gets its own weights, so that its memory shows."""
+
+    def __init__(self, bundle: Bundle, gpu: int | None) -> None:
+        if gpu is not None and not torch.cuda.is_available():
+            raise BackendUnavailable("This torch has no CUDA. Install a CUDA build, or pass --device cpu.")
+        self._bundle = bundle
+        self._device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+        self._model = fused_model_of(bundle)
+        # Convolutions use TF32 by default, which is not the FP32 that the row claims.
+        torch.backends.cudnn.allow_tf32 = False
+
+    def release_cached_memory(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.empty_cache()
+
+    def loop(self, graph: Graph, precision: Precision) -> Session:
+        """The reference itself: the library's model, once for each phase."""
+        model: DenseModel = copy.deepcopy(self._model).to(self._device, DTYPES[precision])
+        variant = variant_of(self._bundle, graph)
+
+        def compute(images: Tensor, outputs: Sequence[str]) -> dict[str, Tensor]:
+            maps = model.reference(images, variant)
+            results = {name: maps[name].float() for name in outputs if name != "labels"}
+            if "labels" in outputs:
+                results["labels"] = compact_labels(maps["dense"].max(dim=1).indices, model.channels)
+            return results
+
+        return TorchSession(
+            "eager-loop", graph.model_copy(update={"precision": precision}), self._device, compute
+        )
+
+    def batched(self, graph: Graph, plan: Plan, compiled: bool) -> Session:
+        variant = variant_of(self._bundle, graph)
+        baked = self._model.bake(variant, plan).to(self._device)
+        forward = torch.compile(baked, dynamic=False) if compiled else baked
+        return TorchSession(
+            "compiled" if compiled else "eager-batched",
+            graph.model_copy(update={"precision": plan.precision}),
+            self._device,
+            lambda images, _: dict(zip(variant.outputs, forward(images), strict=True)),
+        )
+
+    @cached_property
+    def plans(self) -> dict[Precision, Plan]:
+        bundle = self._bundle
+        graphs = [bundle.find_graph(bundle.ks[-1], size, "fp32", "ort") for size in bundle.sizes]
+        calibration = [(variant_of(bundle, graph), stored_reference(bundle, graph)[0]) for graph in graphs]
+        on_gpu = [bundle.manifest.precision] if self._device.type == "cuda" else []
+        return self._model.plans(list(dict.fromkeys(["fp32", *on_gpu])), calibration)
+
+
+def export_baseline(
+    bundle: Bundle, graphs: Sequence[Graph], folder: Path, on_gpu: bool, progress: Progress
+) -> Bundle:
+    """The same model at K=1."""
+    exported = export(
+        model_of(bundle),
+        k=1,
+        size=[graph.size for graph in graphs],
+        precision=bundle.manifest.precision if on_gpu else "fp32",
+        output_stride=bundle.manifest.output_stride,
+        batch=graphs[0].batch,
+        outputs=graphs[0].output_names,
+        images=list(stored_reference(bundle, graphs[0])[0]),
+        out=folder,
+        engines=on_gpu,
+        progress=lambda step: progress(f"K=1 baseline: {step}"),
+    )
+    return Bundle(exported)

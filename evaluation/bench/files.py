@@ -1,0 +1,50 @@
+"""A benchmark as CSV and as a plot."""
+
+import csv
+from pathlib import Path
+
+from ...runtime.files import atomic_path
+from .results import Figures, Results
+
+
+def write_csv(results: Results, path: Path) -> None:
+    """One line for each row, skipped ones too. Each line carries the hardware and versions."""
+    machine = results.hardware | {"versions": " ".join(f"{k}={v}" for k, v in results.versions.items())}
+    columns = [*(name for name in Figures.model_fields if name != "round_ms"), "reason", *machine]
+    with atomic_path(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, columns, extrasaction="ignore")
+        writer.writeheader()
+        for row in results.rows:
+            writer.writerow(row.model_dump() | {"failures": "; ".join(row.failures)} | machine)
+        for row in results.skipped:
+            # A reason can begin with a user's path, which a spreadsheet must not take for a formula.
+            writer.writerow(row.model_dump() | {"reason": f"skipped: {row.reason}"} | machine)
+
+
+def write_plot(results: Results, path: Path) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import FormatStrFormatter
+
+    series: dict[str, list[Figures]] = {}
+    for row in results.rows:
+        series.setdefault(f"{row.name} {row.precision}, {row.device}, {row.size}", []).append(row)
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for label, rows in series.items():
+        above = [[0] * len(rows), [row.p95_ms - row.median_ms for row in rows]]
+        verdict = "" if all(row.passed for row in rows) else " (WRONG RESULTS)"
+        axes.errorbar(
+            [r.k for r in rows], [r.median_ms for r in rows], above, marker="o", label=label + verdict
+        )
+    ks = sorted({row.k for row in results.rows})
+    axes.set(xscale="log", yscale="log", xlabel="K", ylabel="ms, host to host (median, bar to p95)")
+    axes.set_xticks(ks, [str(k) for k in ks])
+    axes.set_xticks([], minor=True)
+    axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+    axes.set_title(
+        ", ".join(str(results.hardware[part]) for part in ("gpu", "cpu") if results.hardware[part])
+    )
+    axes.grid(alpha=0.3, which="both")
+    figure.legend(loc="outside right upper", fontsize="small")
+    with atomic_path(path) as partial:
+        figure.savefig(partial, dpi=130)

@@ -1,0 +1,152 @@
+"""A benchmark's figures, with the machine that gave them."""
+
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ...runtime.agreement import Agreement
+from ...runtime.bundle import Bundle
+from ...runtime.doctor import installed_versions
+from ...runtime.gpu import find_gpu
+from ...runtime.manifest import Record
+from ...runtime.sizes import Size, format_size
+from .memory import Peak
+from .timing import Entrant, Timing
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    k: int
+    size: Size
+    precision: str
+    device: Literal["cpu", "gpu"]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.precision} K={self.k} {format_size(self.size)}"
+
+
+@dataclass(frozen=True)
+class Measured:
+    row: Row
+    bundle: Bundle
+    entrant: Entrant
+    load_ms: float
+    first_run_ms: float
+    peak: Peak
+    agreement: Agreement
+
+
+class RowId(Record):
+    name: str
+    k: int
+    size: str
+    precision: str
+    device: str
+
+
+class Figures(RowId):
+    """Times are host to host, except `device_ms`."""
+
+    median_ms: float
+    p95_ms: float
+    iqr_ms: float
+    device_ms: float | None
+    images_per_second: float
+    speedup_over_eager: float | None
+    """Over the FP32 eager loop at the same K."""
+    ratio_to_k1: float | None
+    peak_host_mb: float
+    peak_gpu_mb: float | None
+    load_ms: float
+    first_run_ms: float
+    runs: int
+    relative_l2: float | None
+    label_agreement: float | None
+    passed: bool
+    failures: tuple[str, ...]
+    round_ms: tuple[float, ...]
+    """The median of each round, for ratios between any two rows."""
+
+
+class Skipped(RowId):
+    reason: str
+
+
+class Results(Record):
+    format_version: Literal[1] = 1
+    hardware: dict[str, str | int | None]
+    versions: dict[str, str]
+    outputs: tuple[str, ...]
+    rows: tuple[Figures, ...]
+    skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...]
+
+
+def summarise(
+    measured: Sequence[Measured],
+    timings: Sequence[Timing],
+    skipped: Sequence[tuple[Row, str]],
+    notes: Sequence[str],
+    gpu: int | None,
+) -> Results:
+    by_row = {
+        (m.row.name, m.row.k, m.row.size, m.row.precision): t for m, t in zip(measured, timings, strict=True)
+    }
+    rows = []
+    for one, timing in zip(measured, timings, strict=True):
+        row = one.row
+        eager = by_row.get(("eager-loop", row.k, row.size, "fp32"))
+        single = by_row.get((row.name, 1, row.size, row.precision))
+        rows.append(
+            Figures(
+                **_identify(row).model_dump(),
+                median_ms=timing.median,
+                p95_ms=timing.percentile(95),
+                iqr_ms=timing.percentile(75) - timing.percentile(25),
+                device_ms=timing.device_median,
+                images_per_second=1e3 * one.entrant.session.graph.batch / timing.median,
+                speedup_over_eager=eager and eager.ratio_to(timing),
+                ratio_to_k1=single and timing.ratio_to(single),
+                peak_host_mb=one.peak.host_mb,
+                peak_gpu_mb=one.peak.gpu_mb,
+                load_ms=one.load_ms,
+                first_run_ms=one.first_run_ms,
+                runs=sum(map(len, timing.host)),
+                relative_l2=one.agreement.relative_l2,
+                label_agreement=one.agreement.label_agreement,
+                passed=one.agreement.passed,
+                failures=one.agreement.failures,
+                round_ms=timing.round_medians,
+            )
+        )
+    versions = {name: version for name, version in installed_versions().items() if version}
+    return Results(
+        hardware=describe_hardware(gpu),
+        versions={"python": platform.python_version(), **versions},
+        outputs=tuple(measured[0].entrant.outputs) if measured else (),
+        rows=tuple(rows),
+        skipped=tuple(Skipped(**_identify(row).model_dump(), reason=reason) for row, reason in skipped),
+        notes=tuple(notes),
+    )
+
+
+def describe_hardware(gpu: int | None) -> dict[str, str | int | None]:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return {
+        "cpu": names[0] if names else platform.machine(),
+        "cores": os.cpu_count(),
+        "gpu": None if gpu is None else find_gpu(gpu).name,
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+
+
+def _identify(row: Row) -> RowId:
+    return RowId(
+        name=row.name, k=row.k, size=format_size(row.size), precision=row.precision, device=row.device
+    )

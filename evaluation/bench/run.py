@@ -1,0 +1,162 @@
+"""Open every row that can run, check each against the reference, and time them in turn."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...runtime.backends.selection import GRAPH_TARGETS, Placement, graph_for, open_graph
+from ...runtime.backends.session import Session
+from ...runtime.bundle import Bundle
+from ...runtime.errors import BackendUnavailable, InputError, PhasebakeError
+from ...runtime.extras import require_exporter
+from ...runtime.gpu import find_gpu
+from ...runtime.latencies import Latency, store_latency
+from ...runtime.manifest import Graph, Precision
+from ...runtime.proof import check_session, stored_reference
+from ...runtime.sizes import Size
+from ...runtime.validation import Progress, no_progress
+from .memory import added_memory
+from .results import Measured, Results, Row, summarise
+from .timing import Entrant, time_in_turn
+
+if TYPE_CHECKING:
+    from .eager import EagerModels
+
+EAGER_ROWS = ("eager-loop", "eager-batched", "compiled")
+ROW_NAMES = (*EAGER_ROWS, *GRAPH_TARGETS)
+DEFAULT_ROWS = tuple(name for name in ROW_NAMES if name != "compiled")
+MAX_ROUNDS = 1000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`prepare` does what rows share, such as imports, and returns the part that counts as load time."""
+
+    row: Row
+    bundle: Bundle
+    graph: Graph
+    prepare: Callable[[], Callable[[], Session]]
+    gpu: int | None = None
+
+
+def bench(
+    bundle: Bundle,
+    *,
+    rows: Sequence[str] = DEFAULT_ROWS,
+    ks: Sequence[int] | None = None,
+    sizes: Sequence[Size] | None = None,
+    outputs: Sequence[str] | None = None,
+    rounds: int = 9,
+    baseline: bool = True,
+    placement: Placement | None = None,
+    extra: Sequence[Candidate] = (),
+    progress: Progress = no_progress,
+) -> Results:
+    """`extra` rows, such as other runtimes', are timed in the same rounds."""
+    placement = placement or Placement()
+    if not rows or not set(rows) <= set(ROW_NAMES):
+        raise InputError(f"The rows are among {', '.join(ROW_NAMES)}; got {', '.join(rows)}.")
+    if not 1 <= rounds <= MAX_ROUNDS:
+        raise InputError(f"--rounds must be from 1 to {MAX_ROUNDS}; got {rounds}.")
+    graphs = [
+        bundle.find_graph(k, size, "fp32", "ort") for size in sizes or bundle.sizes for k in ks or bundle.ks
+    ]
+    held = graphs[0].output_names
+    if outputs is not None and not (outputs and set(outputs) <= set(held)):
+        raise InputError(f"This bundle's outputs are {', '.join(held)}; got {', '.join(outputs)}.")
+    gpu, notes = _gpu_to_use(placement), []
+
+    with ExitStack() as stack:
+        candidates = list(_candidates(bundle, graphs, rows, placement, gpu))
+        if baseline and 1 not in bundle.ks:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "baseline"
+            try:
+                require_exporter("Making a K=1 baseline")
+                from .eager import export_baseline
+
+                single = export_baseline(bundle, graphs, folder, gpu is not None, progress)
+                firsts = [single.find_graph(1, size, "fp32", "ort") for size in single.sizes]
+                candidates = [*_candidates(single, firsts, rows, placement, gpu), *candidates]
+                notes.append("The K=1 rows are of a temporary export from the bundle's source.")
+            except PhasebakeError as error:
+                notes.append(f"There are no K=1 rows to compare with: {error}")
+
+        measured, skipped = [], []
+        for candidate in [*candidates, *extra]:
+            progress(f"Loading {candidate.row}")
+            try:
+                measured.append(_load(candidate, outputs or held, stack))
+            except (PhasebakeError, RuntimeError) as error:  # torch reports running out of memory so
+                skipped.append((candidate.row, str(error).strip().split("\n")[0]))
+        timings = time_in_turn([one.entrant for one in measured], rounds, progress)
+        for one, timing in zip(measured, timings, strict=True):
+            # `max_latency_ms` must hold for a call that takes every output.
+            is_backend = one.row.name in GRAPH_TARGETS and one.bundle is bundle
+            if is_backend and one.agreement.passed and set(one.entrant.outputs) == set(held):
+                try:
+                    latency = Latency(median_ms=timing.median, p95_ms=timing.percentile(95))
+                    store_latency(bundle, one.entrant.session, latency)
+                except OSError as error:
+                    notes.append(f"The latency of {one.row} was not stored: {error}")
+        return summarise(measured, timings, skipped, notes, gpu)
+
+
+def _gpu_to_use(placement: Placement) -> int | None:
+    if placement.gpu is not None:
+        return find_gpu(placement.gpu).index
+    with suppress(BackendUnavailable):
+        return None if placement.cpu else find_gpu().index
+    return None
+
+
+def _candidates(
+    bundle: Bundle, graphs: Sequence[Graph], names: Sequence[str], placement: Placement, gpu: int | None
+) -> Iterator[Candidate]:
+    @cache
+    def eager() -> "EagerModels":
+        require_exporter("This row")
+        from .eager import EagerModels
+
+        return EagerModels(bundle, gpu)
+
+    def prepare(name: str, graph: Graph, precision: Precision) -> Callable[[], Session]:
+        if name in GRAPH_TARGETS:
+            return partial(
+                open_graph, bundle, graph_for(bundle, graph.k, graph.size, name, None), name, placement
+            )
+        eager().release_cached_memory()
+        if name == "eager-loop":
+            return partial(eager().loop, graph, precision)
+        return partial(eager().batched, graph, eager().plans[precision], name == "compiled")
+
+    for graph in graphs:
+        for name in (name for name in ROW_NAMES if name in names):
+            on_gpu = name != "ort-cpu" and (gpu is not None or name in GRAPH_TARGETS)
+            precisions: list[Precision] = [bundle.manifest.precision if on_gpu else "fp32"]
+            if name == "eager-loop" and on_gpu:
+                precisions = ["fp32", "fp16"]
+            for precision in precisions:
+                row = Row(name, graph.k, graph.size, precision, "gpu" if on_gpu else "cpu")
+                yield Candidate(
+                    row, bundle, graph, partial(prepare, name, graph, precision), gpu if on_gpu else None
+                )
+
+
+def _load(candidate: Candidate, outputs: Sequence[str], stack: ExitStack) -> Measured:
+    open_session = candidate.prepare()
+    reference = stored_reference(candidate.bundle, candidate.graph)
+    with added_memory(candidate.gpu) as peak:
+        started = time.perf_counter()
+        session = open_session()
+        load_ms = (time.perf_counter() - started) * 1e3
+        stack.callback(session.close)
+        entrant = Entrant(session, reference[0], outputs)
+        first_ms = entrant.run_ms(0)
+    return Measured(
+        candidate.row, candidate.bundle, entrant, load_ms, first_ms, peak, check_session(session, reference)
+    )
