@@ -1,0 +1,54 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...engines.triton import write_repository
+from ...runtime.bundle import Bundle
+from ...runtime.sizes import format_size
+from ..options import BundleArgument, CacheDirOption
+from ..output import print_table, say
+
+
+def command(
+    bundle: BundleArgument,
+    out: Annotated[Path, typer.Option(help="The model repository. Other models in it are left alone.")],
+    backend: Annotated[str, typer.Option(help="auto, tensorrt, ort-cuda or ort-cpu.")] = "auto",
+    name: Annotated[
+        str | None, typer.Option(help="Models are named NAME_k4.", show_default="the bundle's folder")
+    ] = None,
+    tensorrt_version: Annotated[
+        str | None, typer.Option(help="The server's TensorRT, if the engines are from several.")
+    ] = None,
+    cache_dir: CacheDirOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace models written earlier.")] = False,
+) -> None:
+    """Write a model repository for NVIDIA Triton Inference Server."""
+    out = out.expanduser().resolve()
+    models = write_repository(
+        Bundle(bundle),
+        out,
+        backend=backend,
+        name=name,
+        tensorrt_version=tensorrt_version,
+        cache_dir=cache_dir and cache_dir.expanduser(),
+        force=force,
+    )
+    rows = []
+    for model in models:
+        graph = model.graph
+        plans = ", ".join(" ".join(filter(None, (e.record.gpu, e.record.gpu_name))) for e in model.engines)
+        size = format_size(graph.size)
+        rows.append((model.name, graph.k, size, graph.batch, graph.precision, model.backend, plans or None))
+    print_table(("model", "K", "size", "batch", "precision", "backend", "plans for"), rows)
+
+    records = [engine.record for model in models for engine in model.engines]
+    serve = ["tritonserver", f"--model-repository={out}"]
+    if records:
+        say(f"The plans are from TensorRT {records[0].version}, which the server must have too.")
+    elif backend == "auto":
+        say("Serving ONNX graphs: there is no standard TensorRT engine, and Triton cannot load RTX's.")
+    if any(record.version_compatible for record in records):
+        serve.append("--backend-config=tensorrt,version-compatible=true")
+    print(f"Serve them with: {shlex.join(serve)}")

@@ -1,0 +1,220 @@
+"""Write a model repository for NVIDIA Triton Inference Server: a model for each K and size."""
+
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ..runtime.backends.selection import graph_for
+from ..runtime.bundle import Bundle
+from ..runtime.engine_store import ANY_AMPERE_OR_LATER, Engine, list_engines
+from ..runtime.errors import BundleError, InputError
+from ..runtime.extras import require
+from ..runtime.gpu import version_tuple
+from ..runtime.manifest import Graph, TensorSpec
+from ..runtime.sizes import format_size
+from ..runtime.version import VERSION
+
+BACKENDS = ("auto", "tensorrt", "ort-cuda", "ort-cpu")
+CONFIG_NAME = "config.pbtxt"
+WRITER_PARAMETER = "phasebake_version"
+DATA_TYPES = {"uint8": "TYPE_UINT8", "int32": "TYPE_INT32", "float32": "TYPE_FP32"}
+WARM_UP_RUNS = 2
+
+
+@dataclass(frozen=True)
+class TritonModel:
+    name: str
+    graph: Graph
+    backend: str
+    engines: tuple[Engine, ...]
+    """For the tensorrt backend: one for each compute capability."""
+
+
+def write_repository(
+    bundle: Bundle,
+    out: Path,
+    *,
+    backend: str = "auto",
+    name: str | None = None,
+    tensorrt_version: str | None = None,
+    cache_dir: Path | None = None,
+    force: bool = False,
+) -> list[TritonModel]:
+    """`auto` serves plans if the bundle has standard TensorRT engines, and else its ONNX graphs on a GPU.
+
+    Other models in `out` are left alone.
+    """
+    require("triton", "A Triton config", "tritonclient", "grpc", "google.protobuf")
+    models = _choose_models(bundle, backend, _model_prefix(bundle, name), tensorrt_version, cache_dir)
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out {out} is a file. Name a folder.")
+    for model in models:
+        _check_replaceable(out / model.name, force)
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=out) as temporary:
+        staging = Path(temporary)
+        for model in models:
+            _write_model(bundle, model, staging / model.name)
+        for model in models:
+            if (out / model.name).exists():
+                (out / model.name).rename(staging / f".earlier-{model.name}")
+            (staging / model.name).rename(out / model.name)
+    return models
+
+
+def _model_prefix(bundle: Bundle, name: str | None) -> str:
+    # A model's name is a folder, and a part of its URL.
+    if name is None:
+        return re.sub(r"[^A-Za-z0-9_.-]+", "_", bundle.root.name).strip("_.-") or "phasebake"
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
+        raise InputError(f"{name!r} cannot name a Triton model. Use letters, digits, '_', '-' and '.'.")
+    return name
+
+
+def _choose_models(
+    bundle: Bundle, backend: str, prefix: str, tensorrt_version: str | None, cache_dir: Path | None
+) -> list[TritonModel]:
+    if backend not in BACKENDS:
+        raise InputError(f"There is no backend {backend!r} for Triton. Choose from {', '.join(BACKENDS)}.")
+    if tensorrt_version is not None and backend not in ("auto", "tensorrt"):
+        raise InputError(f"--tensorrt-version chooses among engines, which {backend} does not use.")
+    engines = (
+        _servable_engines(bundle, tensorrt_version, cache_dir) if backend in ("auto", "tensorrt") else []
+    )
+    if backend == "auto":
+        backend = "tensorrt" if engines else "ort-cuda"
+    models = []
+    for size in bundle.sizes:
+        for k in bundle.ks:
+            graph = graph_for(bundle, k, size, backend, None)
+            suffix = f"_{format_size(size)}" if len(bundle.sizes) > 1 else ""
+            plans = _plans_for(bundle, graph, engines) if backend == "tensorrt" else ()
+            models.append(TritonModel(f"{prefix}_k{k}{suffix}", graph, backend, plans))
+    return models
+
+
+def _servable_engines(bundle: Bundle, version: str | None, cache_dir: Path | None) -> list[Engine]:
+    """Standard plans for Linux, of one TensorRT version, since a server has only one."""
+    engines = [
+        engine
+        for engine in list_engines(bundle, cache_dir)
+        if engine.record.builder == "tensorrt" and engine.record.platform.startswith("linux")
+    ]
+    held = ", ".join(sorted({engine.record.version for engine in engines}, key=version_tuple))
+    if version is not None:
+        wanted = version_tuple(version)
+        engines = [e for e in engines if wanted and version_tuple(e.record.version)[: len(wanted)] == wanted]
+        if not engines:
+            raise InputError(f"The bundle has no engine from TensorRT {version}; it has {held or 'none'}.")
+    if len({engine.record.version for engine in engines}) > 1:
+        raise InputError(f"The engines are from TensorRT {held}. Name the server's with --tensorrt-version.")
+    return engines
+
+
+def _plans_for(bundle: Bundle, graph: Graph, engines: list[Engine]) -> tuple[Engine, ...]:
+    own = [engine for engine in engines if engine.record.graph_digest == bundle.graph_digest(graph)]
+    if not own:
+        raise InputError(
+            f"There is no standard TensorRT engine for {graph.label}, and Triton cannot load TensorRT-RTX's. "
+            f"Run `phasebake build {bundle.root} --builder tensorrt` on the server's GPU, "
+            "or give --backend ort-cuda."
+        )
+    # Triton tells GPUs apart by compute capability alone. The last wins: no host code, then the newest.
+    own.sort(key=lambda engine: (not engine.record.version_compatible, engine.path.stat().st_mtime))
+    by_gpu = {engine.record.gpu: engine for engine in own}
+    for engine in by_gpu.values():
+        if not engine.is_intact():
+            raise BundleError(f"{engine.path} is damaged. Run `phasebake build` again.")
+    return tuple(by_gpu[gpu] for gpu in sorted(by_gpu))
+
+
+def _check_replaceable(folder: Path, force: bool) -> None:
+    if not folder.exists():
+        return
+    config = folder / CONFIG_NAME
+    if not (config.is_file() and WRITER_PARAMETER.encode() in config.read_bytes()):
+        raise InputError(f"{folder} exists, and phasebake did not write it. Give another --name or --out.")
+    if not force:
+        raise InputError(f"{folder} exists. --force replaces it, with any edits; or give another --name.")
+
+
+def _write_model(bundle: Bundle, model: TritonModel, folder: Path) -> None:
+    if model.backend == "tensorrt":
+        files = {_plan_name(engine): engine.path for engine in model.engines}
+    else:
+        # A graph with external weights is a folder named model.onnx.
+        beside = PurePosixPath(model.graph.path).parent
+        files = {"model.onnx/model.onnx": bundle.file(model.graph.path)} | {
+            f"model.onnx/{PurePosixPath(name).relative_to(beside)}": bundle.file(name)
+            for name in model.graph.weights
+        }
+    for name, source in files.items():
+        target = folder / "1" / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)
+    text_format = import_module("google.protobuf.text_format")
+    config = text_format.MessageToString(_config(bundle, model), use_short_repeated_primitives=True)
+    (folder / CONFIG_NAME).write_text(config, encoding="utf-8")
+
+
+def _plan_name(engine: Engine) -> str:
+    """Triton loads model.plan on a GPU that has no plan of its own."""
+    return "model.plan" if engine.record.gpu == ANY_AMPERE_OR_LATER else f"model-{engine.record.gpu}.plan"
+
+
+def _config(bundle: Bundle, model: TritonModel) -> Any:
+    graph, plans = model.graph, model.backend == "tensorrt"
+    warm_up = {"data_type": DATA_TYPES[graph.input.dtype], "dims": graph.input.shape, "zero_data": True}
+    config = import_module("tritonclient.grpc.model_config_pb2").ModelConfig(
+        name=model.name,
+        backend="tensorrt" if plans else "onnxruntime",
+        platform="tensorrt_plan" if plans else "onnxruntime_onnx",
+        # Triton's own batching needs a dynamic first axis. Ours is fixed, so it is one of the dims.
+        max_batch_size=0,
+        input=[_tensor(graph.input)],
+        output=[_tensor(output) for output in graph.outputs],
+        # Left to itself, Triton takes the CPU where it finds no GPU.
+        instance_group=[{"count": 1, "kind": "KIND_CPU" if model.backend == "ort-cpu" else "KIND_GPU"}],
+        model_warmup=[
+            {"name": "black", "batch_size": 1, "count": WARM_UP_RUNS, "inputs": {graph.input.name: warm_up}}
+        ],
+        parameters={key: {"string_value": value} for key, value in _parameters(bundle, graph).items()},
+    )
+    if plans:
+        config.optimization.cuda.graphs = True
+    for engine in model.engines:
+        if (gpu := engine.record.gpu) != ANY_AMPERE_OR_LATER:
+            config.cc_model_filenames[f"{gpu[2:-1]}.{gpu[-1]}"] = _plan_name(engine)
+    if model.backend == "ort-cuda":
+        # TF32 would undo the FP32 steps of the precision plan.
+        accelerators = config.optimization.execution_accelerators.gpu_execution_accelerator
+        accelerators.add(name="cuda", parameters={"use_tf32": "0"})
+    return config
+
+
+def _tensor(spec: TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "data_type": DATA_TYPES[spec.dtype], "dims": spec.shape}
+
+
+def _parameters(bundle: Bundle, graph: Graph) -> dict[str, str]:
+    """What a client needs to read the results; it gets them with the model's config."""
+    info = bundle.manifest.model
+    parameters = {
+        WRITER_PARAMETER: VERSION,
+        "task": info.task,
+        "k": str(graph.k),
+        "precision": graph.precision,
+        "channel_order": bundle.manifest.channel_order,
+        "output_stride": str(bundle.manifest.output_stride),
+    }
+    # Not `label_filename`, which names positions in a flattened output, and so pixels instead of classes.
+    if info.class_names:
+        parameters["class_names"] = json.dumps(info.class_names)
+    if info.depth:
+        parameters["depth"] = info.depth.model_dump_json()
+    return parameters
