@@ -14,5 +14,6 @@ def has_element_limit(builder: str, version: str) -> bool:
 def describe_excess(graph: str, elements: int) -> str:
     return (
         f"{graph} holds a tensor of {elements:.1e} elements, and TensorRT before 10.11 (JetPack 6 has 10.3) "
-        "builds none past 2^31. For those versions, export with --phase-chunk 1, or a smaller --size or --batch."
+        "builds none past 2^31. For those versions, export with --phase-chunk 1, "
+        "or a smaller --size or --batch."
     )

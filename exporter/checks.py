@@ -31,7 +31,7 @@ def check_tensor_sizes(
         if values > MAX_DENSE_VALUES and variant.outputs != ("labels",):
             labels = "--outputs labels, " if model.info.task == "segmentation" else ""
             raise InputError(
-                f"The dense map of {variant.name} would take {4 * values / 2**30:.1f} GiB; the limit is 2 GiB. "
+                f"The dense map of {variant.name} takes {4 * values / 2**30:.1f} GiB; the limit is 2 GiB. "
                 f"Use {labels}a larger --output-stride, or a smaller --size or --batch."
             )
         scores = variant.batch * variant.phases_at_once * model.attention_scores(variant.canvas)

@@ -1,4 +1,4 @@
-"""Read and check the options of an export, before any slow step. Each takes a flag's text or Python values."""
+"""Check an export's options before any slow step. Each takes a flag's text or Python values."""
 
 import math
 import re
@@ -54,7 +54,7 @@ def read_sizes(size: Any) -> list[Size]:
     for height, width in sizes:
         if height * width > MAX_PIXELS:
             raise InputError(
-                f"{format_size((height, width))} is too large: a graph takes at most 2048x2048 pixels in all. "
+                f"{format_size((height, width))} is too large: the limit is 2048x2048 pixels in all. "
                 "Export a smaller size, and predict with --sizing tile."
             )
     return sizes

@@ -118,6 +118,6 @@ class Manifest(Record):
     precision_plan: tuple[PlanChange, ...] = ()
     reference_precision: Literal["fp32", "fp64"] = "fp32"
     beyond_fp32: bool = False
-    """Attention logits stay too large for FP32 after every exact rewrite. References then have a gate floor."""
+    """Logits stay too large for FP32 after every exact rewrite, so the references have a gate floor."""
     versions: dict[str, str]
     files: dict[str, FileEntry]

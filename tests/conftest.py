@@ -1,5 +1,7 @@
+import gc
 import json
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +10,8 @@ from huggingface_hub import constants as hub_constants
 
 from phasebake.cli.app import main
 from phasebake.exporter import export
-from tests import tiny
+from phasebake.runtime.backends import cuda as cuda_backend
+from tests import doubles, tiny
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -79,3 +82,22 @@ def cli(capsys):
         return Finished(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def gpu_double(monkeypatch):
+    """The TensorRT double, with the CUDA double as its `.cuda`, in place of the real modules."""
+    trt = doubles.TensorRt(doubles.Cuda())
+    monkeypatch.setitem(sys.modules, "tensorrt", trt)
+    monkeypatch.setattr(cuda_backend, "import_module", lambda _: trt.cuda)
+    cuda_backend.cudart.cache_clear()
+    yield trt
+    gc.collect()  # finalizers must reach the double that allocated
+    cuda_backend.cudart.cache_clear()
+
+
+@pytest.fixture
+def no_gpu(gpu_double, monkeypatch):
+    """The same answer on a machine that has one."""
+    monkeypatch.delitem(sys.modules, "tensorrt")
+    gpu_double.cuda.cudaGetDeviceCount = lambda: (doubles.OK, 0)

@@ -22,7 +22,9 @@ def _query_and_key(model):
 def _outputs_of(modules, model, size):
     seen = []
     hooks = [module.register_forward_hook(lambda _, __, output: seen.append(output)) for module in modules]
-    pixels = (torch.tensor(tiny.photo(size, "astronaut")) / 255 - torch.tensor(IMAGENET_MEAN)) / torch.tensor(IMAGENET_STD)
+    pixels = (torch.tensor(tiny.photo(size, "astronaut")) / 255 - torch.tensor(IMAGENET_MEAN)) / torch.tensor(
+        IMAGENET_STD
+    )
     model(pixel_values=pixels.permute(2, 0, 1)[None])
     for hook in hooks:
         hook.remove()
@@ -32,7 +34,9 @@ def _outputs_of(modules, model, size):
 def largest_logit(model, size=(112, 112)):
     """In the first block, before any rotation."""
     heads = model.config.num_attention_heads
-    query, key = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in _outputs_of(_query_and_key(model), model, size))
+    query, key = (
+        x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in _outputs_of(_query_and_key(model), model, size)
+    )
     return float((query @ key.mT).abs().max() / query.shape[-1] ** 0.5)
 
 
@@ -43,7 +47,9 @@ def largest_in_stream(model, size=(112, 112)):
 @torch.no_grad()
 def key_bias(model):
     _, key = _query_and_key(model)
-    key.bias = torch.nn.Parameter(1e4 * torch.randn(key.out_features, generator=torch.Generator().manual_seed(2)))
+    key.bias = torch.nn.Parameter(
+        1e4 * torch.randn(key.out_features, generator=torch.Generator().manual_seed(2))
+    )
     key.bias *= LOGIT / largest_logit(model)
     return model
 

@@ -20,7 +20,10 @@ _TIMM_SMALL = {"embed_dim": WIDTH, "depth": 2, "num_heads": 2}
 TRANSFORMERS_KINDS = {
     "dinov2": ("Dinov2", {"patch_size": 14, "image_size": 70}),
     "dinov2-swiglu": ("Dinov2", {"patch_size": 14, "image_size": 70, "use_swiglu_ffn": True}),
-    "dinov2-registers": ("Dinov2WithRegisters", {"patch_size": 14, "image_size": 70, "num_register_tokens": 4}),
+    "dinov2-registers": (
+        "Dinov2WithRegisters",
+        {"patch_size": 14, "image_size": 70, "num_register_tokens": 4},
+    ),
     "dinov3": ("DINOv3ViT", {"intermediate_size": 64, "num_register_tokens": 4, "key_bias": True}),
     "dinov3-no-registers": ("DINOv3ViT", {"intermediate_size": 64}),
     "dinov3-swiglu": (

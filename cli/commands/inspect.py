@@ -25,9 +25,8 @@ def command(bundle: BundleArgument, cache_dir: CacheDirOption = None, json: Json
     if source.licence:
         print(f"Licence of the original weights: {source.licence}")
     if model.depth and model.depth.range:
-        print(
-            f"Depth from {model.depth.range[0]:g} to {model.depth.range[1]:g} m, averaging {model.depth.average}"
-        )
+        near, far = model.depth.range
+        print(f"Depth from {near:g} to {far:g} m, averaging {model.depth.average}")
     print()
     print_table(
         ("graph", "fusion", "outputs", "file"),

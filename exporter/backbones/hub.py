@@ -71,7 +71,8 @@ def locate(name: str | os.PathLike[str], revision: str | None = None) -> Reposit
         raise InputError(f"{name} is a file. Give the folder that holds config.json and the weights.")
     if not isinstance(name, str) or name.count("/") != 1 or name[0] in "./~":
         raise InputError(
-            f"The backbone {str(name)!r} is not a folder, a hub id (OWNER/NAME) or one of: {', '.join(SHORT_NAMES)}."
+            f"The backbone {str(name)!r} is not a folder, a hub id (OWNER/NAME) "
+            f"or one of: {', '.join(SHORT_NAMES)}."
         )
     folder = _download(name, revision, ["*.json"])
     return Repository("hub", name, folder.name, folder)
@@ -86,7 +87,8 @@ def _download(repo: str, revision: str | None, patterns: list[str]) -> Path:
     except hub_errors.GatedRepoError as error:
         ungated = " `--backbone dinov3` takes timm's copy, which is not gated." if "dinov3" in repo else ""
         raise InputError(
-            f"{repo} is gated. Request access at https://huggingface.co/{repo}, then run `hf auth login`.{ungated}"
+            f"{repo} is gated. Request access at https://huggingface.co/{repo}, "
+            f"then run `hf auth login`.{ungated}"
         ) from error
     except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError) as error:
         raise InputError(

@@ -80,7 +80,7 @@ class VitWeights:
         return table[0].flatten(1).T.contiguous()
 
     def rotary_angles(self, grid: Size) -> Tensor | None:
-        """[patches, head width / 2]. Coordinates span -1 to 1 on any grid, so no table is a crop of another."""
+        """[patches, head width / 2]. Every grid spans -1 to 1, so no table is a crop of another."""
         if self.rotary_frequencies is None:
             return None
         axes = [2 * (torch.arange(length, dtype=torch.float64) + 0.5) / length - 1 for length in grid]

@@ -15,7 +15,7 @@ LEGACY_DEFAULT_STREAM = 1
 
 
 class DeviceArray:
-    """Owns its memory. Wrap it without a copy: `torch.as_tensor(array, device="cuda")`, `cupy.asarray(array)`."""
+    """Owns its memory. `torch.as_tensor(array, device="cuda")` and `cupy.asarray` wrap it, uncopied."""
 
     def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
         self.shape = shape

@@ -40,7 +40,9 @@ def test_a_short_name_reaches_the_hub_as_its_repository(name, repo, tmp_path, mo
     snapshot = tiny.save_backbone(tiny.make_backbone(kind), tmp_path / "abc123")
     calls = []
     monkeypatch.setattr(
-        huggingface_hub, "snapshot_download", lambda repo, revision, **_: calls.append((repo, revision)) or snapshot
+        huggingface_hub,
+        "snapshot_download",
+        lambda repo, revision, **_: calls.append((repo, revision)) or snapshot,
     )
     source = load_model(name).info.source
     assert calls == [(repo, None), (repo, "abc123")]

@@ -1,0 +1,68 @@
+import json
+import shutil
+
+import pytest
+
+from phasebake.runtime import BundleError, Predictor
+
+
+def edit_manifest(change):
+    def damage(root):
+        manifest = json.loads((root / "manifest.json").read_text())
+        change(manifest)
+        (root / "manifest.json").write_text(json.dumps(manifest))
+
+    return damage
+
+
+def flip_a_bit(root):
+    content = bytearray((root / "graphs/weights-fp32.bin").read_bytes())
+    content[100] ^= 1
+    (root / "graphs/weights-fp32.bin").write_bytes(content)
+
+
+def link_outside(root):
+    (root / "head.safetensors").symlink_to(shutil.move(root / "head.safetensors", root.parent))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (shutil.rmtree, "no such folder"),
+        (lambda root: (root / "manifest.json").unlink(), "has no manifest.json"),
+        (lambda root: (root / "manifest.json").write_text('{"format": '), "is damaged"),
+        (lambda root: (root / "manifest.json").write_text("[]"), "not a phasebake manifest"),
+        (lambda root: (root / "graphs/weights-fp16.bin").unlink(), "incomplete"),
+        (lambda root: (root / "graphs/weights-fp32.bin").write_bytes(b"short"), "has 5 bytes"),
+        (flip_a_bit, "SHA-256"),
+        (link_outside, "outside the bundle"),
+        (edit_manifest(lambda m: m.update(format_version=2)), "newer bundle.*Upgrade"),
+        (edit_manifest(lambda m: m.pop("graphs")), "graphs: Field required"),
+        (edit_manifest(lambda m: m["graphs"][0].update(path="../elsewhere.onnx")), "outside the bundle"),
+        (edit_manifest(lambda m: m["graphs"][0].update(weights=["/elsewhere.bin"])), "outside the bundle"),
+        (edit_manifest(lambda m: m["files"].pop(m["head"])), "no checksum"),
+    ],
+)
+def test_a_bad_bundle_gets_one_clear_message(own_bundle, cli, damage, message):
+    damage(own_bundle)
+    with pytest.raises(BundleError, match=message):
+        Predictor.load(own_bundle, backend="ort-cpu")
+    for command in ("inspect", "validate"):
+        finished = cli(command, own_bundle)
+        assert (finished.status, finished.out, finished.err.count("\n")) == (2, "", 1)
+
+
+def test_a_manifest_saved_by_a_windows_editor_opens(own_bundle, cli):
+    path = own_bundle / "manifest.json"
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    assert cli("inspect", own_bundle).status == 0
+
+
+def test_inspect_lists_graphs_with_relative_paths_and_the_plan(segmentation_bundle, cli):
+    document = cli("inspect", segmentation_bundle, "--json").json
+    assert document["engines"] == []
+    assert {graph["k"] for graph in document["graphs"]} == {1, 4}
+    assert all(
+        g["size"] == "60x90" and (segmentation_bundle / g["path"]).is_file() for g in document["graphs"]
+    )
+    assert "keys centred" in cli("inspect", segmentation_bundle).out

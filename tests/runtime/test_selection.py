@@ -1,0 +1,110 @@
+from importlib import metadata
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from phasebake.runtime import BackendUnavailable, InputError, Predictor
+from phasebake.runtime.agreement import relative_l2
+from tests import tiny
+
+
+@pytest.fixture
+def claims_cuda(monkeypatch, gpu_double):
+    """What onnxruntime-gpu lists, whether or not its libraries load."""
+    listed = ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
+
+
+@pytest.mark.parametrize("backend", ["tensorrt", "ort-cuda", "ort-tensorrt"])
+def test_fault_14_a_named_backend_that_is_missing_is_an_error(segmentation_bundle, backend, no_gpu, cli):
+    with pytest.raises(BackendUnavailable):
+        Predictor.load(segmentation_bundle, backend=backend)
+    finished = cli("validate", segmentation_bundle, "--backend", backend)
+    assert finished.status == 1 and finished.err.startswith("error:")
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.parametrize("backend", ["ort-cuda", "ort-tensorrt"])
+def test_fault_14_a_session_that_fell_to_the_cpu_is_refused(segmentation_bundle, backend, claims_cuda):
+    with pytest.raises(BackendUnavailable, match="could not start"):
+        Predictor.load(segmentation_bundle, backend=backend)
+
+
+def test_fault_14_doctor_names_the_clash_of_wheels(cli, monkeypatch, no_gpu):
+    healthy = cli("doctor", "--json")
+    assert healthy.status == 0
+    assert [b["name"] for b in healthy.json["backends"] if b["works"]] == ["ort-cpu"]
+    assert all(
+        "pip install" in b["detail"]
+        for b in healthy.json["backends"]
+        if b["name"].startswith("ort-") and not b["works"]
+    )
+    real = metadata.distributions
+    monkeypatch.setattr(
+        metadata,
+        "distributions",
+        lambda name: [SimpleNamespace(version="1.0")] if name == "onnxruntime-gpu" else real(name=name),
+    )
+    finished = cli("doctor")
+    assert finished.status == 1
+    assert "both installed" in finished.out and "pip uninstall -y onnxruntime onnxruntime-gpu" in finished.out
+
+
+def test_auto_says_what_it_chose_and_why(segmentation_bundle, caplog, no_gpu):
+    assert Predictor.load(segmentation_bundle).backend == "ort-cpu"
+    assert "K=4 60x90 fp32 ort on ort-cpu" in caplog.text
+    assert all(f"passed over {name}:" in caplog.text for name in ("tensorrt", "ort-tensorrt", "ort-cuda"))
+
+
+def test_auto_never_leaves_a_gpu_that_was_asked_for(segmentation_bundle, no_gpu):
+    with pytest.raises(BackendUnavailable, match="No backend"):
+        Predictor.load(segmentation_bundle, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        ({"k": 2}, "has K = 1, 4"),
+        ({"size": "90x60"}, "it has 60x90"),
+        ({"precision": "bf16"}, "no bf16 graph"),
+        ({"backend": "cuda"}, "Choose from auto"),
+        ({"device": "tpu"}, "not a device"),
+        ({"backend": "ort-cpu", "device": 0}, "GPU 0 was asked for"),
+    ],
+)
+def test_a_wrong_request_names_what_there_is(segmentation_bundle, request_, message):
+    with pytest.raises(InputError, match=message):
+        Predictor.load(segmentation_bundle, **request_)
+
+
+@pytest.mark.parametrize("backend", ["ort-cuda", "ort-tensorrt"])
+def test_io_binding_with_the_cpu_provider_standing_in(segmentation_bundle, backend, claims_cuda, monkeypatch):
+    image = tiny.photo((60, 90))
+    expected = Predictor.load(segmentation_bundle, backend="ort-cpu")(image).dense
+    allocate = onnxruntime.OrtValue.ortvalue_from_shape_and_type
+
+    class OnCpu(onnxruntime.InferenceSession):
+        def __init__(self, model, options, providers, enable_fallback):
+            super().__init__(model, options, providers=["CPUExecutionProvider"])
+            self.asked = [name for name, _ in providers]
+
+        def get_providers(self):
+            return self.asked
+
+    class Buffer(onnxruntime.OrtValue):
+        def numpy(self):
+            return super().numpy().copy()  # on a GPU it is a copy to the host
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", OnCpu)
+    monkeypatch.setattr(
+        onnxruntime.OrtValue,
+        "ortvalue_from_shape_and_type",
+        lambda shape, dtype, *_: Buffer(allocate(shape, dtype)._ortvalue),
+    )
+    with Predictor.load(segmentation_bundle, backend=backend) as predictor:
+        result = predictor(image)
+        predictor(np.zeros_like(image))
+    assert 0 < relative_l2(result.dense, expected) < 1e-2
