@@ -3,6 +3,7 @@
 from .errors import BackendUnavailable, BundleError, CheckFailed, InputError, PhasebakeError
 from .predictor import Predictor
 from .result import Result
+from .rolling import Rolling
 
 __all__ = [
     "BackendUnavailable",
@@ -12,4 +13,5 @@ __all__ = [
     "PhasebakeError",
     "Predictor",
     "Result",
+    "Rolling",
 ]

@@ -1,14 +1,14 @@
 """Results as pictures: uint8 H x W x 3 RGB arrays."""
 
 import colorsys
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
+from .legend import Entry, draw_legend, legend_rows
 from .sizes import Size
 
 # Dark to light, so that the order survives greyscale and colour blindness.
@@ -22,7 +22,6 @@ _HEAT = np.stack(
 ).astype(np.uint8)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SAMPLED_PIXELS = 8192
-_LONGEST_NAME = 24
 
 
 @cache
@@ -42,14 +41,22 @@ def label_colours(labels: np.ndarray) -> np.ndarray:
     return label_palette(max(256, int(labels.max()) + 1)).take(labels, axis=0)
 
 
+def class_areas(labels: np.ndarray) -> np.ndarray:
+    """Pixels per class. In parts, because counting widens each label to eight bytes."""
+    classes = int(labels.max()) + 1
+    return np.sum(
+        [np.bincount(part, minlength=classes) for part in np.array_split(labels.ravel(), 16)], axis=0
+    )
+
+
 def overlay(
     image: np.ndarray, labels: np.ndarray, class_names: Sequence[str] | None = None, legend: bool = True
 ) -> np.ndarray:
-    """The image, half covered by the labels' colours. The legend lists as many classes as fit, largest first."""
+    """The image, half covered by the labels' colours. The legend lists the largest classes that fit."""
     colours = Image.fromarray(label_colours(labels)).resize(image.shape[1::-1], Image.Resampling.NEAREST)
     picture = Image.blend(Image.fromarray(image), colours, 0.5)
     if legend:
-        _draw_legend(picture, labels, class_names or ())
+        draw_legend(picture, _class_entries(labels, class_names or (), legend_rows(picture)))
     return np.asarray(picture)
 
 
@@ -75,6 +82,18 @@ def depth_colours(
     return heat_colours(plane, (low, high) if inverse else (high, low))
 
 
+def with_depth_legend(colours: np.ndarray, metres: tuple[float, float] | None) -> np.ndarray:
+    """Name the colours of `depth_colours`: by its limits in metres or, with none, as relative."""
+    entries: list[Entry] = [(None, "relative"), (_HEAT[255], "near"), (_HEAT[0], "far")]
+    if metres:
+        entries = [
+            (_HEAT[i], f"{m:.3g} m") for i, m in zip((255, 128, 0), np.linspace(*metres, 3), strict=True)
+        ]
+    picture = Image.fromarray(colours)
+    draw_legend(picture, entries)
+    return np.asarray(picture)
+
+
 @dataclass(frozen=True)
 class Pca:
     """Three principal components as red, green and blue. Fit once to colour several maps alike."""
@@ -83,13 +102,17 @@ class Pca:
     limits: tuple[tuple[float, float], ...]
 
     @classmethod
-    def fit(cls, dense: np.ndarray) -> "Pca":
+    def fit(cls, dense: np.ndarray, like: "Pca | None" = None) -> "Pca":
+        """With `like`, the components are turned to give colours as near to that one's as they can."""
         sample = np.nan_to_num(_sample(dense)).astype(np.float64)
         centred = sample - sample.mean(axis=1, keepdims=True)
         strongest = np.linalg.eigh(centred @ centred.T)[1].T[::-1]
         components = strongest[np.arange(3) % len(strongest)]
         # An eigenvector's sign is arbitrary; fixing it keeps the colours the same from run to run.
         components *= np.sign(components[np.arange(3), np.abs(components).argmax(axis=1)])[:, None]
+        if like is not None:
+            left, _, right = np.linalg.svd(like.components @ components.T)
+            components = left @ right @ components
         limits = tuple(value_range(values[None]) for values in components @ sample)
         return cls(components.astype(np.float32), limits)
 
@@ -106,11 +129,11 @@ def pca_colours(dense: np.ndarray) -> np.ndarray:
 def resized(picture: np.ndarray, size: Size) -> np.ndarray:
     if picture.shape[:2] == size:
         return picture
-    return np.asarray(Image.fromarray(picture).resize(size[::-1], Image.Resampling.BILINEAR))
+    return np.asarray(Image.fromarray(picture).resize((size[1], size[0]), Image.Resampling.BILINEAR))
 
 
 def _sample(maps: np.ndarray) -> np.ndarray:
-    """[..., n] pixels of [..., H, W] maps. Seeded, not on a grid, which could fall in step with the patches."""
+    """[..., n] pixels of [..., H, W] maps. Not a grid, which could fall in step with the patches."""
     height, width = maps.shape[-2:]
     count = min(height * width, _SAMPLED_PIXELS)
     chosen = np.sort(np.random.default_rng(0).choice(height * width, count, replace=False))
@@ -122,40 +145,15 @@ def _levels(values: np.ndarray, first: float, last: float) -> np.ndarray:
     return np.nan_to_num(scaled, copy=False).clip(0, 255).round().astype(np.uint8)
 
 
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
-
-
-def _legend_line(index: int, class_names: Sequence[str]) -> str:
-    name = class_names[index] if index < len(class_names) else ""
-    # Pillow's own font has no accents. The index identifies a class whose script it lacks altogether.
-    letters = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
-    return f"{index} {' '.join(letters.split())[:_LONGEST_NAME]}".strip()
-
-
-def _draw_legend(picture: Image.Image, labels: np.ndarray, class_names: Sequence[str]) -> None:
-    text_size = max(10, min(picture.size) // 45)
-    pitch, gap = text_size * 5 // 4, text_size // 4
-    areas = sum(
-        np.bincount(row, minlength=int(labels.max()) + 1) for row in np.array_split(labels.ravel(), 16)
-    )
-    present = [int(index) for index in np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)]]
-    room = picture.height // 2 // pitch
+def _class_entries(labels: np.ndarray, class_names: Sequence[str], room: int) -> list[Entry]:
+    areas = class_areas(labels)
+    present = np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)].tolist()
     shown = sorted(present if len(present) <= room else present[: max(0, room - 1)])
-    if not shown:
-        return
-    lines = [_legend_line(index, class_names) for index in shown]
-    if len(shown) < len(present):
-        lines.append(f"+{len(present) - len(shown)} more")
-    draw, font = ImageDraw.Draw(picture, "RGBA"), _font(text_size)
-    width = pitch + 3 * gap + max(draw.textlength(line, font) for line in lines)
-    draw.rectangle((0, 0, width, len(lines) * pitch + gap), fill=(0, 0, 0, 170))
-    palette = label_palette(max(256, shown[-1] + 1))
-    for row, line in enumerate(lines):
-        top = gap + row * pitch
-        if row < len(shown):
-            draw.rectangle(
-                (gap, top, text_size + gap - 1, top + text_size - 1), tuple(palette[shown[row]].tolist())
-            )
-        draw.text((pitch + gap, top - gap // 2), line, fill="white", font=font)
+    palette = label_palette(max(256, len(areas)))
+    # The index identifies a class whose script the font lacks.
+    entries: list[Entry] = [
+        (palette[i], f"{i} {class_names[i] if i < len(class_names) else ''}") for i in shown
+    ]
+    if 0 < len(shown) < len(present):
+        entries.append((None, f"+{len(present) - len(shown)} more"))
+    return entries

@@ -1,5 +1,6 @@
 """The runtime's front door."""
 
+import logging
 import threading
 from collections.abc import Iterable, Sequence
 from os import PathLike
@@ -14,9 +15,12 @@ from .errors import InputError, PhasebakeError
 from .images import ImageLike, load_image
 from .latencies import largest_k_within
 from .result import Result, choose_outputs
+from .rolling import Rolling
 from .sizes import Size, SizeLike, parse_size
 from .sizing import Fit, check_dense_size, check_sizing, nearest_size
 from .tiling import run_images, tile
+
+logger = logging.getLogger("phasebake")
 
 
 class Predictor:
@@ -72,6 +76,11 @@ class Predictor:
         else:
             raise InputError("Give either K or a latency budget, not both.")
         selections[-1].announce()
+        depth = opened.manifest.model.depth
+        if sizing == "tile" and depth and depth.unit == "relative":
+            logger.warning(
+                "This model's depth is relative, so each window of a tiled image has its own scale."
+            )
         return cls(opened, selections[-1], sizes, placement, sizing)
 
     @property
@@ -89,9 +98,10 @@ class Predictor:
     def __call__(
         self, image: ImageLike | Any, outputs: Sequence[str] | None = None, *, sizing: str | None = None
     ) -> Result:
-        if not hasattr(image, "__cuda_array_interface__"):
+        on_device = getattr(image, "__cuda_array_interface__", None)
+        if on_device is None:
             return self.batch([image], outputs, sizing=sizing)[0]
-        shape = tuple(image.__cuda_array_interface__["shape"][-3:-1])
+        shape = tuple(on_device["shape"][-3:-1])
         session = self._session(next((size for size in self.sizes if size == shape), self.sizes[0]))
         return Result(session.run_on_device(image, choose_outputs(outputs, self.outputs)))
 
@@ -109,8 +119,7 @@ class Predictor:
         for index, image in enumerate(map(load_image, images)):
             fit = self.fit(image.shape[:2])
             if "dense" in names:
-                channels = self._graph.outputs[self.outputs.index("dense")].shape[1]
-                check_dense_size(channels, fit.image, fit.stride, "labels" in self.outputs)
+                check_dense_size(self._graph, fit, "labels" in self.outputs)
             if tiled and fit.image != fit.graph:
                 session = self._session(fit.graph)
                 results[index] = Result(tile(image, session, names, manifest.model.patch_size, fit.stride))
@@ -121,6 +130,16 @@ class Predictor:
         for group in waiting.values():
             results |= self._run_fitted(group, names)
         return [results[index] for index in range(len(results))]
+
+    def rolling(self) -> Rolling:
+        """A new stream for one fixed camera, which runs one of the K phases on each frame."""
+        if self.k == 1:
+            raise InputError("Rolling mode spreads K phases over K frames, so it needs a K above 1.")
+        if self.sizing == "tile":
+            raise InputError("Rolling mode resizes each frame; it cannot tile.")
+        graph = self._graph
+        self.bundle.find_graph(graph.k, graph.size, graph.precision, graph.target, rolling_phase=0)
+        return Rolling(self.bundle.manifest.model, self.k, self.fit, self._session)
 
     def fit(self, size: Size) -> Fit:
         """Which of the bundle's sizes an image of this size runs at, and how `resize` scales it."""

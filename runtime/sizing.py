@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from .errors import InputError
+from .manifest import Graph
 from .resampling import Axis, resample, resample_labels
 from .sizes import Size, format_size
 
@@ -24,16 +25,6 @@ def check_sizing(sizing: str) -> str:
 
 def output_size(size: Size, stride: int) -> Size:
     return -(-size[0] // stride), -(-size[1] // stride)
-
-
-def check_dense_size(channels: int, size: Size, stride: int, has_labels: bool) -> None:
-    length = 4 * channels * math.prod(output_size(size, stride))
-    if length > MAX_DENSE_BYTES:
-        labels = 'Ask for labels alone (outputs=["labels"], or no --npy), or scale' if has_labels else "Scale"
-        raise InputError(
-            f"The dense map of a {format_size(size)} image would take {length / 2**30:.1f} GiB; the limit is "
-            f"2 GiB. {labels} the image down, or export with a larger --output-stride."
-        )
 
 
 def nearest_size(image: Size, sizes: Sequence[Size]) -> Size:
@@ -72,10 +63,11 @@ class Fit:
         return self.image != self.graph and not all(axis.crop for axis in self._axes)
 
     def scale(self, image: np.ndarray) -> np.ndarray:
-        if self.scaled == self.image:
+        height, width = self.scaled
+        if (height, width) == self.image:
             return image
         # Pillow widens the filter as it shrinks, so fine detail is averaged and does not alias.
-        return np.asarray(Image.fromarray(image).resize(self.scaled[::-1], Image.Resampling.BILINEAR))
+        return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return reflect_to(self.scale(image), self.graph)
@@ -100,3 +92,14 @@ class Fit:
             return Axis.at((np.arange(wanted[axis]) + 0.5) * covered / wanted[axis], held[axis])
 
         return along(0), along(1)
+
+
+def check_dense_size(graph: Graph, fit: Fit, has_labels: bool) -> None:
+    channels = graph.outputs[graph.output_names.index("dense")].shape[1]
+    length = 4 * channels * math.prod(output_size(fit.image, fit.stride))
+    if length > MAX_DENSE_BYTES:
+        labels = 'Ask for labels alone (outputs=["labels"], or no --npy), or scale' if has_labels else "Scale"
+        raise InputError(
+            f"The dense map of a {format_size(fit.image)} image would take {length / 2**30:.1f} GiB; the limit "
+            f"is 2 GiB. {labels} the image down, or export with a larger --output-stride."
+        )

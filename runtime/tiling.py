@@ -12,8 +12,8 @@ from .resampling import Axis, argmax_labels, resample, resample_labels
 from .sizes import Size
 from .sizing import output_size, reflect_to
 
-# How far from a window's edge its map is affected by the padding beyond, in patches.
-EDGE_PATCHES = 1.5
+# How far a pixel, or a window's padding, shows in the upsampled map of the patches that hold it, in patches.
+PATCH_REACH = 1.5
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Span:
 
 def plan_spans(length: int, window: int, patch: int, stride: int, blend: bool) -> list[Span]:
     """Neighbours cross-fade in the middle of their overlap, clear of both windows' edges."""
-    margin = math.ceil(EDGE_PATCHES * patch) + stride - 1
+    margin = math.ceil(PATCH_REACH * patch) + stride - 1
     overlap = min(max(window // 4, 2 * margin + patch), window // 2)
     # Whole patches, so that windows cut the image into the same patches. The last is flush with the edge.
     step = (window - overlap) // patch * patch or window - overlap

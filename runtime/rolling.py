@@ -1,0 +1,96 @@
+"""One phase a frame, in rotation, averaged over the last K frames."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .backends.session import Session
+from .images import ImageLike, load_image
+from .manifest import ModelInfo
+from .motion import cell_means, changed_cells, is_cut, stillness
+from .resampling import argmax_labels
+from .result import Result, choose_outputs
+from .sizes import Size
+from .sizing import Fit, check_dense_size
+from .tiling import PATCH_REACH, run_images
+
+
+@dataclass(frozen=True)
+class _Frame:
+    cells: np.ndarray
+    dense: np.ndarray
+
+
+class Rolling:
+    """One camera's stream, from `Predictor.rolling`. Call it with each frame in order, from one thread."""
+
+    def __init__(
+        self, model: ModelInfo, k: int, fit: Callable[[Size], Fit], session: Callable[[Size, int], Session]
+    ) -> None:
+        self.outputs = ("dense", "labels") if model.task == "segmentation" else ("dense",)
+        self._reach = PATCH_REACH * model.patch_size
+        self._k, self._fit, self._session = k, fit, session
+        self._frames: deque[_Frame] = deque()
+        self._phase = 0
+        self._size: Size | None = None
+
+    def reset(self) -> None:
+        """Forget the earlier frames, as a cut does."""
+        self._frames.clear()
+        self._phase = 0
+
+    def __call__(self, frame: ImageLike, outputs: Sequence[str] | None = None) -> Result:
+        names = choose_outputs(outputs, self.outputs)
+        image = load_image(frame)
+        fit = self._fit(image.shape[:2])
+        if "dense" in names:
+            check_dense_size(self._session(fit.graph, 0).graph, fit, "labels" in self.outputs)
+        self._take(fit, fit.apply(image))
+        shape, maps = self._frames[-1].dense.shape, {}
+        if "dense" in names or fit.resamples:
+            maps["dense"] = np.empty(shape, np.float32)
+        planes = self._mean_planes(maps.get("dense"))
+        if "labels" in names:
+            maps["labels"] = argmax_labels(planes, shape[0])
+        else:
+            deque(planes, maxlen=0)
+        return Result(fit.restore(maps, names))
+
+    def _take(self, fit: Fit, fitted: np.ndarray) -> None:
+        cells = cell_means(fitted)
+        if fit.image != self._size or (self._frames and is_cut(cells, self._frames[-1].cells)):
+            self.reset()
+        self._size = fit.image
+        if len(self._frames) == self._k:
+            self._frames.popleft()  # before the run, which can then use its memory
+        [maps] = run_images(self._session(fit.graph, self._phase), [fitted], ["dense"])
+        self._frames.append(_Frame(cells, maps["dense"]))
+        self._phase = (self._phase + 1) % self._k
+
+    def _weights(self) -> list[np.ndarray] | None:
+        """An earlier frame counts only where it looked like this one. None where all count alike."""
+        newest = self._frames[-1]
+        changes = [changed_cells(frame.cells, newest.cells) for frame in self._frames]
+        if not any(changed.any() for changed in changes):
+            return None
+        weights = np.stack([stillness(changed, self._reach, newest.dense.shape[1:]) for changed in changes])
+        return list(weights / weights.sum(axis=0))
+
+    def _mean_planes(self, out: np.ndarray | None) -> Iterator[np.ndarray]:
+        """A channel at a time, so that each is summed and then read while it is in the CPU's cache."""
+        maps, weights = [frame.dense for frame in self._frames], self._weights()
+        own, term = np.empty((2, *maps[0].shape[1:]), np.float32)
+        for channel, planes in enumerate(zip(*maps, strict=True)):
+            mean = own if out is None else out[channel]
+            if weights is None:
+                np.copyto(mean, planes[0])
+                for plane in planes[1:]:
+                    mean += plane
+                mean *= 1 / len(planes)
+            else:
+                np.multiply(planes[0], weights[0], out=mean)
+                for plane, weight in zip(planes[1:], weights[1:], strict=True):
+                    mean += np.multiply(plane, weight, out=term)
+            yield mean

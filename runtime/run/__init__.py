@@ -1,0 +1,1 @@
+"""A run of `phasebake predict`: from files to files."""

@@ -1,0 +1,161 @@
+"""Read and write video with PyAV, which is imported only when a video is opened."""
+
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from importlib import import_module
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError, PhasebakeError
+from .extras import require
+from .images import check_pixels
+
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv"}
+)
+_USUAL_RATE = Fraction(25)
+# FFmpeg's code for BT.601, the matrix by which it converts RGB unless told otherwise.
+_BT601 = 6
+
+
+def import_av() -> Any:
+    require("video", "Video", "av")
+    return import_module("av")
+
+
+@dataclass(frozen=True)
+class Timing:
+    rate: Fraction
+    time_base: Fraction
+    pixel_aspect: Fraction
+
+
+@dataclass(frozen=True)
+class Video:
+    """`frames` gives each frame's time stamp and its upright RGB pixels. `length` is the header's, or 0."""
+
+    timing: Timing
+    length: int
+    frames: Iterator[tuple[int, np.ndarray]]
+
+
+@contextmanager
+def read_video(path: Path) -> Generator[Video]:
+    av = import_av()
+    with _errors(av, InputError, f"read {path}"):
+        # A playlist under a video's name must not make FFmpeg open the addresses in it.
+        container = av.open(
+            str(path.absolute()), container_options={"protocol_whitelist": "file"}, metadata_errors="replace"
+        )
+    with container:
+        stream = container.streams.best("video")
+        if stream is None or stream.codec_context is None:
+            raise InputError(f"Cannot read {path}: it holds no video that FFmpeg can decode.")
+        check_pixels((stream.height, stream.width), str(path))
+        decoded = _decode(av, container, stream, path)
+        first = next(decoded, None)
+        if first is None:
+            raise InputError(f"Cannot read {path}: it has no frames.")
+        turn = _Turn.of(first)
+        aspect = Fraction(stream.sample_aspect_ratio or 1)
+        rate = Fraction(stream.guessed_rate or stream.average_rate or _USUAL_RATE)
+        timing = Timing(rate, Fraction(stream.time_base), 1 / aspect if turn.transposed else aspect)
+        yield Video(timing, stream.frames, _upright(av, chain([first], decoded), first, turn, timing))
+
+
+class VideoWriter:
+    """RGB frames become H.264. Frames of one uint8 or uint16 plane are kept exactly, in FFV1."""
+
+    def __init__(self, path: Path, timing: Timing, first: np.ndarray) -> None:
+        self._av, self._timing = import_av(), timing
+        lossless = first.ndim == 2
+        self._format = "rgb24" if not lossless else "gray" if first.dtype == np.uint8 else "gray16le"
+        self._reformatter = self._av.video.reformatter.VideoReformatter()
+        with self._errors():
+            self._container = self._av.open(str(path.absolute()), "w")
+            self._stream = self._container.add_stream("ffv1" if lossless else "libx264", rate=timing.rate)
+        codec = self._stream.codec_context
+        codec.height, codec.width = first.shape[:2]
+        codec.time_base = self._stream.time_base = timing.time_base
+        codec.sample_aspect_ratio = timing.pixel_aspect
+        if lossless:
+            codec.pix_fmt = self._format
+        else:
+            # 4:2:0 plays everywhere, but cannot hold an odd height or width.
+            codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
+            codec.colorspace = _BT601
+            codec.options = {"crf": "18", "preset": "veryfast"}
+
+    def write(self, stamp: int, pixels: np.ndarray) -> None:
+        with self._errors():
+            frame = self._av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format=self._format)
+            frame = self._reformatter.reformat(frame, format=self._stream.codec_context.pix_fmt)
+            frame.pts, frame.time_base = stamp, self._timing.time_base
+            self._container.mux(self._stream.encode(frame))
+
+    def __enter__(self) -> "VideoWriter":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._errors(), self._container:
+            if failure is None:
+                self._container.mux(self._stream.encode())
+
+    def _errors(self) -> Any:
+        return _errors(self._av, PhasebakeError, "write a video")
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """What a player does to show a frame: any quarter turn, mirrored or not."""
+
+    transposed: bool = False
+    down: int = 1
+    across: int = 1
+
+    @classmethod
+    def of(cls, frame: Any) -> "_Turn":
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        # The matrix shows the pixel (x, y) at (a x + c y, b x + d y).
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        transposed = abs(b) > abs(a)
+        down, across = (b, c) if transposed else (d, a)
+        return cls(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
+
+    def apply(self, pixels: np.ndarray) -> np.ndarray:
+        turned = pixels.swapaxes(0, 1) if self.transposed else pixels
+        return np.ascontiguousarray(turned[:: self.down, :: self.across])
+
+
+def _decode(av: Any, container: Any, stream: Any, path: Path) -> Iterator[Any]:
+    with _errors(av, InputError, f"read {path}"):
+        yield from container.decode(stream)
+
+
+def _upright(
+    av: Any, frames: Iterator[Any], first: Any, turn: _Turn, timing: Timing
+) -> Iterator[tuple[int, np.ndarray]]:
+    reformatter = av.video.reformatter.VideoReformatter()
+    period = max(1, round(1 / (timing.rate * timing.time_base)))
+    start, stamp = first.pts or 0, -period
+    for frame in frames:
+        # Stamps must rise, which those of joined or raw streams do not.
+        own = None if frame.pts is None else frame.pts - start
+        stamp = own if own is not None and own > stamp else stamp + period
+        # A stream may change size midway, and a file that is written cannot.
+        yield stamp, turn.apply(reformatter.reformat(frame, first.width, first.height, "rgb24").to_ndarray())
+
+
+@contextmanager
+def _errors(av: Any, kind: type[PhasebakeError], action: str) -> Generator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise kind(f"Cannot {action}: {error.strerror}.") from error
