@@ -20,7 +20,7 @@ def cell_means(frame: np.ndarray) -> np.ndarray:
 
 
 def changed_cells(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return (np.abs(first - second) > THRESHOLD).any(axis=2)
+    return np.abs(first - second).max(axis=2) > THRESHOLD
 
 
 def is_cut(first: np.ndarray, second: np.ndarray) -> bool:

@@ -81,7 +81,7 @@ class Rolling:
     def _mean_planes(self, out: np.ndarray | None) -> Iterator[np.ndarray]:
         """A channel at a time, so that each is summed and then read while it is in the CPU's cache."""
         maps, weights = [frame.dense for frame in self._frames], self._weights()
-        own, term = np.empty((2, *maps[0].shape[1:]), np.float32)
+        own, term = np.empty_like(maps[0][0]), np.empty_like(maps[0][0])
         for channel, planes in enumerate(zip(*maps, strict=True)):
             mean = own if out is None else out[channel]
             if weights is None:

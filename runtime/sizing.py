@@ -100,6 +100,6 @@ def check_dense_size(graph: Graph, fit: Fit, has_labels: bool) -> None:
     if length > MAX_DENSE_BYTES:
         labels = 'Ask for labels alone (outputs=["labels"], or no --npy), or scale' if has_labels else "Scale"
         raise InputError(
-            f"The dense map of a {format_size(fit.image)} image would take {length / 2**30:.1f} GiB; the limit "
-            f"is 2 GiB. {labels} the image down, or export with a larger --output-stride."
+            f"The dense map of a {format_size(fit.image)} image would take {length / 2**30:.1f} GiB; "
+            f"the limit is 2 GiB. {labels} the image down, or export with a larger --output-stride."
         )

@@ -23,7 +23,7 @@ _ADAPTATION = 0.1
 
 @dataclass
 class Products:
-    """`planes` by kind: H x W integers that hold values, or H x W x 3 pictures. `facts` say how to read them."""
+    """`planes` by kind: H x W integer values, or H x W x 3 pictures. `facts` say how to read them."""
 
     planes: dict[str, np.ndarray] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)

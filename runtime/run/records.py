@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ..files import atomic_path, write_atomic
+from ..files import atomic_path, digest_of, write_atomic
 
 FORMAT = "phasebake-result"
 FORMAT_VERSION = 1
@@ -89,20 +89,24 @@ def name_jobs(sources: Sequence[Path], out: Path, suffixes: Sequence[str]) -> li
         if path.name.endswith(RECORD_SUFFIX) and (record := _read(path))
     }
 
-    def files(name: str) -> set[str]:
-        return {_folded(name + suffix) for suffix in (*suffixes, RECORD_SUFFIX)}
+    def is_free(name: str) -> bool:
+        return taken.isdisjoint(_folded(name + suffix) for suffix in (RECORD_SUFFIX, *suffixes))
 
-    taken.update(*map(files, earlier.values()))
+    def claim(name: str) -> None:
+        # Two names can meet only in the record, or in arrays: "a" + ".variance.npy", "a.variance" + ".npy".
+        arrays = (suffix for suffix in suffixes if suffix.endswith(".npy"))
+        taken.update(_folded(name + suffix) for suffix in (RECORD_SUFFIX, *arrays))
+
+    for name in earlier.values():
+        claim(name)
     stems = Counter(_folded(source.stem) for source in sources)
     whole_names = Counter(_folded(source.name) for source in sources)
     jobs = []
     for source in sources:
         # Where inputs are alike, none gets the short name, which would not tell which it is.
         alike = (stems[_folded(source.stem)] > 1) + (whole_names[_folded(source.name)] > 1)
-        name = earlier.get(_identity(source)) or next(
-            name for name in _candidates(source, alike) if taken.isdisjoint(files(name))
-        )
-        taken |= files(name)
+        name = earlier.get(_identity(source)) or next(filter(is_free, _candidates(source, alike)))
+        claim(name)
         jobs.append(Job(source, out, name))
     return jobs
 
@@ -112,7 +116,7 @@ def _candidates(source: Path, skipped: int) -> Iterator[str]:
     names = [source.stem, with_kind, f"{source.parent.resolve().name}-{with_kind}".lstrip(".")]
     names = [_shortened(name) for name in names]
     yield from names[skipped:]
-    yield from (f"{names[-1]}-{number}" for number in count(2))
+    yield from (f"{names[-1]}-{digest_of(ascii(_identity(source)), attempt)[:6]}" for attempt in count())
 
 
 def _shortened(name: str) -> str:

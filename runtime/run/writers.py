@@ -57,7 +57,7 @@ class FrameWriter(ExitStack):
 
 
 class _ArrayStack:
-    """A .npy file that grows along its first axis. NumPy's header leaves room for that axis to be rewritten."""
+    """A .npy file that grows along its first axis. NumPy's header leaves room to rewrite that axis."""
 
     def __init__(self, path: Path, first: np.ndarray) -> None:
         self._file = path.open("wb")
