@@ -29,8 +29,9 @@ class Example(NamedTuple):
 class LabelledImages(ABC):
     """Making one reads every label file, so that a fault in them is named before any slow work."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, *settings: object) -> None:
         self.layout, self.pairs = layout.name, layout.pairs
+        self.settings = (layout.name, *settings)
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -69,7 +70,7 @@ class SegmentationData(LabelledImages):
         layout: str = "auto",
     ) -> None:
         found = find_layout(Path(images), None if labels is None else Path(labels), split, layout)
-        super().__init__(found)
+        super().__init__(found, ignore_index)
         self.class_names, self._ignore_index = found.class_names, ignore_index
         self._lookup = None
         if values := found.class_values:
@@ -90,6 +91,8 @@ class SegmentationData(LabelledImages):
         if not self.present_classes:
             raise InputError(f"Every pixel of the labels in {self.pairs[0].label.parent} is void.")
         self.classes = classes or self.present_classes[-1] + 1
+        is_class = self._lookup is None and ignore_index is not None and 0 <= ignore_index < self.classes
+        self.void_class = ignore_index if is_class else None
 
     def read_target(self, path: Path) -> np.ndarray:
         values, ignore = read_indices(path), self._ignore_index
@@ -126,7 +129,7 @@ class DepthData(LabelledImages):
             raise InputError("Give --labels, the folder of depth maps.")
         if scale is not None and not 0 < scale < math.inf:
             raise InputError(f"--depth-scale must be a positive number of units to the metre; got {scale}.")
-        super().__init__(find_layout(Path(images), Path(labels), "val", "folder"))
+        super().__init__(find_layout(Path(images), Path(labels), "val", "folder"), scale, depth_range)
         self._scale, self._range = scale, depth_range
         near, far = math.inf, 0.0
         for pair in self.pairs:

@@ -10,6 +10,7 @@ from ..runtime.bundle import Bundle, StrPath
 from ..runtime.errors import InputError
 from ..runtime.manifest import ModelInfo, Task
 from ..runtime.sizes import Size
+from . import dense_models
 from .backbones import from_transformers
 from .backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Rgb, describe_source, load_backbone
 from .backbones.hub import Repository, locate
@@ -22,11 +23,10 @@ from .wrapped import WrappedModule
 
 
 def is_dino_model(module: nn.Module) -> bool:
-    """Whether a module is a bare transformers DINO backbone, which the baked ViT can stand in for."""
-    config = getattr(module, "config", None)
-    return getattr(config, "model_type", None) in from_transformers.MODEL_TYPES and hasattr(
-        module, "embeddings"
-    )
+    """Whether `load_model` knows a module: a bare transformers DINO, or a DPT or Depth Anything."""
+    kind = getattr(getattr(module, "config", None), "model_type", None)
+    bare = kind in from_transformers.MODEL_TYPES and hasattr(module, "embeddings")
+    return bare or type(module).__name__ in dense_models.CLASSES
 
 
 def load_model(
@@ -40,12 +40,27 @@ def load_model(
         raise InputError(f"There is no head file {head}.")
     if depth_average not in (None, *get_args(DepthAverage)):
         raise InputError(f"--depth-average must be depth or logits; got {depth_average!r}.")
+    if isinstance(backbone, nn.Module):
+        source, whole = copy.deepcopy(backbone).cpu().float(), type(backbone).__name__ in dense_models.CLASSES
+    else:
+        source = backbone if isinstance(backbone, Repository) else locate(backbone)
+        whole = source.read_json("config.json").get("model_type") in dense_models.MODEL_TYPES
+    if whole:
+        if head is not None or depth_average == "logits":
+            raise InputError(
+                "DPT and Depth Anything bring their own head, which has no depth bins: "
+                "they take neither --head nor --depth-average logits."
+            )
+        if isinstance(source, nn.Module):
+            return dense_models.as_dense_model(source, None, depth_range)
+        return dense_models.as_dense_model(dense_models.read_dense_model(source), source, depth_range)
+
     if head is None and (depth_range or depth_average):
         raise InputError("--depth-range and --depth-average need a depth head.")
-    if isinstance(backbone, nn.Module):
-        loaded = Backbone(copy.deepcopy(backbone).cpu().float(), None, IMAGENET_MEAN, IMAGENET_STD)
+    if isinstance(source, nn.Module):
+        loaded = Backbone(source, None, IMAGENET_MEAN, IMAGENET_STD)
     else:
-        loaded = load_backbone(backbone)
+        loaded = load_backbone(source)
     if head is None:
         return HeadedBackbone(loaded, Descriptors(loaded.width, loaded.depth))
     return HeadedBackbone(loaded, load_head(Path(head).expanduser(), loaded, depth_range, depth_average))
@@ -66,8 +81,8 @@ def wrap_module(
     return WrappedModule(module, info, canvas)
 
 
-def model_of(bundle: Bundle) -> DenseModel:
-    """The bundle's PyTorch model, with the uniform mean."""
+def model_of(bundle: Bundle, depth_average: DepthAverage | None = None) -> DenseModel:
+    """The bundle's PyTorch model, with the uniform mean. `depth_average` overrides the bundle's own."""
     info = bundle.manifest.model
     source, depth = info.source, info.depth
     if source.origin == "module":
@@ -78,8 +93,9 @@ def model_of(bundle: Bundle) -> DenseModel:
     if isinstance(where, Path) and not where.is_dir():
         raise InputError(f"This bundle was exported from {where}, which is not on this machine.")
     head = bundle.file(bundle.manifest.head) if bundle.manifest.head else None
-    average = depth.average if depth and head else None
-    model = load_model(locate(where, source.revision), head, depth_average=average)
+    average = depth_average or (depth.average if depth and head else None)
+    metres = depth.range if depth else None
+    model = load_model(locate(where, source.revision), head, depth_range=metres, depth_average=average)
     if model.info.source.weights_sha256 != source.weights_sha256:
         raise InputError(f"The weights in {source.location} have changed since this bundle was exported.")
     return model

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...runtime.bundle import Bundle
+from ...runtime.errors import InputError
+from ...runtime.extras import require_exporter
+from ..options import BundleArgument
+from ..output import steps
+
+
+def command(
+    bundle: BundleArgument,
+    image: Annotated[Path, typer.Argument(metavar="IMAGE")],
+    out: Annotated[Path, typer.Option(help="The picture to write, such as phases.png.")],
+    k: Annotated[int | None, typer.Option(help="2, 4, 8 or 16.", show_default="the bundle's")] = None,
+) -> None:
+    """Draw where the phases disagree on one image, and K=1 beside K=4."""
+    from ...evaluation.figures import check_figure_path
+
+    opened, image, out = Bundle(bundle), image.expanduser(), check_figure_path("--out", out)
+    if out.exists() and image.exists() and out.samefile(image):
+        raise InputError(f"--out is the image itself, {image}. Give another name.")
+    require_exporter("Diagnosing")
+    with steps() as progress:
+        progress("Importing PyTorch")
+        from ...evaluation.diagnosis import diagnose
+        from ...evaluation.diagnosis_plot import plot_diagnosis
+
+        found = diagnose(opened, image, k, progress)
+        plot_diagnosis(found, out)
+    print(f"Mean phase variance at K={found.k}: {found.variance.mean():.4g}")
+    if found.model.task == "segmentation":
+        print(f"The phases disagree on the label of {(found.disagreement > 0).mean():.1%} of the pixels.")
+    if opened.manifest.fusion:
+        print("The picture shows the uniform mean, without this bundle's fusion.")
+    print(f"Wrote {out}")

@@ -1,0 +1,147 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...runtime.bundle import Bundle
+from ...runtime.errors import InputError
+from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
+from ..output import print_json, print_table, say, steps
+
+if TYPE_CHECKING:
+    from ...evaluation.accuracy_report import AccuracyReport
+
+
+def command(
+    bundle: BundleArgument,
+    images: Annotated[
+        Path, typer.Option(help="A folder of images or of sequences, or the root of Cityscapes or ADE20K.")
+    ],
+    labels: Annotated[
+        Path | None, typer.Option(help="A folder of label or depth maps, named as the images are.")
+    ] = None,
+    ignore_index: Annotated[int | None, typer.Option(help="The void label.", show_default="255")] = None,
+    layout: Annotated[str, typer.Option(help="auto, folder, cityscapes or ade20k.")] = "auto",
+    depth_scale: Annotated[
+        float | None,
+        typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),
+    ] = None,
+    depth_range: Annotated[
+        str | None, typer.Option(help="Score only true depths in MIN,MAX metres.", show_default="all")
+    ] = None,
+    controls: Annotated[
+        bool, typer.Option("--controls", help="Add other uses of K=4's time: shifts, and a larger image.")
+    ] = False,
+    k: Annotated[str | None, typer.Option(help="Such as 2,4.", show_default="all in the bundle")] = None,
+    size: Annotated[
+        str | None, typer.Option(help="One of the bundle's sizes.", show_default="nearest the first image's")
+    ] = None,
+    backend: Annotated[
+        str | None,
+        typer.Option(help="auto, tensorrt, ort-cuda, ort-tensorrt or ort-cpu.", show_default="all that run"),
+    ] = None,
+    precision: Annotated[
+        str | None, typer.Option(help="fp16 on ort-cpu rounds as a GPU does.", show_default="the backend's")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw accuracy against latency, such as eval.png.")
+    ] = None,
+    work_dir: Annotated[
+        Path | None, typer.Option(help="Keep scores here, so that a run resumes and repeats nothing.")
+    ] = None,
+    device: DeviceOption = None,
+    cache_dir: CacheDirOption = None,
+    allow_host_code: HostCodeOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Score each K on your labelled data, with its change against K=1 and its latency."""
+    from ...evaluation.accuracy import CONTROLS, evaluate, make_scorer
+    from ...evaluation.figures import check_figure_path
+    from ...runtime.backends.selection import Placement
+
+    opened, plot = Bundle(bundle), plot and check_figure_path("--plot", plot)
+    ks, metres = _numbers("--k", k, int, "2,4"), _numbers("--depth-range", depth_range, float, "0.001,10")
+    if metres and not (len(metres) == 2 and 0 <= metres[0] < metres[1]):
+        raise InputError(f"{depth_range!r} is not a depth range. Write MIN,MAX in metres, such as 0.001,10.")
+    with steps() as progress:
+        progress("Checking the data")
+        scorer = make_scorer(
+            opened,
+            images,
+            labels,
+            ignore_index=ignore_index,
+            layout=layout,
+            depth_scale=depth_scale,
+            depth_range=(metres[0], metres[1]) if metres else None,
+        )
+        report = evaluate(
+            opened,
+            scorer,
+            ks=ks,
+            controls=CONTROLS if controls else (),
+            backend=backend,
+            size=size,
+            precision=precision,
+            placement=Placement.of(device, cache_dir, allow_host_code),
+            work_dir=work_dir and work_dir.expanduser(),
+            progress=progress,
+        )
+    if as_json:
+        print_json(report.model_dump(mode="json"))
+    else:
+        _print_report(report)
+    if plot:
+        from ...evaluation.accuracy_plot import plot_accuracy
+
+        plot_accuracy(report, plot)
+        say(f"Wrote {plot}")
+
+
+def _numbers(flag: str, text: str | None, kind: type, example: str) -> list:
+    try:
+        return [] if text is None else [kind(item) for item in text.split(",")]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers between commas, such as {example}; got {text!r}.") from None
+
+
+def _print_report(report: "AccuracyReport") -> None:
+    from ...evaluation.accuracy_report import SCORES, change_text
+
+    headline = report.headline
+    title = SCORES[headline][0]
+    print(f"{report.task.capitalize()} on {report.count} {report.unit} ({report.layout} layout)\n")
+    for backend in dict.fromkeys(row.backend for row in report.rows):
+        rows = [row for row in report.rows if row.backend == backend]
+        others = [score for score in rows[0].scores if score != headline]
+        print_table(
+            ["", title, "change [95% interval]", "latency", *(SCORES[score][0] for score in others)],
+            (
+                [
+                    row.name,
+                    row.score_text(headline),
+                    change_text(row.change, headline),
+                    row.latency_text,
+                    *map(row.score_text, others),
+                ]
+                for row in rows
+            ),
+            f"{backend}, {rows[0].precision} ({rows[0].where})",
+        )
+        if compared := [row for row in rows if row.change_from_phases]:
+            print_table(
+                ["control", f"{title} against K={compared[0].k} [95% interval]"],
+                ([row.name, change_text(row.change_from_phases, headline)] for row in compared),
+            )
+        own = [row for row in rows if row.method == "phases"]
+        if parts := dict.fromkeys(part for row in own for part in row.breakdown):
+            print_table(
+                [
+                    "IoU by class" if headline == "miou" else f"{title} by sequence",
+                    *(row.name for row in own),
+                ],
+                ([p, *(f"{r.breakdown[p]:.2f}" if p in r.breakdown else None for r in own)] for p in parts),
+            )
+    if report.depth_aligned:
+        print("This depth is relative: each map was given its best scale and shift before scoring.")
+    for skip in report.skipped:
+        print(f"Skipped {skip.what}: {skip.reason}")

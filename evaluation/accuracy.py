@@ -1,0 +1,210 @@
+"""`eval`: score a bundle's graphs on labelled data, against K=1 and against controls of equal cost."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+
+from ..runtime.backends.selection import Placement, check_backend_name, select_session
+from ..runtime.bundle import Bundle, StrPath
+from ..runtime.errors import BackendUnavailable, InputError
+from ..runtime.images import load_image
+from ..runtime.manifest import Depth
+from ..runtime.sizes import Size, SizeLike, format_size, parse_size
+from ..runtime.sizing import nearest_size
+from ..runtime.validation import Progress, no_progress
+from .accuracy_report import AccuracyReport, Difference, Row, Skipped
+from .datasets import DepthData, SegmentationData
+from .homography import find_pairs
+from .labels import MAX_CLASSES
+from .measuring import measure
+from .methods import BASELINE, CannotMake, Kind, Method, Opener
+from .metrics import paired_changes
+from .scoring import DepthScorer, MatchingScorer, Scorer, SegmentationScorer
+
+# ort-tensorrt builds for minutes at first load, so it runs only when named.
+USUAL_BACKENDS = ("tensorrt", "ort-cuda", "ort-cpu")
+CONTROLS: tuple[Kind, ...] = ("random-shifts", "integer-shifts", "enlarged", "other-average")
+
+
+def make_scorer(
+    bundle: Bundle,
+    images: StrPath,
+    labels: StrPath | None = None,
+    *,
+    ignore_index: int | None = None,
+    layout: str = "auto",
+    depth_scale: float | None = None,
+    depth_range: tuple[float, float] | None = None,
+) -> Scorer:
+    """Pair and check the data for the bundle's task."""
+    model = bundle.manifest.model
+    if model.task != "depth" and (depth_scale is not None or depth_range is not None):
+        raise InputError(f"--depth-scale and --depth-range are for depth; this bundle gives {model.task}.")
+    if model.task != "segmentation" and (ignore_index is not None or layout not in ("auto", "folder")):
+        raise InputError(f"--ignore-index and --layout are for segmentation; this bundle gives {model.task}.")
+    if model.task == "segmentation":
+        classes = _class_count(bundle)
+        data = SegmentationData(images, labels, classes=classes, ignore_index=ignore_index, layout=layout)
+        return SegmentationScorer(data, classes or MAX_CLASSES, model.class_names)
+    if model.task == "depth":
+        depths = DepthData(images, labels, scale=depth_scale, depth_range=depth_range)
+        return DepthScorer(depths, model.depth or Depth(unit="relative"))
+    if model.task != "descriptors":
+        raise InputError("This bundle's maps have no stated meaning to score. Export the module with a task.")
+    if labels is not None:
+        raise InputError("This bundle has no head: its descriptors are scored by matching, without --labels.")
+    return MatchingScorer(find_pairs(Path(images)))
+
+
+def evaluate(
+    bundle: Bundle,
+    scorer: Scorer,
+    *,
+    ks: Sequence[int] | None = None,
+    controls: Sequence[Kind] = (),
+    backend: str | None = None,
+    size: SizeLike | None = None,
+    precision: str | None = None,
+    placement: Placement | None = None,
+    work_dir: Path | None = None,
+    progress: Progress = no_progress,
+) -> AccuracyReport:
+    """Controls match the cost of K=4, or of the largest of `ks` without it. See docs/evaluation.md."""
+    ks, placement = sorted(set(ks or bundle.ks)), placement or Placement()
+    if controls and ks == [1]:
+        raise InputError("The controls match the cost of a K above 1, and only K=1 is being scored.")
+    if size is None:
+        size = nearest_size(load_image(scorer.first_image).shape[:2], bundle.sizes)
+    size = parse_size(size)
+    backends, skipped = _usable_backends(bundle, ks, size, backend, precision, placement)
+    rows: list[Row] = []
+    with ExitStack() as stack:
+        folder = work_dir or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="phasebake-eval-")))
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in backends:
+            opener = Opener(bundle, size, name, precision, placement, folder, progress)
+            rows += _score_backend(opener, _methods(opener, ks, controls), scorer, folder, skipped, progress)
+    return AccuracyReport(
+        task=bundle.manifest.model.task,
+        layout=scorer.layout,
+        count=scorer.count,
+        unit=scorer.unit,
+        headline=scorer.headline,
+        depth_aligned=isinstance(scorer, DepthScorer) and scorer.depth.unit == "relative",
+        rows=tuple(rows),
+        skipped=tuple(skipped),
+    )
+
+
+def _usable_backends(
+    bundle: Bundle,
+    ks: list[int],
+    size: Size,
+    backend: str | None,
+    precision: str | None,
+    placement: Placement,
+) -> tuple[list[str], list[Skipped]]:
+    if backend is not None:
+        check_backend_name(backend)
+    for k in ks:
+        bundle.find_graph(k, size, precision or "fp32", "ort")
+    usable, skipped = [], []
+    for name in [backend] if backend else [b for b in USUAL_BACKENDS if not placement.rules_out(b)]:
+        try:
+            session = select_session(bundle, ks[0], size, name, precision, placement).session
+        except (BackendUnavailable, InputError) as error:
+            if backend:
+                raise
+            skipped.append(Skipped(what=name, reason=str(error)))
+            continue
+        usable.append(session.backend)
+        session.close()
+    if not usable:
+        reasons = "".join(f"\n  {skip.what}: {skip.reason}" for skip in skipped)
+        raise BackendUnavailable(f"No backend can run this bundle here.{reasons}")
+    return usable, skipped
+
+
+def _methods(opener: Opener, ks: list[int], controls: Sequence[Kind]) -> list[Method]:
+    manifest = opener.bundle.manifest
+    own = [Method("phases", k, opener.graph(k).fusion) for k in ks]
+    has_bins = manifest.model.task == "depth" and manifest.head is not None
+    kinds: list[Kind] = [kind for kind in controls if has_bins or kind != "other-average"]
+    return list(dict.fromkeys([BASELINE, *own, *(Method(kind, 4 if 4 in ks else ks[-1]) for kind in kinds)]))
+
+
+def _score_backend(
+    opener: Opener,
+    methods: list[Method],
+    scorer: Scorer,
+    folder: Path,
+    skipped: list[Skipped],
+    progress: Progress,
+) -> list[Row]:
+    rows: list[Row] = []
+    baseline: np.ndarray | None = None
+    by_k: dict[int, np.ndarray] = {}
+
+    def changes(statistics: np.ndarray, against: np.ndarray | None) -> dict[str, Difference]:
+        found = {} if against is None else paired_changes(scorer.summary, statistics, against)
+        return {name: Difference(**c._asdict()) for name, c in found.items() if not math.isnan(c.value)}
+
+    for method in methods:
+        what = f"{_name(method, opener)} on {opener.backend}"
+        try:
+            conditions, latency, statistics = measure(
+                method, opener, scorer, folder, baseline is not None, lambda s, w=what: progress(f"{w}: {s}")
+            )
+        except CannotMake as error:
+            skipped.append(Skipped(what=what, reason=str(error)))
+            continue
+        is_control = method.kind != "phases"
+        rows.append(
+            Row(
+                name=_name(method, opener, conditions.size),
+                method=method.kind,
+                k=method.k,
+                fusion=method.fusion,
+                backend=opener.backend,
+                precision=opener.precision,
+                scores={
+                    name: None if math.isnan(value) else value
+                    for name, value in scorer.summary(statistics.sum(axis=0)).items()
+                },
+                change=changes(statistics, baseline),
+                change_from_phases=changes(statistics, by_k.get(method.k) if is_control else None),
+                breakdown=scorer.breakdown(statistics),
+                **conditions.model_dump(),
+                **latency.model_dump(),
+            )
+        )
+        baseline = statistics if method == BASELINE else baseline
+        by_k.setdefault(method.k, statistics)
+    return rows
+
+
+def _name(method: Method, opener: Opener, size: Size | None = None) -> str:
+    averaged = {"depth": "depths", "logits": "bin logits"}[opener.other_average]
+    return {
+        "phases": f"K={method.k}" + ("" if method.fusion == "uniform" else f" {method.fusion}"),
+        "random-shifts": f"{method.k} random shifts",
+        "integer-shifts": f"{method.k} integer shifts",
+        "enlarged": f"K=1 enlarged to {format_size(size)}" if size else "K=1 enlarged",
+        "other-average": f"K={method.k} averaging {averaged}",
+    }[method.kind]
+
+
+def _class_count(bundle: Bundle) -> int | None:
+    """None for a labels-only graph of a module, which records it nowhere."""
+    manifest = bundle.manifest
+    if dense := [output for output in manifest.graphs[0].outputs if output.name == "dense"]:
+        return dense[0].shape[1]
+    if manifest.head:
+        with safe_open(bundle.file(manifest.head), "numpy") as file:
+            return len(file.get_tensor("bias"))
+    return len(manifest.model.class_names) if manifest.model.class_names else None

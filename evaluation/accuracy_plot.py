@@ -1,0 +1,53 @@
+"""The plot of `eval`: the headline score against latency."""
+
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from .accuracy_report import LOWER_IS_BETTER, SCORES, AccuracyReport, Row
+from .figures import save_figure
+
+_CONTROL_MARKERS = {"random-shifts": "s", "integer-shifts": "D", "enlarged": "^", "other-average": "v"}
+
+
+def plot_accuracy(report: AccuracyReport, path: Path) -> None:
+    """A panel for each backend, since their latencies can be orders of magnitude apart."""
+    backends = list(dict.fromkeys(row.backend for row in report.rows))
+    figure = Figure(figsize=(6.4 * len(backends), 4.6), layout="constrained")
+    for panel, backend in zip(figure.subplots(1, len(backends), squeeze=False)[0], backends, strict=True):
+        _draw(panel, [row for row in report.rows if row.backend == backend], report.headline)
+    figure.supxlabel(
+        f"{report.count} {report.unit}. Bars: 95% interval of the change against K=1.", fontsize="small"
+    )
+    save_figure(figure, path)
+
+
+def _draw(panel: Axes, rows: list[Row], score: str) -> None:
+    timed = all(row.latency_ms is not None for row in rows)
+    curve = []
+    for row in rows:
+        x, y = row.latency_ms if timed else row.k, row.scores[score]
+        if x is None or y is None:
+            continue
+        change, bars = row.change.get(score), None
+        if change and change.low is not None and change.high is not None:
+            bars = [[max(0, change.value - change.low)], [max(0, change.high - change.value)]]
+        if row.method == "phases":
+            curve.append((x, y))
+            panel.errorbar(x, y, bars, fmt="o", color="black", capsize=3)
+            panel.annotate(row.name, (x, y), xytext=(6, -12), textcoords="offset points", parse_math=False)
+        else:
+            panel.errorbar(x, y, bars, fmt=_CONTROL_MARKERS[row.method], capsize=3, label=row.name)
+    panel.plot([x for x, _ in curve], [y for _, y in curve], color="black", linewidth=1)
+    better = "lower" if score in LOWER_IS_BETTER else "higher"
+    panel.set(
+        title=f"{rows[0].backend}, {rows[0].precision}",
+        xlabel="latency (ms)" if timed else "forward passes",
+        ylabel=f"{SCORES[score][0]}, {better} is better",
+    )
+    panel.margins(x=0.12, y=0.1)
+    panel.set_xlim(left=0)
+    panel.grid(alpha=0.3)
+    if any(row.method != "phases" for row in rows):
+        panel.legend()

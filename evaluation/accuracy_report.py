@@ -1,0 +1,86 @@
+"""The report of `eval`, as `--json` prints it, and its cells as text."""
+
+from typing import Literal
+
+from ..runtime.manifest import Record, Task
+from ..runtime.sizes import Size
+from .methods import Kind
+
+# Each score's title, and the decimals that it is shown with.
+SCORES = {
+    "miou": ("mIoU", 2),
+    "boundary_3px": ("Boundary@3px", 2),
+    "boundary_5px": ("Boundary@5px", 2),
+    "rmse": ("RMSE (m)", 4),
+    "abs_rel": ("AbsRel", 4),
+    "delta1": ("delta1", 4),
+    "match_3px": ("Match@3px", 2),
+    "match_5px": ("Match@5px", 2),
+    "match_10px": ("Match@10px", 2),
+}
+LOWER_IS_BETTER = ("rmse", "abs_rel")
+
+
+class Difference(Record):
+    """`low` and `high` bound its 95% interval; one image gives none."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+class Row(Record):
+    name: str
+    method: Kind
+    k: int
+    fusion: str
+    backend: str
+    where: str
+    precision: str
+    size: Size
+    scores: dict[str, float | None]
+    change: dict[str, Difference]
+    """Against the plain K=1 on the same backend."""
+    change_from_phases: dict[str, Difference]
+    """For a control: against the bundle's own graph of the same K."""
+    breakdown: dict[str, float]
+    latency_ms: float | None
+    relative_latency: float | None
+
+    def score_text(self, score: str) -> str:
+        value = self.scores[score]
+        return "-" if value is None else f"{value:.{SCORES[score][1]}f}"
+
+    @property
+    def latency_text(self) -> str:
+        if self.latency_ms is None:
+            return "-"
+        ratio = "" if self.relative_latency is None else f" ({self.relative_latency:.2f}x)"
+        return f"{self.latency_ms:.{1 if self.latency_ms < 100 else 0}f} ms{ratio}"
+
+
+class Skipped(Record):
+    what: str
+    reason: str
+
+
+class AccuracyReport(Record):
+    format: Literal["phasebake-eval"] = "phasebake-eval"
+    format_version: Literal[1] = 1
+    task: Task
+    layout: str
+    count: int
+    unit: str
+    headline: str
+    depth_aligned: bool
+    """Whether each relative depth map was given its best scale and shift."""
+    rows: tuple[Row, ...]
+    skipped: tuple[Skipped, ...]
+
+
+def change_text(changes: dict[str, Difference], score: str) -> str:
+    if (change := changes.get(score)) is None:
+        return "-"
+    style = f"+.{SCORES[score][1]}f"
+    interval = "" if change.low is None else f" [{change.low:{style}}, {change.high:{style}}]"
+    return f"{change.value:{style}}{interval}"

@@ -1,0 +1,85 @@
+"""`diagnose`: where one image's result depends on the phase of the patch grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..exporter.loading import model_of
+from ..exporter.model import DenseModel
+from ..exporter.reference import aligned_maps, at_stride
+from ..exporter.variant import Variant, phase_set
+from ..runtime.bundle import DEFAULT_K, Bundle
+from ..runtime.errors import InputError
+from ..runtime.images import ImageLike, load_image
+from ..runtime.manifest import ModelInfo
+from ..runtime.sizing import Fit, nearest_size, output_size
+from ..runtime.validation import Progress, no_progress
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The maps cover `image`, which is the input as the graph sees it, at the bundle's output stride."""
+
+    model: ModelInfo
+    k: int
+    image: np.ndarray
+    single: np.ndarray
+    """C x h x w: the result at K=1."""
+    mean: np.ndarray
+    """C x h x w: the uniform mean of the K phases."""
+    variance: np.ndarray
+    """h x w: the paper's equation 3."""
+    disagreement: np.ndarray
+    """h x w: the share of phases with another label than the mean's; or their spread, relative to it."""
+
+
+@torch.no_grad()
+def diagnose(
+    bundle: Bundle, image: ImageLike, k: int | None = None, progress: Progress = no_progress
+) -> Diagnosis:
+    """Runs the PyTorch model, since a graph gives only the mean of its phases."""
+    info, stride = bundle.manifest.model, bundle.manifest.output_stride
+    if k is None:
+        k = bundle.default_k if bundle.default_k > 1 else DEFAULT_K
+    if k < 2 or k not in (2, 4, 8, 16, *bundle.ks):
+        raise InputError(f"--k must be 2, 4, 8 or 16, so that there are phases to compare; got {k}.")
+    pixels = load_image(image)
+    fit = Fit(pixels.shape[:2], nearest_size(pixels.shape[:2], bundle.sizes), stride)
+    held = bundle.find_graph(k, fit.graph, "fp32", "ort").phases if k in bundle.ks else None
+    variant = Variant(held or phase_set(k, info.patch_size), fit.graph, info.patch_size, stride)
+
+    progress("Loading the model")
+    model, batch = model_of(bundle), torch.tensor(fit.apply(pixels)[None])
+    progress(f"Running K=1 and {k} phases")
+    single = model.reference(batch, Variant(((0, 0),), fit.graph, info.patch_size, stride))["dense"][0]
+    mean, variance, disagreement = _compare_phases(model, batch, variant)
+    height, width = output_size(fit.scaled, stride)
+    maps = (one[..., :height, :width].numpy() for one in (single, mean, variance, disagreement))
+    return Diagnosis(info, k, fit.scale(pixels), *maps)
+
+
+def _compare_phases(model: DenseModel, image: Tensor, variant: Variant) -> tuple[Tensor, Tensor, Tensor]:
+    """Welford's running mean and variance, so that memory does not grow with K."""
+    mean = squares = torch.zeros(())
+    verdicts = []
+    for count, aligned in enumerate(aligned_maps(model, image, variant), 1):
+        aligned = at_stride(aligned, variant)
+        deviation = aligned - mean
+        mean = mean + deviation / count
+        squares = squares + (deviation * (aligned - mean)).sum(dim=1)
+        if model.info.task == "segmentation":
+            verdicts.append(aligned[0].argmax(dim=0))
+        elif model.info.task == "depth":
+            verdicts.append((model.finish(aligned) if model.finish else aligned)[0, 0])
+    variance = (squares[0] / variant.k).clamp(min=0)
+    result = (model.finish(mean) if model.finish else mean)[0]
+    if model.info.task == "segmentation":
+        return result, variance, (torch.stack(verdicts) != result.argmax(dim=0)).float().mean(dim=0)
+    if verdicts:
+        depths = torch.stack(verdicts)
+        spread = depths.amax(dim=0) - depths.amin(dim=0)
+    else:
+        spread = variance.sqrt()
+    return result, variance, spread / result.norm(dim=0).clamp(min=1e-6)

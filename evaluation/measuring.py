@@ -1,0 +1,106 @@
+"""Score and time one method, keeping what is done on disk so that a stopped run goes on from there."""
+
+import platform
+import time
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from ..runtime.backends.selection import Selection
+from ..runtime.files import digest_of, write_atomic
+from ..runtime.manifest import Record
+from ..runtime.predictor import Predictor
+from ..runtime.sizes import Size
+from ..runtime.validation import Progress
+from ..runtime.version import VERSION
+from .methods import BASELINE, Method, Opener, time_sessions
+from .scoring import Scorer
+
+CHECKPOINT_SECONDS = 10.0
+
+
+class Conditions(Record):
+    size: Size
+    where: str
+
+
+class Latency(Record):
+    latency_ms: float | None = None
+    relative_latency: float | None = None
+
+
+class Measured(NamedTuple):
+    conditions: Conditions
+    latency: Latency
+    statistics: np.ndarray
+    """A row for each of the scorer's items."""
+
+
+def measure(
+    method: Method, opener: Opener, scorer: Scorer, folder: Path, has_baseline: bool, progress: Progress
+) -> Measured:
+    """A kept file that is absent or damaged is measured again."""
+    key = digest_of(VERSION, platform.node(), opener.digest, scorer.digest, method)[:32]
+    output = scorer.output(opener.graph(opener.bundle.default_k).output_names)
+    conditions, statistics = _score(
+        method, opener, scorer, output, folder / f"scores-{key}.safetensors", progress
+    )
+    if opener.emulated:  # its time says nothing of any hardware
+        return Measured(conditions, Latency(), statistics)
+    path = folder / f"latency-{key}.json"
+    with suppress(OSError, ValueError):
+        return Measured(conditions, Latency.model_validate_json(path.read_bytes()), statistics)
+    progress("timing")
+    latency = _time(method, opener, conditions.size, output, has_baseline)
+    write_atomic(path, latency.model_dump_json())
+    return Measured(conditions, latency, statistics)
+
+
+def forget_latencies(folder: Path) -> None:
+    """The next run times each method again, and keeps its scores."""
+    for path in folder.glob("latency-*.json"):
+        path.unlink()
+
+
+def _score(
+    method: Method, opener: Opener, scorer: Scorer, output: str, path: Path, progress: Progress
+) -> tuple[Conditions, np.ndarray]:
+    conditions, rows = _recall(path)
+    if conditions and len(rows) == scorer.count:
+        return conditions, np.stack(rows)
+    size = conditions.size if conditions else opener.size
+    if method.kind == "enlarged" and not conditions:
+        progress("finding the size")
+        size = opener.size_as_slow_as(method, output)
+    with closing(opener.open(method, size)) as session:
+        conditions = Conditions(size=size, where=session.where)
+        progress(f"{len(rows)} of {scorer.count} {scorer.unit}")
+        saved = time.monotonic()
+        for row in scorer.statistics(Predictor(opener.bundle, Selection(session)), len(rows)):
+            rows.append(row)
+            if len(rows) == scorer.count or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                metadata = {"conditions": conditions.model_dump_json()}
+                write_atomic(path, save({"statistics": np.stack(rows)}, metadata))
+                progress(f"{len(rows)} of {scorer.count} {scorer.unit}")
+                saved = time.monotonic()
+    return conditions, np.stack(rows)
+
+
+def _recall(path: Path) -> tuple[Conditions | None, list[np.ndarray]]:
+    with suppress(OSError, SafetensorError, ValueError, KeyError), safe_open(path, "numpy") as file:
+        conditions = Conditions.model_validate_json((file.metadata() or {})["conditions"])
+        return conditions, list(file.get_tensor("statistics"))
+    return None, []
+
+
+def _time(method: Method, opener: Opener, size: Size, output: str, has_baseline: bool) -> Latency:
+    with ExitStack() as stack:
+        methods = [method, BASELINE] if has_baseline else [method]
+        sessions = [stack.enter_context(closing(opener.open(each, size))) for each in methods]
+        timings = time_sessions(sessions, output)
+    ratio = timings[0].ratio_to(timings[-1]) if BASELINE in methods else None
+    return Latency(latency_ms=timings[0].median, relative_latency=ratio)

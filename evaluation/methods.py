@@ -1,0 +1,174 @@
+"""What `eval` compares, and how each is opened: from the bundle, or from one made from its source."""
+
+import math
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from ..engines.build import build_engines
+from ..engines.targets import resolve_targets
+from ..runtime.backends.ort_cpu import OrtCpuSession
+from ..runtime.backends.selection import Placement, graph_for, select_session
+from ..runtime.backends.session import Session
+from ..runtime.bundle import Bundle
+from ..runtime.errors import PhasebakeError
+from ..runtime.extras import require_exporter
+from ..runtime.files import digest_of, file_sha256
+from ..runtime.manifest import MANIFEST_NAME, Graph
+from ..runtime.sizes import Size, format_size
+from ..runtime.validation import Progress
+from .bench.timing import Entrant, Timing, time_in_turn
+from .shifts import ShiftedSession, integer_shifts, random_shifts
+
+if TYPE_CHECKING:
+    from ..exporter.heads.depth import DepthAverage
+
+Kind = Literal["phases", "random-shifts", "integer-shifts", "enlarged", "other-average"]
+# How near the enlarged image's latency must come to that of the K phases.
+LATENCY_TOLERANCE = 0.1
+ENLARGING_TRIES = 3
+TIMING_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Method:
+    """`k` is the number of phases, or the K whose cost a control matches."""
+
+    kind: Kind
+    k: int
+    fusion: str = "uniform"
+
+
+BASELINE = Method("phases", 1)
+
+
+class CannotMake(PhasebakeError):
+    """A graph that the bundle lacks cannot be made from its source."""
+
+
+class Opener:
+    """Opens methods on one backend, at one size. Bundles that it has to make are kept in `folder`."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        size: Size,
+        backend: str,
+        precision: str | None,
+        placement: Placement,
+        folder: Path,
+        progress: Progress,
+    ) -> None:
+        self.bundle, self.size, self.backend = bundle, size, backend
+        self._placement, self._folder, self._progress = placement, folder, progress
+        self._sample = graph_for(bundle, bundle.default_k, size, backend, precision)
+        self.precision = self._sample.precision
+        self.emulated = backend == "ort-cpu" and self.precision != "fp32"
+        self.digest = digest_of(file_sha256(bundle.root / MANIFEST_NAME), size, backend, self.precision)
+
+    @property
+    def other_average(self) -> "DepthAverage":
+        depth = self.bundle.manifest.model.depth
+        return "depth" if depth and depth.average == "logits" else "logits"
+
+    def graph(self, k: int) -> Graph:
+        return graph_for(self.bundle, k, self.size, self.backend, self.precision)
+
+    def open(self, method: Method, enlarged_to: Size | None = None) -> Session:
+        if method.kind == "enlarged":
+            assert enlarged_to is not None
+            return self._session(self._made(1, enlarged_to, self._sample.output_names), 1)
+        if method.kind == "other-average":
+            made = self._made(method.k, self.size, ("dense",), self.other_average)
+            return self._session(made, method.k)
+        if method.kind == "phases":
+            return self._session(self.bundle, method.k) if method != BASELINE else self._single(())
+        patch = self.bundle.manifest.model.patch_size
+        shifts = (
+            random_shifts(method.k, patch) if method.kind == "random-shifts" else integer_shifts(method.k)
+        )
+        return ShiftedSession(self._single(("dense",)), shifts)
+
+    def size_as_slow_as(self, method: Method, output: str) -> Size:
+        """The size at which K=1 takes as long as the bundle's K, found by exporting and timing."""
+        # A ViT's time grows faster than its area, since attention's grows as the square.
+        exponent = 4 / 3
+        area, misses = method.k ** (1 / exponent), {}
+        with closing(self._session(self.bundle, method.k)) as phases:
+            for _ in range(ENLARGING_TRIES):
+                size = round(self.size[0] * math.sqrt(area)), round(self.size[1] * math.sqrt(area))
+                with closing(self.open(method, size)) as enlarged:
+                    ours, theirs = time_sessions([enlarged, phases], output)
+                ratio = ours.ratio_to(theirs)
+                misses[size] = abs(ratio - 1)
+                if misses[size] <= LATENCY_TOLERANCE or (area == 1 and ratio > 1):
+                    break
+                area = min(max(1, area / ratio ** (1 / exponent)), 2 * method.k)
+        return min(misses, key=misses.__getitem__)
+
+    def _single(self, needed: Sequence[str]) -> Session:
+        """The plain model: one phase, and no learned fusion."""
+        held = self.graph(1) if 1 in self.bundle.ks else None
+        plain = held and held.fusion == "uniform" and held.phases == ((0, 0),)
+        if held and plain and set(needed) <= set(held.output_names):
+            return self._session(self.bundle, 1)
+        return self._session(self._made(1, self.size, (*needed, *self._sample.output_names)), 1)
+
+    def _session(self, bundle: Bundle, k: int) -> Session:
+        size = self.size if bundle is self.bundle else bundle.sizes[0]
+        if self.emulated:
+            graph = graph_for(bundle, k, size, self.backend, self.precision)
+            return OrtCpuSession(bundle, graph, rounded=True)
+        return select_session(bundle, k, size, self.backend, self.precision, self._placement).session
+
+    def _made(
+        self, k: int, size: Size, outputs: Sequence[str], average: "DepthAverage | None" = None
+    ) -> Bundle:
+        # With the variance a graph would cost more than the plain model that it stands for.
+        names = sorted(set(outputs) - {"variance"})
+        out = self._folder / f"bundle-{digest_of(self.digest, k, size, names, average)[:16]}"
+        try:
+            if not (out / MANIFEST_NAME).is_file():
+                self._export(k, size, names, average, out)
+            made = Bundle(out)
+            if self.backend == "tensorrt":
+                targets = resolve_targets(precision=self.precision, device=self._placement.gpu or 0)
+                build_engines(made, targets, self._placement.cache_dir, progress=self._progress)
+        except PhasebakeError as error:
+            raise CannotMake(str(error)) from error
+        return made
+
+    def _export(
+        self, k: int, size: Size, outputs: Sequence[str], average: "DepthAverage | None", out: Path
+    ) -> None:
+        require_exporter("Making a graph that the bundle lacks")
+        self._progress(f"Exporting K={k} at {format_size(size)} from the bundle's source")
+        from ..exporter.loading import model_of
+        from ..exporter.pipeline import export
+
+        export(
+            model_of(self.bundle, average),
+            phases=[(0, 0)] if k == 1 else self.graph(k).phases,
+            size=size,
+            precision=self.precision,
+            output_stride=self.bundle.manifest.output_stride,
+            batch=self._sample.batch,
+            phase_chunk=self._sample.phase_chunk,
+            images=list(load_file(self.bundle.file(self._sample.reference_input))["images"]),
+            outputs=outputs,
+            out=out,
+            engines=False,
+        )
+
+
+def time_sessions(sessions: Sequence[Session], output: str) -> list[Timing]:
+    """As `bench` does, on noise: a ViT's time does not depend on what it is shown."""
+    random = np.random.default_rng(0)
+    noise = (random.integers(0, 256, session.graph.input.shape, np.uint8) for session in sessions)
+    entrants = [Entrant(session, images, [output]) for session, images in zip(sessions, noise, strict=True)]
+    return time_in_turn(entrants, TIMING_ROUNDS)

@@ -1,0 +1,157 @@
+"""For each task: run a predictor over the data, and turn its results into scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from ..runtime.errors import CheckFailed
+from ..runtime.files import digest_of
+from ..runtime.images import load_image
+from ..runtime.manifest import Depth
+from ..runtime.predictor import Predictor
+from ..runtime.resampling import Axis, resample, resample_labels
+from ..runtime.sizes import Size
+from . import metrics
+from .datasets import DepthData, LabelledImages, SegmentationData
+from .homography import THRESHOLDS, Described, ImagePair, matching_statistics
+
+
+class Scorer(ABC):
+    unit = "images"
+    headline: str
+    count: int
+    layout: str
+    first_image: Path
+    digest: str
+    """Changes when a file or a setting does."""
+
+    @abstractmethod
+    def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
+        """One array for each item, from `start` on."""
+
+    @abstractmethod
+    def summary(self, total: np.ndarray) -> dict[str, float]: ...
+
+    def breakdown(self, statistics: np.ndarray) -> dict[str, float]:
+        """The headline score of each class or sequence."""
+        return {}
+
+    def output(self, held: tuple[str, ...]) -> str:
+        """Which of a graph's outputs is scored."""
+        return "dense"
+
+
+class _PixelScorer(Scorer):
+    def __init__(self, data: LabelledImages, *settings: object) -> None:
+        self.data, self.count, self.layout = data, len(data), data.layout
+        self.first_image = data.pairs[0].image
+        self.digest = _digest((path for pair in data.pairs for path in pair), data.settings, *settings)
+
+    def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
+        name, batch = self.output(predictor.outputs), predictor.selection.session.graph.batch
+        for first in range(start, self.count, batch):
+            indices = range(first, min(first + batch, self.count))
+            examples = [self.data[index] for index in indices]
+            results = predictor.batch([example.image for example in examples], [name])
+            for index, example, result in zip(indices, examples, results, strict=True):
+                yield self.measure(
+                    _finite(result.outputs[name], self.data.pairs[index].image), example.target
+                )
+
+    @abstractmethod
+    def measure(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray: ...
+
+
+class SegmentationScorer(_PixelScorer):
+    headline = "miou"
+
+    def __init__(self, data: SegmentationData, classes: int, names: tuple[str, ...] | None) -> None:
+        super().__init__(data, classes)
+        self.classes, self.names, self.void_class = classes, names or data.class_names, data.void_class
+
+    def output(self, held: tuple[str, ...]) -> str:
+        return "labels" if "labels" in held else "dense"
+
+    def measure(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        labels, logits = (predicted, None) if predicted.ndim == 2 else (predicted.argmax(axis=0), predicted)
+        if labels.shape != truth.shape:
+            labels = resample_labels(labels, logits, *_axes(labels.shape, truth.shape))
+        statistics = metrics.segmentation_statistics(labels, truth, self.classes)
+        if self.void_class is not None:
+            statistics[..., self.void_class] = 0  # predicting it is an error, but it has no IoU of its own
+        return statistics
+
+    def summary(self, total: np.ndarray) -> dict[str, float]:
+        return metrics.segmentation_scores(total)
+
+    def breakdown(self, statistics: np.ndarray) -> dict[str, float]:
+        ious = metrics.class_ious(statistics.sum(axis=0))
+        # The index keeps classes of one name apart.
+        return {
+            f"{index} {self.names[index]}" if self.names else str(index): float(ious[index])
+            for index in np.flatnonzero(~np.isnan(ious))
+        }
+
+
+class DepthScorer(_PixelScorer):
+    headline = "rmse"
+
+    def __init__(self, data: DepthData, depth: Depth) -> None:
+        super().__init__(data, depth)
+        self.depth = depth
+
+    def measure(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        depth = resample(predicted[0], *_axes(predicted.shape[1:], truth.shape))
+        if self.depth.unit == "relative":
+            depth = metrics.to_metres(depth, truth, self.depth.inverse)
+        return metrics.depth_statistics(depth, truth)
+
+    def summary(self, total: np.ndarray) -> dict[str, float]:
+        return metrics.depth_scores(total)
+
+
+class MatchingScorer(Scorer):
+    unit = "image pairs"
+    headline = "match_5px"
+    layout = "sequences"
+
+    def __init__(self, pairs: list[ImagePair]) -> None:
+        self.pairs, self.count, self.first_image = pairs, len(pairs), pairs[0].first
+        files = (path for pair in pairs for path in (pair.first, pair.second))
+        self.digest = _digest(files, *(pair.homography.tolist() for pair in pairs))
+
+    def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
+        @lru_cache(maxsize=2)  # a sequence's first image is in each of its pairs
+        def describe(path: Path) -> Described:
+            image = load_image(path)
+            return Described(_finite(predictor(image, ["dense"]).dense, path), image.shape[:2])
+
+        for pair in self.pairs[start:]:
+            yield matching_statistics(describe(pair.first), describe(pair.second), pair.homography)
+
+    def summary(self, total: np.ndarray) -> dict[str, float]:
+        return metrics.mean_scores(tuple(f"match_{threshold}px" for threshold in THRESHOLDS), total)
+
+    def breakdown(self, statistics: np.ndarray) -> dict[str, float]:
+        sequences = np.array([pair.sequence for pair in self.pairs])
+        totals = {str(name): statistics[sequences == name].sum(axis=0) for name in dict.fromkeys(sequences)}
+        return {name: self.summary(total)[self.headline] for name, total in totals.items() if total[-1]}
+
+
+def _axes(held: Size, wanted: Size) -> tuple[Axis, Axis]:
+    """From a map at an output stride to every pixel."""
+    rows, columns = (Axis.at((np.arange(n) + 0.5) * m / n, m) for m, n in zip(held, wanted, strict=True))
+    return rows, columns
+
+
+def _finite(values: np.ndarray, image: Path) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise CheckFailed(f"The graph gives NaN or infinity on {image}. Export with it among --images.")
+    return values
+
+
+def _digest(files: Iterable[Path], *settings: object) -> str:
+    return digest_of(*settings, *((f, f.stat().st_size, f.stat().st_mtime_ns) for f in files))

@@ -1,0 +1,205 @@
+"""DPT and Depth Anything: transformers' real classes, tiny, with every weight randomised."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from safetensors.torch import load_file, save_file
+
+from phasebake.exporter import export
+from phasebake.exporter.loading import load_model, model_of
+from phasebake.runtime import Predictor
+from phasebake.runtime.agreement import relative_l2
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import InputError
+from phasebake.runtime.extras import is_installed
+from phasebake.runtime.manifest import Depth
+from tests import tiny
+
+VIT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+NECK = {"neck_hidden_sizes": [8, 16], "fusion_hidden_size": 16, "reassemble_factors": [4, 2]}
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+HALF = (0.5,) * 3, (0.5,) * 3
+
+
+def dinov2(**settings):
+    return transformers.Dinov2Config(
+        **VIT, patch_size=14, image_size=70, out_indices=[1, 2], reshape_hidden_states=False, **settings
+    )
+
+
+def depth_anything(**settings):
+    config = transformers.DepthAnythingConfig(
+        backbone_config=dinov2(), reassemble_hidden_size=32, head_hidden_size=8, **NECK, **settings
+    )
+    return transformers.DepthAnythingForDepthEstimation(config)
+
+
+def dpt_config(**settings):
+    sizes = {"intermediate_size": 64, "image_size": 64, "backbone_out_indices": [0, 1]}
+    return transformers.DPTConfig(**VIT, **NECK, **sizes, **settings)
+
+
+MAKERS = {
+    "depth-anything": depth_anything,
+    "depth-anything-metric": lambda: depth_anything(depth_estimation_type="metric", max_depth=20),
+    "dpt-depth": lambda: transformers.DPTForDepthEstimation(dpt_config()),
+    "dpt-dinov2": lambda: transformers.DPTForDepthEstimation(
+        transformers.DPTConfig(backbone_config=dinov2(apply_layernorm=False), **NECK)
+    ),
+    "dpt-segmentation": lambda: transformers.DPTForSemanticSegmentation(
+        dpt_config(id2label=dict(enumerate(["sky", "road", "car"])), use_batch_norm_in_fusion_residual=True)
+    ),
+}
+
+
+def make(kind):
+    model = tiny.randomise(MAKERS[kind]())
+    # A depth head ends in a ReLU, and a map of zeros would agree with anything.
+    last = [module for module in model.head.modules() if isinstance(module, torch.nn.Conv2d)][-1]
+    if "segmentation" not in kind and "metric" not in kind:
+        last.weight.data.abs_()
+        last.bias.data.abs_()
+    return model
+
+
+def saved(kind, folder):
+    make(kind).save_pretrained(folder / "model")
+    return folder / "model"
+
+
+@torch.no_grad()
+def by_hand(model, image, patch, mean, std):
+    """K=4 through the library's plain call."""
+    pixels = ((torch.tensor(image) / 255 - torch.tensor(mean)) / torch.tensor(std)).permute(2, 0, 1)[None]
+    height, width = image.shape[:2]
+    canvas = [-(-(side + patch // 2) // patch) * patch for side in (height, width)]
+    maps = []
+    for dy, dx in np.ndindex(2, 2):
+        dy, dx = dy * patch // 2, dx * patch // 2
+        view = F.pad(pixels, (dx, canvas[1] - width - dx, dy, canvas[0] - height - dy), mode="reflect")
+        output = model(view)[0]
+        full = F.interpolate(output.reshape(1, -1, *output.shape[-2:]), canvas, mode="bilinear")
+        maps.append(full[0, :, dy : dy + height, dx : dx + width])
+    return torch.stack(maps).mean(dim=0).numpy()
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "patch", "normalisation", "fused"),
+    [
+        ("depth-anything", (44, 60), 14, IMAGENET, 2),
+        ("dpt-dinov2", (44, 60), 14, IMAGENET, 2),
+        ("dpt-depth", (50, 52), 16, HALF, 0),
+        ("dpt-segmentation", (50, 52), 16, HALF, 0),
+    ],
+)
+def test_export_matches_the_library_and_builds_an_engine(tmp_path, kind, size, patch, normalisation, fused):
+    gpu = "sm89" if is_installed("tensorrt_rtx") else None
+    exported = export(saved(kind, tmp_path), size=size, out=tmp_path / "b", gpu=gpu, engines=bool(gpu))
+    image = tiny.photo(size)
+    expected = by_hand(make(kind), image, patch, *normalisation)
+    assert expected.std() > 0.01
+    assert relative_l2(Predictor.load(exported.path, backend="ort-cpu")(image).dense, expected) < 1e-4
+    bundle = Bundle(exported)
+    assert {graph.attention_blocks for graph in bundle.manifest.graphs} == {fused}
+    assert model_of(bundle).info == bundle.manifest.model
+    if not gpu:
+        pytest.skip("the export is right; building its engine needs tensorrt-rtx")
+    assert len(exported.engines) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "expected"),
+    [
+        ("depth-anything", None, Depth(unit="relative", inverse=True)),
+        ("depth-anything-metric", None, Depth(unit="metres", range=(0, 20))),
+        ("dpt-depth", None, Depth(unit="relative", inverse=True)),
+        ("dpt-dinov2", None, Depth(unit="relative")),
+        ("dpt-dinov2", (0.001, 10), Depth(unit="metres", range=(0.001, 10))),
+    ],
+)
+def test_depth_is_relative_unless_known_to_be_metres(kind, given, expected):
+    assert load_model(make(kind), depth_range=given).info.depth == expected
+
+
+def test_class_names_come_from_the_configuration():
+    assert load_model(make("dpt-segmentation")).info.class_names == ("sky", "road", "car")
+
+
+@torch.no_grad()
+def test_a_grid_with_a_square_count_is_not_taken_for_a_square():
+    model, views = make("dpt-depth"), torch.randn(1, 3, 2 * 16, 8 * 16)
+    tokens = model.dpt(views, output_hidden_states=True).hidden_states[1:]
+    expected = model.head(model.neck(list(tokens), 2, 8))
+    assert expected.shape == (1, 32, 128)
+    torch.testing.assert_close(load_model(model)(views)[:, 0], expected)
+
+
+@torch.no_grad()
+def test_the_hybrid_runs_away_from_its_training_size():
+    stem = transformers.BitConfig(
+        embedding_size=8,
+        hidden_sizes=[16, 32, 64],
+        depths=[1, 1, 1],
+        num_groups=2,
+        layer_type="bottleneck",
+        global_padding="same",
+        embedding_dynamic_padding=True,
+        out_features=["stage1", "stage2", "stage3"],
+    )
+    config = transformers.DPTConfig(
+        **VIT | {"num_hidden_layers": 4},
+        is_hybrid=True,
+        backbone_config=stem,
+        image_size=64,
+        intermediate_size=64,
+        backbone_out_indices=[0, 1, 2, 3],
+        backbone_featmap_shape=[1, 64, 4, 4],
+        neck_hidden_sizes=[16, 32, 32, 32],
+        fusion_hidden_size=16,
+    )
+    library = tiny.randomise(transformers.DPTForDepthEstimation(config))
+    model, views = load_model(library), torch.randn(1, 3, 64, 64)
+    torch.testing.assert_close(model(views)[:, 0], library(views).predicted_depth)
+    assert model.map_size((64, 96)) == (64, 96)
+
+
+def test_a_mean_given_for_pixels_up_to_255_is_rescaled(tmp_path):
+    folder = saved("dpt-dinov2", tmp_path)
+    settings = {"do_rescale": False, "image_mean": [51, 102, 153], "image_std": 25.5}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    info = load_model(folder).info
+    assert (*info.mean, *info.std) == pytest.approx((0.2, 0.4, 0.6, 0.1, 0.1, 0.1))
+
+
+def test_only_weights_that_nothing_reads_may_be_missing(tmp_path):
+    folder = saved("dpt-depth", tmp_path)
+
+    def drop(part):
+        weights = load_file(folder / "model.safetensors")
+        kept = {name: tensor.clone() for name, tensor in weights.items() if part not in name}
+        assert len(kept) < len(weights)
+        save_file(kept, folder / "model.safetensors", {"format": "pt"})
+
+    drop("fusion_stage.layers.0.residual_layer1")
+    assert load_model(folder).info.source == load_model(folder).info.source
+    drop("fusion_stage.layers.1.residual_layer1")
+    with pytest.raises(InputError, match="lacks 4 of its weights"):
+        load_model(folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("depth-anything", {"depth_range": (1, 10)}, "gives relative depth"),
+        ("depth-anything", {"depth_average": "logits"}, "no depth bins"),
+        ("depth-anything", {"head": __file__}, "their own head"),
+        ("dpt-segmentation", {"depth_range": (1, 10)}, "needs a depth model"),
+    ],
+)
+def test_options_that_do_not_apply_are_refused(kind, options, message):
+    with pytest.raises(InputError, match=message):
+        load_model(make(kind), **options)
