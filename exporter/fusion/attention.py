@@ -61,10 +61,9 @@ class PhaseScorer(nn.Module):
         ]
 
 
-class PhaseAttention(TrainedFusion):
+class PhaseAttention(TrainedFusion[PhaseScorer]):
     fusion_name = "attention"
     hidden: ClassVar[tuple[int, int]] = (1024, 256)
-    learned: PhaseScorer  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:
         super().__init__(model, phases, settings)
@@ -76,10 +75,8 @@ class PhaseAttention(TrainedFusion):
         return scores.softmax(dim=0)
 
     def fuse(self, images: Tensor, variant: Variant) -> Tensor:
-        by_phase, working = (
-            list(self.features_by_phase(images, variant)),
-            replace(variant, stride=WORKING_STRIDE),
-        )
+        by_phase = list(self.features_by_phase(images, variant))
+        working = replace(variant, stride=WORKING_STRIDE)
         tokens = (self.learned.join(features).permute(0, 3, 1, 2) for features in by_phase)
         stack = torch.stack(
             [at_stride(one, working).permute(0, 2, 3, 1) for one in align_each(tokens, variant)]
@@ -100,9 +97,8 @@ class PhaseAttention(TrainedFusion):
         by_tap = zip(*(self.features(example, variant) for example in examples), strict=True)
         tokens = [torch.cat([features.patches for features in tap]) for tap in by_tap]
         self.learned.shift = torch.stack([tap.mean() for tap in tokens])
-        self.learned.gain = torch.stack([tap.std(dim=-1, correction=0).mean() for tap in tokens]).clamp(
-            min=1e-3
-        )
+        deviations = torch.stack([tap.std(dim=-1, correction=0).mean() for tap in tokens])
+        self.learned.gain = deviations.clamp(min=1e-3)
 
     def at_pixels(self, cached: Cached, variant: Variant, pixels: Tensor) -> Prediction:
         features = self.features(cached, variant)

@@ -55,10 +55,9 @@ class DepthGate(nn.Module):
         return ((1 + self.calibration[0]) * corrected + self.calibration[1]).exp()
 
 
-class GatedResidual(TrainedFusion):
+class GatedResidual(TrainedFusion[DepthGate]):
     fusion_name = "gated-residual"
     tasks = ("depth",)
-    learned: DepthGate  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:
         super().__init__(model, phases, settings)
@@ -102,9 +101,8 @@ class _BakedGatedResidual(FusionStage):
 
     def forward(self, features: list[Features]) -> Tensor:
         tokens = features[-1].patches
-        codes = self.code(F.layer_norm(tokens.flatten(0, 2), tokens.shape[-1:])).unflatten(
-            0, tokens.shape[:3]
-        )
+        normed = F.layer_norm(tokens.flatten(0, 2), tokens.shape[-1:])
+        codes = self.code(normed).unflatten(0, tokens.shape[:3])
         depths = torch.cat(self.align_depths(self.head(features)), dim=1).clamp(min=NEAREST)
         (batch, k, height, width), mean = depths.shape, depths.mean(dim=1, keepdim=True)
         planes = [

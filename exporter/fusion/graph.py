@@ -54,10 +54,8 @@ class Resample(Align):
     def __init__(self, rows: Tensor, columns: Tensor, variant: Variant, dtype: torch.dtype) -> None:
         nn.Module.__init__(self)
         height, width = variant.output_size
-        rows, columns = (
-            bilinear_matrix(len(rows), height) @ rows,
-            bilinear_matrix(len(columns), width) @ columns,
-        )
+        rows = bilinear_matrix(len(rows), height) @ rows
+        columns = bilinear_matrix(len(columns), width) @ columns
         self.k, self.blocks, self.in_order = 1, (1, 1), True
         self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
         self.register_buffer("rows", rows.to(dtype))

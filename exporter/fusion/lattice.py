@@ -43,9 +43,8 @@ class LatticeFilter(nn.Module):
         lattice = maps[0].new_zeros(*maps[0].shape[:2], 2 * rows, 2 * columns)
         for one, (dx, dy) in zip(maps, variant.phases, strict=True):
             per_patch = F.avg_pool2d(one, one.shape[2] // rows)
-            lattice[:, :, (0 if dy else 1) :: 2, (0 if dx else 1) :: 2] = (
-                per_patch - self.centre
-            ) / self.scale
+            top, left = 0 if dy else 1, 0 if dx else 1
+            lattice[:, :, top::2, left::2] = (per_patch - self.centre) / self.scale
         index = (pixels.to(lattice.dtype) + 0.5) / (variant.patch / 2)
         grid = 2 * index / lattice.new_tensor([2 * columns - 1, 2 * rows - 1]) - 1
         grid = grid.expand(len(lattice), 1, -1, -1)
@@ -53,7 +52,7 @@ class LatticeFilter(nn.Module):
         return F.grid_sample(filtered, grid, padding_mode="border", align_corners=True)[:, :, 0]
 
 
-class Lattice(TrainedFusion):
+class Lattice(TrainedFusion[LatticeFilter]):
     fusion_name = "lattice"
     ks = (1, 2, 4)
     defaults = Settings(kernel=7, train_head=False)
@@ -106,7 +105,7 @@ class _BakedLattice(FusionStage):
     def __init__(self, fusion: Lattice, variant: Variant, plan: Plan) -> None:
         super().__init__()
         learned, dtype, map_size = fusion.learned, plan.align_dtype, fusion.map_size(variant.canvas)
-        assert isinstance(learned, LatticeFilter) and learned.conv.bias is not None
+        assert learned.conv.bias is not None
         self.head = fusion.bake_head(plan)
         self.samples_a_patch = map_size[0] * variant.patch // variant.canvas[0]
         self.k, self.phase_in = variant.k, {(dx > 0, dy > 0): i for i, (dx, dy) in enumerate(variant.phases)}

@@ -55,7 +55,11 @@ def make_safe(
             return f"its own error in true {plan.precision} arithmetic was {error:.1e}"
         return None
 
-    return plans | {plan.precision: _widen(plan, why) for plan in narrow if (why := objection(plan))}
+    safe = dict(plans)
+    for plan in narrow:
+        if reason := objection(plan):
+            safe[plan.precision] = _widen(plan, reason)
+    return safe
 
 
 def _widen(plan: Plan, reason: str) -> Plan:

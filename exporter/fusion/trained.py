@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,7 @@ from ..vit import Features
 from .base import Fusion
 from .storage import FusionRecord, Settings, fusion_to_bytes, head_digest
 
+Learned = TypeVar("Learned", bound=nn.Module)
 Cached = dict[Any, Tensor]
 """What is frozen of one image: each cached block's [K, tokens, D] output, or what `condense` made of them."""
 
@@ -29,10 +30,10 @@ class Prediction(NamedTuple):
     logits_by_phase: Tensor | None = None  # [K, n, C]
 
 
-class TrainedFusion(Fusion):
+class TrainedFusion(Fusion, Generic[Learned]):
     ks: ClassVar[tuple[int, ...]] = (2, 4, 8, 16)
     defaults: ClassVar[Settings] = Settings()
-    learned: nn.Module
+    learned: Learned
     """The fusion's own weights."""
 
     def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:

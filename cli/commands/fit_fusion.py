@@ -1,0 +1,87 @@
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...runtime.bundle import DEFAULT_K
+from ...runtime.extras import require_exporter
+from ...runtime.sizes import format_size
+from .. import output
+
+
+def command(
+    backbone: Annotated[
+        str, typer.Option(help="dinov2 or dinov3 (with -base or -large), a hub id, or a folder.")
+    ],
+    head: Annotated[Path, typer.Option(help="A linear segmentation or depth head.")],
+    fusion: Annotated[
+        str,
+        typer.Option(
+            help="lattice, attention, tuned-attention, tuned-spatial, reliability or gated-residual."
+        ),
+    ],
+    images: Annotated[Path, typer.Option(help="A folder of images, or the root of Cityscapes or ADE20K.")],
+    out: Annotated[Path, typer.Option(help="The fusion to write, such as lattice.safetensors.")],
+    labels: Annotated[
+        Path | None, typer.Option(help="A folder of label or depth maps, named as the images are.")
+    ] = None,
+    k: Annotated[int, typer.Option(help="1, 2 or 4 for lattice; 2, 4, 8 or 16 for the others.")] = DEFAULT_K,
+    ignore_index: Annotated[int | None, typer.Option(help="The void label.", show_default="255")] = None,
+    layout: Annotated[str, typer.Option(help="auto, folder, cityscapes or ade20k.")] = "auto",
+    depth_range: Annotated[
+        str | None, typer.Option(help="MIN,MAX in metres, for one of Meta's depth heads.")
+    ] = None,
+    depth_scale: Annotated[
+        float | None,
+        typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),
+    ] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(help="The HEIGHTxWIDTH that you will export.", show_default="the first image's"),
+    ] = None,
+    kernel: Annotated[
+        int | None, typer.Option(help="The side of lattice's filter.", show_default="7")
+    ] = None,
+    train_head: Annotated[bool, typer.Option("--train-head", help="Train the head with lattice.")] = False,
+    tuned_blocks: Annotated[
+        int | None, typer.Option(help="How many last blocks the tuned fusions train.", show_default="2")
+    ] = None,
+    boundary_loss: Annotated[
+        float, typer.Option(help="The weight of the boundary-aware consistency loss, such as 1.")
+    ] = 0.0,
+    hold_out: Annotated[
+        float, typer.Option(help="Keep this share of the images out of training, and score on them.")
+    ] = 0.0,
+    steps: Annotated[int | None, typer.Option(show_default="the fusion's own")] = None,
+    seed: int = 0,
+    device: Annotated[
+        str | None, typer.Option(help="cpu, or a GPU such as cuda:1.", show_default="a GPU if there is one")
+    ] = None,
+    cache_dir: Annotated[
+        Path | None, typer.Option(help="Keep the backbone's activations here, for later runs to reuse.")
+    ] = None,
+) -> None:
+    """Train a fusion of the phases, for `export --fusion` to use in place of their mean."""
+    settings: dict[str, Any] = dict(locals())
+    require_exporter("Fitting a fusion")
+    with output.steps() as progress:
+        progress("Importing PyTorch")
+        from ...evaluation.fusion.fitting import fit_fusion
+
+        fitted = fit_fusion(**settings, progress=progress)
+    print(
+        f"Wrote {fitted.path}: {fitted.name} for K={fitted.k}, from {fitted.images} images "
+        f"on {fitted.device} ({fitted.steps} steps, final loss {fitted.loss:.4f})."
+    )
+    if held := fitted.held_out:
+        metric, style = ("mIoU", ".2f") if held.metric == "miou" else ("RMSE", ".4f")
+        print(
+            f"{metric} on {held.images} held-out images: {held.fused:{style}}; "
+            f"with the uniform mean, {held.uniform:{style}}."
+        )
+    arguments = ["--backbone", backbone, "--head", str(head), "--fusion", str(fitted.path)]
+    arguments += ["--size", format_size(fitted.size)]
+    if depth_range:
+        arguments += ["--depth-range", depth_range]
+    print(f"Next: phasebake export {shlex.join(arguments)}")

@@ -1,0 +1,81 @@
+"""The training images at one size: their cached activations, and a sample of their labelled pixels."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...exporter.fusion.trained import Cached, TrainedFusion
+from ...exporter.variant import Variant
+from ...runtime.errors import InputError
+from ...runtime.sizes import Size
+from ...runtime.sizing import Fit
+from ...runtime.validation import Progress
+from ..datasets import VOID, Example, LabelledImages
+from .cache import StreamCache
+
+# Images past this are read from disk at each use.
+MEMORY_BYTES = 1 << 30
+
+
+class Item(NamedTuple):
+    cached: Cached
+    target: Tensor
+    """[H, W]"""
+    labelled: Tensor
+    """The flat positions of its labelled pixels."""
+
+
+class TrainingSet:
+    def __init__(
+        self, fusion: TrainedFusion, variant: Variant, data: LabelledImages, cache: StreamCache
+    ) -> None:
+        self._fusion, self.variant, self._data, self._cache = fusion, variant, data, cache
+        self._entries: list[tuple[int, str]] = []
+        self._kept: dict[int, Item] = {}
+        self._room = MEMORY_BYTES
+
+    def add(self, indices: Sequence[int], progress: Progress) -> None:
+        """An image with no labelled pixel adds nothing."""
+        for count, index in enumerate(indices):
+            if count % math.ceil(len(indices) / 20) == 0:
+                progress(f"Caching activations: image {count + 1} of {len(indices)}")
+            image, target = resized(self._data[index], self.variant.size)
+            if self._data.is_labelled(target).any():
+                self._entries.append((index, self._cache.fill(image, self.variant)))
+        if not self._entries:
+            raise InputError("No labelled pixel is left at this --size.")
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @torch.no_grad()
+    def __getitem__(self, position: int) -> Item:
+        if position in self._kept:
+            return self._kept[position]
+        (index, key), device = self._entries[position], self._fusion.pixel_mean.device
+        streams = {layer: stream.to(device) for layer, stream in self._cache.read(key, self.variant).items()}
+        target = resized(self._data[index], self.variant.size).target
+        labelled = np.flatnonzero(self._data.is_labelled(target)).astype(np.int32)
+        cached = self._fusion.condense(streams, self.variant)
+        item = Item(cached, torch.tensor(target, device=device), torch.tensor(labelled, device=device))
+        size = sum(tensor.nbytes for tensor in (*cached.values(), item.target, item.labelled))
+        if size <= self._room:
+            self._kept[position], self._room = item, self._room - size
+        return item
+
+
+def resized(example: Example, size: Size) -> Example:
+    """Scaled and padded as `predict` does it. Labels are not blended, and the padding has none."""
+    image, target = example
+    fit = Fit((image.shape[0], image.shape[1]), size, 1)
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for new, old in zip(fit.scaled, fit.image, strict=True)
+    )
+    padded = np.full(size, VOID if target.dtype.kind == "i" else 0, target.dtype)
+    padded[: len(rows), : len(columns)] = target[np.ix_(rows, columns)]
+    return Example(fit.apply(image), padded)

@@ -1,0 +1,78 @@
+"""Score a fusion beside the uniform mean, on images kept out of its training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...exporter.fusion.trained import TrainedFusion, features_of, sample_aligned
+from ...exporter.headed import HeadedBackbone
+from ...exporter.variant import Variant
+from ...runtime.errors import InputError
+from ...runtime.validation import Progress
+from .. import metrics
+from ..datasets import LabelledImages
+from .cache import StreamCache
+from .examples import resized
+
+# One pixel is scored in each square of this side, since attention is costly at every pixel.
+SPACING = 3
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    images: int
+    metric: str
+    uniform: float
+    fused: float
+
+
+def split(count: int, share: float) -> tuple[list[int], list[int]]:
+    """Training and held-out indices. The latter are spread evenly, and are the same for every seed."""
+    wanted = max(1, round(count * share)) if share else 0
+    if wanted >= count:
+        raise InputError(f"--hold-out {share:g} leaves none of the {count} images to train on.")
+    held = [(2 * index + 1) * count // (2 * wanted) for index in range(wanted)]
+    return sorted(set(range(count)) - set(held)), held
+
+
+@torch.no_grad()
+def score_held_out(
+    model: HeadedBackbone,
+    fusion: TrainedFusion,
+    variant: Variant,
+    data: LabelledImages,
+    indices: Sequence[int],
+    folder: Path,
+    progress: Progress,
+) -> HeldOut:
+    cache = StreamCache(folder, model, sorted({*fusion.cached_layers, *model.head.taps.layers}))
+    device, is_depth = fusion.pixel_mean.device, model.info.task == "depth"
+    axes = [torch.arange(SPACING // 2, side, SPACING, device=device) for side in variant.size]
+    pixels = torch.cartesian_prod(*axes).flip(1)
+
+    def statistics(values: Tensor, target: np.ndarray) -> np.ndarray:
+        truth = target[SPACING // 2 :: SPACING, SPACING // 2 :: SPACING]
+        said = (values[:, 0] if is_depth else values.argmax(dim=1)).reshape(truth.shape).cpu().numpy()
+        if is_depth:
+            return metrics.depth_statistics(said, truth)
+        return metrics.segmentation_statistics(said, truth, model.channels)
+
+    rows = []
+    progress(f"Scoring {len(indices)} held-out images")
+    for index in indices:
+        image, target = resized(data[index], variant.size)
+        streams = {
+            layer: s.to(device) for layer, s in cache.read(cache.fill(image, variant), variant).items()
+        }
+        maps = model.head(features_of(model, streams, variant))
+        uniform = sample_aligned(maps, variant, pixels).mean(dim=0)
+        if model.finish:
+            uniform = model.finish(uniform[:, :, None, None])[:, :, 0, 0]
+        fused = fusion.at_pixels(fusion.condense(streams, variant), variant, pixels).values
+        rows.append([statistics(values, target) for values in (uniform, fused)])
+    summary, metric = (metrics.depth_scores, "rmse") if is_depth else (metrics.segmentation_scores, "miou")
+    return HeldOut(len(indices), metric, *(summary(total)[metric] for total in np.sum(rows, axis=0)))

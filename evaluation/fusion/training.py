@@ -1,0 +1,105 @@
+"""The one training loop, and each fusion's recipe for it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...exporter.fusion.trained import TrainedFusion
+from ...exporter.variant import Variant
+from ...runtime.errors import CheckFailed
+from ...runtime.validation import Progress
+from . import losses
+from .examples import Item, TrainingSet
+
+CALIBRATION_IMAGES = 8
+WEIGHT_DECAY = 1e-2
+WARM_UP = 0.05
+
+
+@dataclass(frozen=True)
+class Recipe:
+    steps: int
+    images_a_step: int
+    pixels_an_image: int
+    learning_rate: float
+    tuned_rate: float = 0.0
+    """For weights of the backbone or head."""
+    boundary_weight: float = 0.0
+
+
+_ATTENTION = Recipe(150, 4, 256, 1e-3)
+_TUNING = Recipe(150, 1, 1024, 1e-3, tuned_rate=5e-5)
+RECIPES = {
+    "lattice": Recipe(400, 4, 4096, 1e-3, tuned_rate=3e-4),
+    "attention": _ATTENTION,
+    "reliability": _ATTENTION,
+    "tuned-attention": _TUNING,
+    "tuned-spatial": _TUNING,
+    "gated-residual": Recipe(400, 4, 2048, 3e-3),
+}
+
+
+def train(
+    fusion: TrainedFusion, examples: TrainingSet, recipe: Recipe, seed: int, progress: Progress
+) -> float:
+    """Returns the mean loss of the last tenth of the steps."""
+    random, variant = np.random.default_rng(seed), examples.variant
+    with torch.no_grad():
+        spread = range(0, len(examples), math.ceil(len(examples) / CALIBRATION_IMAGES))
+        fusion.calibrate([examples[position].cached for position in spread], variant)
+    own, tuned = list(fusion.learned.parameters()), list(fusion.tuned().values())
+    groups = [{"params": own}, {"params": tuned, "lr": recipe.tuned_rate}]
+    for tensor in (*own, *tuned):
+        tensor.requires_grad_(True)
+    optimiser = torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=WEIGHT_DECAY)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: _rate((step + 1) / (recipe.steps + 1))
+    )
+    queue: list[int] = []
+    history: list[float] = []
+    tenth = math.ceil(recipe.steps / 10)
+    for step in range(1, recipe.steps + 1):
+        total = torch.zeros((), device=fusion.pixel_mean.device)
+        for _ in range(recipe.images_a_step):
+            queue = queue or random.permutation(len(examples)).tolist()
+            share = _loss(fusion, examples[queue.pop()], variant, recipe, random) / recipe.images_a_step
+            share.backward()
+            total += share.detach()
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()
+        history.append(total.item())
+        if not math.isfinite(history[-1]):
+            raise CheckFailed(f"The loss became NaN or infinite at step {step}. No file was written.")
+        if step % tenth == 0:
+            progress(f"Training: step {step} of {recipe.steps}, loss {np.mean(history[-tenth:]):.4f}")
+    for tensor in (*own, *tuned):
+        tensor.requires_grad_(False)
+    return float(np.mean(history[-tenth:]))
+
+
+def _loss(
+    fusion: TrainedFusion, item: Item, variant: Variant, recipe: Recipe, random: np.random.Generator
+) -> Tensor:
+    drawn = torch.from_numpy(random.integers(len(item.labelled), size=recipe.pixels_an_image))
+    flat, width = item.labelled[drawn].long(), variant.size[1]
+    pixels, is_depth = torch.stack([flat % width, flat // width], dim=1), fusion.info.task == "depth"
+    if is_depth:
+        pixels = losses.with_neighbours(pixels, item.target)
+    prediction = fusion.at_pixels(item.cached, variant, pixels)
+    targets = item.target[pixels[:, 1], pixels[:, 0]]
+    if is_depth:
+        return losses.depth_loss(prediction.values[:, 0], targets)
+    loss = F.cross_entropy(prediction.values.T[None], targets.long()[None])
+    if recipe.boundary_weight:
+        band = losses.near_boundary(pixels, item.target)
+        loss = loss + recipe.boundary_weight * losses.boundary_loss(prediction, band)
+    return loss
+
+
+def _rate(done: float) -> float:
+    return min(1.0, done / WARM_UP) * (1 + math.cos(math.pi * done)) / 2

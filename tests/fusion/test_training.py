@@ -1,0 +1,167 @@
+"""`fit-fusion`: its loop, cache, losses and refusals."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from phasebake.evaluation.datasets import VOID, DepthData, Example
+from phasebake.evaluation.fusion import examples, losses
+from phasebake.evaluation.fusion.fitting import fit_fusion
+from phasebake.evaluation.fusion.held_out import split
+from phasebake.exporter.backbones.backbone import Backbone
+from phasebake.exporter.fusion import apply_fusion
+from phasebake.exporter.fusion.loading import TRAINED
+from phasebake.exporter.fusion.trained import Prediction
+from phasebake.exporter.loading import load_model
+from phasebake.runtime.errors import InputError
+from tests.fusion.cases import fresh, variant_for
+
+
+@pytest.fixture
+def fit(tiny_backbone, heads, labelled, tmp_path):
+    def run(name="lattice", task="segmentation", **options):
+        options = {"k": 2, "steps": 3, "device": "cpu"} | options
+        out = tmp_path / "fusion.safetensors"
+        return fit_fusion(
+            tiny_backbone, heads[task], name, labelled / "images", labelled / task, out, **options
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "settings"),
+    [
+        ("lattice", "segmentation", {"train_head": True}),
+        ("lattice", "depth", {}),
+        ("attention", "depth", {}),
+        ("reliability", "segmentation", {}),
+        ("tuned-spatial", "segmentation", {"tuned_blocks": 1}),
+        ("gated-residual", "depth", {}),
+    ],
+)
+def test_training_moves_every_weight(fit, tiny_backbone, heads, name, task, settings):
+    trained = load_file(fit(name, task, **settings).path)
+    start = fresh(load_model(tiny_backbone, heads[task]), name, 2, **settings)
+    moving = [*dict(start.learned.named_parameters()), *start.tuned()]
+    assert [key for key in moving if torch.equal(trained[key], start.stored()[key])] in ([], ["last.bias"])
+
+
+@pytest.mark.parametrize(("name", "task"), [("lattice", "segmentation"), ("gated-residual", "depth")])
+def test_a_longer_run_fits_better(fit, name, task):
+    assert fit(name, task, steps=40).loss < 0.9 * fit(name, task, steps=1).loss
+
+
+def test_seed_decides_the_file_and_memory_does_not(fit, monkeypatch):
+    first = fit("reliability").path.read_bytes()
+    monkeypatch.setattr(examples, "MEMORY_BYTES", 0)
+    assert fit("reliability").path.read_bytes() == first
+    assert not torch.equal(*(load_file(fit(seed=seed).path)["conv.weight"].clone() for seed in (0, 1)))
+
+
+def test_backbone_runs_once_for_each_view(fit, tmp_path, monkeypatch):
+    passes, forward = [], Backbone.forward
+    monkeypatch.setattr(Backbone, "forward", lambda *arguments: passes.append(1) or forward(*arguments))
+    fit(k=4, cache_dir=tmp_path / "cache")
+    assert len(passes) == 4 * 4
+    fit("reliability", k=2, cache_dir=tmp_path / "cache")
+    assert len(passes) == 4 * 4
+    fit(k=2, size="40x50", cache_dir=tmp_path / "cache")
+    assert len(passes) == 4 * 4 + 4 * 2
+
+
+def test_a_full_disk_is_refused_unless_the_activations_are_there(fit, tmp_path, monkeypatch):
+    fit(cache_dir=tmp_path / "filled")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    assert fit(cache_dir=tmp_path / "filled").images == 4
+    with pytest.raises(InputError, match="another --cache-dir"):
+        fit(cache_dir=tmp_path / "empty")
+    assert not any((tmp_path / "empty").iterdir())
+
+
+@pytest.mark.parametrize("name", ["lattice", "reliability"])
+def test_boundary_loss_changes_what_is_learned(fit, name):
+    plain, banded = (
+        {k: t.clone() for k, t in load_file(fit(name, boundary_loss=w).path).items()} for w in (0, 10)
+    )
+    assert any(not torch.equal(plain[key], banded[key]) for key in plain)
+
+
+def test_boundary_loss_prefers_the_confident_phase():
+    by_phase, logits = torch.eye(2)[:, None], torch.tensor([[[5.0, 0]], [[0.1, 0]]])
+
+    def loss(fused, in_band=True):
+        return losses.boundary_loss(Prediction(fused, fused, by_phase, logits), torch.tensor([in_band]))
+
+    assert loss(by_phase[0]) == 0 < loss(by_phase.mean(dim=0)) < loss(by_phase[1])
+    assert loss(by_phase[1], in_band=False) == 0
+
+
+def test_band_lies_between_classes_and_not_along_void():
+    classes = torch.tensor([0] * 8 + [1] * 8 + [VOID] * 4).expand(3, -1)
+    pixels = torch.stack([torch.arange(16), torch.ones(16, dtype=torch.long)], dim=1)
+    assert losses.near_boundary(pixels, classes).nonzero().flatten().tolist() == [5, 6, 7, 8, 9, 10]
+
+
+def test_depth_loss_skips_unknown_depths_and_sees_gradients():
+    metres = torch.tensor([2.0, 2, 2, 0])
+    assert losses.depth_loss(torch.tensor([2.0, 2, 2, 9]), metres) < 1e-3
+    level, stepped = (losses.depth_loss(torch.tensor([4.0, 2, far, 9]), metres) for far in (4.0, 1.0))
+    assert stepped - level == pytest.approx(losses.GRADIENT_WEIGHT * np.log(4), rel=1e-4)
+
+
+def test_padding_has_no_labels():
+    image, target = examples.resized(
+        Example(np.zeros((20, 20, 3), np.uint8), np.ones((20, 20), np.int32)), (40, 60)
+    )
+    assert image.shape == (40, 60, 3)
+    assert (target[:, :40] == 1).all() and (target[:, 40:] == VOID).all()
+
+
+def test_held_out_images_are_spread_and_scored_as_the_reference_is(fit, tiny_backbone, depth_head, labelled):
+    assert split(10, 0.2) == ([0, 1, 3, 4, 5, 6, 8, 9], [2, 7])
+    fitted = fit("lattice", "depth", hold_out=0.25, steps=20)
+    assert (fitted.images, fitted.held_out.images) == (3, 1)
+    model = load_model(tiny_backbone, depth_head)
+    image, metres = DepthData(labelled / "images", labelled / "depth")[2]
+    scores = {model: fitted.held_out.uniform, apply_fusion(model, fitted.path, []): fitted.held_out.fused}
+    for scored, score in scores.items():
+        depths = scored.reference(torch.tensor(image[None]), variant_for(model, 2))["dense"][0, 0].numpy()
+        errors = (depths - metres)[4::3, 1::3]  # the rows above are void
+        assert score == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--fusion", "latice"], ", ".join(TRAINED)),
+        (["--fusion", "local-variance"], "nothing to train"),
+        (["--k", "8"], "K for lattice must be among 1, 2, 4"),
+        (["--fusion", "attention", "--k", "1"], "K for attention"),
+        (["--fusion", "gated-residual"], "needs a head for depth"),
+        (["--kernel", "4"], "must be odd"),
+        (["--kernel", "99"], "from 1 to 15"),
+        (["--fusion", "attention", "--train-head"], "--train-head does not apply"),
+        (["--fusion", "tuned-spatial"], "--tuned-blocks must be under 2"),
+        (["--boundary-loss", "1", "--k", "1"], "K above 1"),
+        (["--boundary-loss", "nan"], "weight of 0 or more"),
+        (["--hold-out", "20"], "share of the images"),
+        (["--hold-out", "0.95"], "leaves none"),
+        (["--size", "8x8"], "too small"),
+        (["--depth-scale", "1000"], "goes with a depth head"),
+        (["--cache-dir", "HEAD"], "must be a folder"),
+        (["--out", "HEAD"], "would overwrite the head"),
+    ],
+)
+def test_refusals(cli, tiny_backbone, tiny_head, labelled, tmp_path, arguments, message):
+    finished = cli(
+        *("fit-fusion", "--backbone", tiny_backbone, "--head", tiny_head, "--fusion", "lattice"),
+        *("--images", labelled / "images", "--labels", labelled / "segmentation", "--out", tmp_path / "out"),
+        *(tiny_head if argument == "HEAD" else argument for argument in arguments),
+    )
+    assert finished.status == 2 and message in finished.err
+    assert not any(tmp_path.iterdir())
