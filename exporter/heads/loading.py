@@ -32,12 +32,11 @@ def read_head_file(path: Path) -> HeadFile:
     if not path.is_file():
         raise InputError(f"There is no head file {path}.")
     try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"  # its JSON header follows an 8-byte length
-        if is_safetensors:
-            return read_safetensors(path)
-        with torch.serialization.safe_globals(_HARMLESS):
-            content = torch.load(path, map_location="cpu", weights_only=True)
+        with path.open("rb") as file, torch.serialization.safe_globals(_HARMLESS):
+            if file.read(9)[8:] == b"{":  # safetensors' JSON header follows an 8-byte length
+                return read_safetensors(path)
+            file.seek(0)  # given a path, torch would go by its suffix
+            content = torch.load(file, map_location="cpu", weights_only=True)
         state = content.get("state_dict") or content.get("model") or content
         return None, {name: value for name, value in state.items() if isinstance(value, Tensor)}
     except InputError:

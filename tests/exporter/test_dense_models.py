@@ -1,27 +1,22 @@
 """DPT and Depth Anything: transformers' real classes, tiny, with every weight randomised."""
 
 import json
+from functools import partial
 
-import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 import transformers
 from safetensors.torch import load_file, save_file
 
-from phasebake.exporter import export
 from phasebake.exporter.loading import load_model, model_of
-from phasebake.runtime import Predictor
-from phasebake.runtime.agreement import relative_l2
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
-from phasebake.runtime.extras import is_installed
 from phasebake.runtime.manifest import Depth
 from tests import tiny
+from tests.exporter.proof import IMAGENET, assert_exports_as, mean_of_four_phases
 
 VIT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 NECK = {"neck_hidden_sizes": [8, 16], "fusion_hidden_size": 16, "reassemble_factors": [4, 2]}
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 HALF = (0.5,) * 3, (0.5,) * 3
 
 
@@ -71,22 +66,6 @@ def saved(kind, folder):
     return folder / "model"
 
 
-@torch.no_grad()
-def by_hand(model, image, patch, mean, std):
-    """K=4 through the library's plain call."""
-    pixels = ((torch.tensor(image) / 255 - torch.tensor(mean)) / torch.tensor(std)).permute(2, 0, 1)[None]
-    height, width = image.shape[:2]
-    canvas = [-(-(side + patch // 2) // patch) * patch for side in (height, width)]
-    maps = []
-    for dy, dx in np.ndindex(2, 2):
-        dy, dx = dy * patch // 2, dx * patch // 2
-        view = F.pad(pixels, (dx, canvas[1] - width - dx, dy, canvas[0] - height - dy), mode="reflect")
-        output = model(view)[0]
-        full = F.interpolate(output.reshape(1, -1, *output.shape[-2:]), canvas, mode="bilinear")
-        maps.append(full[0, :, dy : dy + height, dx : dx + width])
-    return torch.stack(maps).mean(dim=0).numpy()
-
-
 @pytest.mark.parametrize(
     ("kind", "size", "patch", "normalisation", "fused"),
     [
@@ -97,18 +76,10 @@ def by_hand(model, image, patch, mean, std):
     ],
 )
 def test_export_matches_the_library_and_builds_an_engine(tmp_path, kind, size, patch, normalisation, fused):
-    gpu = "sm89" if is_installed("tensorrt_rtx") else None
-    exported = export(saved(kind, tmp_path), size=size, out=tmp_path / "b", gpu=gpu, engines=bool(gpu))
-    image = tiny.photo(size)
-    expected = by_hand(make(kind), image, patch, *normalisation)
-    assert expected.std() > 0.01
-    assert relative_l2(Predictor.load(exported.path, backend="ort-cpu")(image).dense, expected) < 1e-4
-    bundle = Bundle(exported)
+    expect = partial(mean_of_four_phases, make(kind), patch=patch, normalisation=normalisation)
+    bundle = Bundle(assert_exports_as(expect, saved(kind, tmp_path), size, tmp_path))
     assert {graph.attention_blocks for graph in bundle.manifest.graphs} == {fused}
     assert model_of(bundle).info == bundle.manifest.model
-    if not gpu:
-        pytest.skip("the export is right; building its engine needs tensorrt-rtx")
-    assert len(exported.engines) == 1
 
 
 @pytest.mark.parametrize(
