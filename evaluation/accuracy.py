@@ -78,6 +78,8 @@ def evaluate(
     ks, placement = sorted(set(ks or bundle.ks)), placement or Placement()
     if controls and ks == [1]:
         raise InputError("The controls match the cost of a K above 1, and only K=1 is being scored.")
+    if work_dir and work_dir.is_file():
+        raise InputError(f"--work-dir must be a folder; {work_dir} is a file.")
     if size is None:
         size = nearest_size(load_image(scorer.first_image).shape[:2], bundle.sizes)
     size = parse_size(size)

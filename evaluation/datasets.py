@@ -12,7 +12,7 @@ from ..runtime.bundle import StrPath
 from ..runtime.errors import InputError
 from ..runtime.images import load_image
 from ..runtime.sizes import format_size
-from .labels import MAX_CLASSES, read_depth, read_indices
+from .labels import MAX_CLASSES, read_depth, read_indices, stored_sides
 from .layouts import Layout, Split, find_layout
 
 VOID = -1
@@ -49,6 +49,12 @@ class LabelledImages(ABC):
             )
         return Example(image, target)
 
+    def _checked_targets(self) -> Iterator[np.ndarray]:
+        for index, pair in enumerate(self.pairs):
+            target = self.read_target(pair.label)
+            # Only an image whose header is in doubt is decoded, which names the fault.
+            yield target if stored_sides(pair.image) == sorted(target.shape) else self[index].target
+
     @abstractmethod
     def read_target(self, path: Path) -> np.ndarray: ...
 
@@ -84,8 +90,7 @@ class SegmentationData(LabelledImages):
             self._lookup[list(values)] = range(classes)
         self._limit = classes
         seen = np.zeros(classes or MAX_CLASSES, bool)
-        for pair in self.pairs:
-            target = self.read_target(pair.label)
+        for target in self._checked_targets():
             seen[target[target != VOID]] = True
         self.present_classes: list[int] = np.flatnonzero(seen).tolist()
         if not self.present_classes:
@@ -103,8 +108,9 @@ class SegmentationData(LabelledImages):
         void = values == ignore if ignore is not None else np.zeros(values.shape, bool)
         limit = (self._limit or MAX_CLASSES) if self._lookup is None else len(self._lookup)
         if (wrong := values[~void & ((values < 0) | (values >= limit))]).size:
-            way_out = "If it is void, give --ignore-index" if self._lookup is None else None
-            advice = f"{way_out} {wrong[0]}." if way_out else "For converted labels, give --layout folder."
+            advice = "For converted labels, give --layout folder."
+            if self._lookup is None:
+                advice = f"If it is void, give --ignore-index {wrong[0]}."
             raise InputError(f"{path} has the label {wrong[0]}, out of the range 0 to {limit - 1}. {advice}")
         if self._lookup is not None:
             values = self._lookup[np.where(void, 0, values)]
@@ -132,8 +138,7 @@ class DepthData(LabelledImages):
         super().__init__(find_layout(Path(images), Path(labels), "val", "folder"), scale, depth_range)
         self._scale, self._range = scale, depth_range
         near, far = math.inf, 0.0
-        for pair in self.pairs:
-            target = self.read_target(pair.label)
+        for target in self._checked_targets():
             near = min(near, float(target.min(where=target > 0, initial=math.inf)))
             far = max(far, float(target.max()))
         if far == 0:

@@ -1,5 +1,6 @@
 """Read one label file: class indices, depths, or a list of class names."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,9 @@ from ..runtime.errors import InputError
 
 MILLIMETRES = 1000.0
 MAX_CLASSES = 4096
+
+_FORMATS = ("PNG", "TIFF", "BMP", "PPM", "WEBP", "JPEG")
+_UNREADABLE = (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError)
 
 
 def read_indices(path: Path) -> np.ndarray:
@@ -32,17 +36,16 @@ def read_depth(path: Path, scale: float | None = None) -> np.ndarray:
 
 def read_class_names(path: Path) -> tuple[str, ...]:
     """One name a line, for the labels 0, 1, 2 and so on."""
+    not_text = InputError(f"{path} is not UTF-8 text. Save it as UTF-8, with one class name a line.")
     try:
         text = path.expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read the class names in {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text. Save it as UTF-8, with one class name a line."
-        ) from error
+        raise not_text from error
+    if "\0" in text:  # UTF-16 with no byte order mark decodes, wrongly
+        raise not_text
     names = tuple(line.strip() for line in text.strip().splitlines())
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, with one class name a line.")
     if "" in names:
         raise InputError(
             f"{path} has a blank line after {names[names.index('') - 1]!r}, which leaves the later classes' "
@@ -53,6 +56,13 @@ def read_class_names(path: Path) -> tuple[str, ...]:
     return names
 
 
+def stored_sides(path: Path) -> list[int] | None:
+    """An image's shorter and longer side, from its header. None if that is unreadable."""
+    with suppress(*_UNREADABLE), Image.open(path, formats=_FORMATS) as image:
+        return sorted(image.size)
+    return None
+
+
 def _read_plane(path: Path, content: str) -> np.ndarray:
     try:
         if path.suffix.lower() == ".npy":
@@ -60,10 +70,10 @@ def _read_plane(path: Path, content: str) -> np.ndarray:
             # `predict --npy` writes 1 x H x W.
             values = values[0] if values.ndim == 3 and len(values) == 1 else values
         else:
-            with Image.open(path) as image:
+            with Image.open(path, formats=_FORMATS) as image:
                 lossy = image.format in ("JPEG", "MPO")
                 values = None if lossy else np.asarray(ImageOps.exif_transpose(image))
-    except (OSError, ValueError, EOFError, SyntaxError, Image.DecompressionBombError) as error:
+    except _UNREADABLE as error:
         raise InputError(f"Cannot read the label file {path}: {error}") from error
     if values is None:
         raise InputError(f"{path} is a JPEG, whose compression alters {content}. Save labels as PNG.")

@@ -1,0 +1,26 @@
+import pytest
+
+from phasebake.evaluation import methods, metrics
+from phasebake.evaluation.fitting import fit
+from phasebake.exporter import export
+from tests.evaluation.scenes import SIZE, write_scenes
+
+
+@pytest.fixture(autouse=True)
+def brief_measurements(monkeypatch):
+    monkeypatch.setattr(methods, "TIMING_ROUNDS", 1)
+    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 200)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("scenes"), 6)
+
+
+@pytest.fixture(scope="session")
+def depth_bundle(tmp_path_factory, tiny_backbone, scenes):
+    """A fitted head that averages depths, at K=4 alone, with the variance map."""
+    folder = tmp_path_factory.mktemp("depth")
+    head = fit(tiny_backbone, "depth", scenes / "images", scenes / "depth", folder / "head", steps=40).path
+    options = {"size": SIZE, "precision": "fp32", "outputs": "dense,variance", "depth_average": "depth"}
+    return export(tiny_backbone, head=head, out=folder / "bundle", engines=False, **options).path

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from phasebake.evaluation.diagnosis import diagnose
+from phasebake.runtime import Predictor
+from phasebake.runtime.agreement import relative_l2
+from phasebake.runtime.bundle import Bundle
+from tests import tiny
+from tests.evaluation.scenes import SIZE, save
+
+
+def test_the_variance_is_the_one_that_the_graph_gives(depth_bundle):
+    image = tiny.photo(SIZE)
+    found = diagnose(Bundle(depth_bundle), image)
+    result = Predictor.load(depth_bundle, backend="ort-cpu")(image, ["dense", "variance"])
+    assert found.variance.max() > 1e-3
+    assert relative_l2(found.variance, result.outputs["variance"]) < 1e-3
+    assert relative_l2(found.mean, result.dense) < 1e-4
+
+
+def test_k1_and_k4_are_the_bundles_own(segmentation_bundle):
+    image = tiny.photo(SIZE)
+    found = diagnose(Bundle(segmentation_bundle), image)
+    for k, dense in [(1, found.single), (4, found.mean)]:
+        assert relative_l2(dense, Predictor.load(segmentation_bundle, k, "ort-cpu")(image).dense) < 1e-4
+    assert {0, 0.25, 0.5} <= set(np.unique(found.disagreement)) <= {0, 0.25, 0.5, 0.75, 1}
+
+
+@pytest.mark.parametrize("bundle", ["segmentation_bundle", "depth_bundle", "descriptor_bundle"])
+def test_each_task_is_drawn_for_an_image_of_another_shape(cli, request, bundle, tmp_path):
+    image = save(tmp_path / "photo.jpg", tiny.photo((101, 77)))
+    finished = cli("diagnose", request.getfixturevalue(bundle), image, "--out", tmp_path / "phases.png")
+    assert finished.status == 0, finished.err
+    assert "Mean phase variance at K=4" in finished.out
+    assert np.std(Image.open(tmp_path / "phases.png").convert("L")) > 20
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(("--out", "photo.png"), "the image itself"), (("--out", "x.png", "--k", 1), "phases to compare")],
+)
+def test_wrong_options_leave_the_image(cli, segmentation_bundle, tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    before = save(tmp_path / "photo.png", tiny.photo(SIZE)).read_bytes()
+    finished = cli("diagnose", segmentation_bundle, "photo.png", *options)
+    assert (finished.status, (tmp_path / "photo.png").read_bytes()) == (2, before)
+    assert message in finished.err

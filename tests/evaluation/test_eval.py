@@ -1,0 +1,155 @@
+import shutil
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import jaccard_score
+
+from phasebake.evaluation import measuring, methods
+from phasebake.evaluation.accuracy import evaluate, make_scorer
+from phasebake.evaluation.bench.timing import Timing
+from phasebake.evaluation.datasets import DepthData
+from phasebake.evaluation.scoring import DepthScorer, SegmentationScorer
+from phasebake.runtime import Predictor
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.manifest import Depth
+from tests import tiny
+from tests.evaluation.scenes import SIZE, save, write_scenes
+
+pytestmark = pytest.mark.usefixtures("no_gpu")
+
+
+def labelled(folder, labels="labels"):
+    return "--images", folder / "images", "--labels", folder / labels
+
+
+def test_the_scores_are_those_of_the_predictors_labels(cli, segmentation_bundle, tmp_path):
+    data = write_scenes(tmp_path, 3, size=(75, 100))
+    finished = cli("eval", segmentation_bundle, *labelled(data), "--json", "--plot", tmp_path / "plot.png")
+    assert finished.status == 0, finished.err
+    truth = np.ravel([Image.open(data / f"labels/{index}.png") for index in range(3)])
+    single, four = finished.json["rows"]
+    for row in (single, four):
+        predictor = Predictor.load(segmentation_bundle, row["k"], "ort-cpu")
+        said = np.ravel([predictor(data / f"images/{index}.png").labels for index in range(3)])
+        assert row["scores"]["miou"] == pytest.approx(100 * jaccard_score(truth, said, average="macro"), 1e-3)
+        assert np.mean(list(row["breakdown"].values())) == pytest.approx(row["scores"]["miou"])
+    change = four["change"]["miou"]
+    assert change["value"] == pytest.approx(four["scores"]["miou"] - single["scores"]["miou"])
+    assert change["low"] < change["value"] < change["high"]
+    assert (single["relative_latency"], four["latency_ms"] > 0) == (1, True)
+    assert [skip["what"] for skip in finished.json["skipped"]] == ["tensorrt", "ort-cuda"]
+    assert Image.open(tmp_path / "plot.png").format == "PNG"
+
+
+def test_the_fp16_graph_is_scored_in_its_own_arithmetic_and_not_timed(cli, segmentation_bundle, scenes):
+    finished = cli("eval", segmentation_bundle, *labelled(scenes), "--precision", "fp16")
+    assert finished.status == 0, finished.err
+    for part in ("ort-cpu, fp16", "Boundary@3px", "IoU by class", "Skipped tensorrt"):
+        assert part in finished.out
+    assert " ms" not in finished.out
+
+
+def test_depth_with_a_baseline_and_controls_made_from_the_source(cli, depth_bundle, scenes, monkeypatch):
+    monkeypatch.setattr(methods, "ENLARGING_TRIES", 1)
+    finished = cli("eval", depth_bundle, *labelled(scenes, "depth"), "--controls", "--json")
+    assert finished.status == 0, finished.err
+    rows = {row["name"]: row for row in finished.json["rows"]}
+    controls = ["4 random shifts", "4 integer shifts", "K=1 enlarged to 101x151", "K=4 averaging bin logits"]
+    assert list(rows) == ["K=1", "K=4", *controls]
+    rmse = {name: row["scores"]["rmse"] for name, row in rows.items()}
+    assert len(set(rmse.values())) == len(rows)
+    for name in controls:
+        assert rows[name]["change_from_phases"]["rmse"]["value"] == pytest.approx(rmse[name] - rmse["K=4"])
+    predictor = Predictor.load(depth_bundle, backend="ort-cpu")
+    data = DepthData(scenes / "images", scenes / "depth")
+    errors = [np.sqrt(np.mean((predictor(image).dense[0] - truth) ** 2)) for image, truth in data]
+    assert rmse["K=4"] == pytest.approx(np.mean(errors), 1e-5)
+
+
+@pytest.mark.parametrize("exponent", [1, 1.3, 1.8])
+def test_the_enlarged_size_is_found_by_timing(exponent, monkeypatch):
+    def session(passes, size):
+        return SimpleNamespace(ms=passes * np.prod(size) ** exponent, close=lambda: None)
+
+    opener = SimpleNamespace(bundle=None, size=SIZE, open=lambda _, size: session(1, size))
+    opener._session = lambda _, k: session(k, SIZE)
+    monkeypatch.setattr(methods, "time_sessions", lambda sessions, _: [Timing([[s.ms]]) for s in sessions])
+    size = methods.Opener.size_as_slow_as(opener, methods.Method("enlarged", 4), "dense")
+    with closing(session(1, size)) as found:
+        assert found.ms / session(4, SIZE).ms == pytest.approx(1, abs=methods.LATENCY_TOLERANCE)
+
+
+def test_descriptors_match_and_a_baseline_that_cannot_be_made_is_skipped(cli, descriptor_bundle, tmp_path):
+    bundle = shutil.copytree(descriptor_bundle, tmp_path / "bundle")
+    manifest, source = bundle / "manifest.json", Bundle(bundle).manifest.model.source.location
+    manifest.write_text(manifest.read_text().replace(source, str(tmp_path / "gone")))
+    for name, shift in [("same", 0), ("wrong", 30)]:
+        for number in (1, 2):
+            save(tmp_path / f"pairs/{name}/{number}.ppm", tiny.photo(SIZE))
+        np.savetxt(tmp_path / f"pairs/{name}/H_1_2", [[1, 0, shift], [0, 1, 0], [0, 0, 1]])
+    report = cli("eval", bundle, "--images", tmp_path / "pairs", "--backend", "ort-cpu", "--json").json
+    ((row,), (skip,)) = report["rows"], report["skipped"]
+    assert row["breakdown"]["same"] > 90
+    assert row["breakdown"]["wrong"] < 5
+    assert (row["change"], skip["what"]) == ({}, "K=1 on ort-cpu")
+    assert "not on this machine" in skip["reason"]
+
+
+def test_relative_depth_is_aligned_before_it_is_scored(scenes):
+    data = DepthData(scenes / "images", scenes / "depth")
+    truth = data[0].target
+    scorer = DepthScorer(data, Depth(unit="relative", inverse=True))
+    assert scorer.summary(scorer.measure(40 / truth[None] + 2, truth))["rmse"] < 1e-4
+
+
+def test_a_stopped_run_resumes_and_changed_labels_are_scored_again(
+    segmentation_bundle, tmp_path, monkeypatch
+):
+    bundle, data, work = Bundle(segmentation_bundle), write_scenes(tmp_path, 4), tmp_path / "work"
+    scored, measure = [], SegmentationScorer.measure
+
+    def counted(*given):
+        scored.append(1)
+        if len(scored) == 3:
+            raise KeyboardInterrupt
+        return measure(*given)
+
+    def run(folder=work):
+        scorer = make_scorer(bundle, data / "images", data / "labels")
+        return evaluate(bundle, scorer, ks=[1], backend="ort-cpu", work_dir=folder).rows[0]
+
+    whole = run(None)
+    monkeypatch.setattr(measuring, "CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(SegmentationScorer, "measure", counted)
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    resumed = run()
+    assert (resumed.scores, run(), len(scored)) == (whole.scores, resumed, 5)
+    measuring.forget_latencies(work)
+    assert (run().latency_ms != resumed.latency_ms, len(scored)) == (True, 5)
+    save(data / "labels/0.png", np.zeros(SIZE, np.uint8))
+    assert run().scores != whole.scores
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        (("--k", "2"), 2, "has no K=2"),
+        (("--k", "four"), 2, "takes numbers"),
+        (("--k", "1", "--controls"), 2, "K above 1"),
+        (("--size", "64x64"), 2, "has no size"),
+        (("--depth-scale", "256"), 2, "are for depth"),
+        (("--depth-range", "5,1"), 2, "not a depth range"),
+        (("--layout", "coco"), 2, "--layout must be"),
+        (("--plot", "plot.txt"), 2, "--plot must be"),
+        (("--work-dir", __file__), 2, "is a file"),
+        (("--backend", "tensorrt"), 1, "error:"),
+    ],
+)
+def test_wrong_options_are_refused(cli, segmentation_bundle, scenes, options, status, message):
+    finished = cli("eval", segmentation_bundle, *labelled(scenes), *options)
+    assert (finished.status, finished.out) == (status, "")
+    assert message in finished.err

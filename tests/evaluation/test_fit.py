@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from phasebake.evaluation.datasets import SegmentationData
+from phasebake.evaluation.features import FeatureStore
+from phasebake.evaluation.fitting import _sample, fit
+from phasebake.exporter.backbones.backbone import Backbone, load_backbone
+from phasebake.exporter.loading import load_model
+from phasebake.exporter.variant import Variant
+from phasebake.exporter.vit import Taps
+from phasebake.runtime import Predictor
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import InputError
+from tests import tiny
+from tests.evaluation.scenes import MILLIMETRES, SIZE, save, write_scenes
+
+
+@pytest.fixture
+def unseen(tmp_path):
+    folder = write_scenes(tmp_path / "unseen", 1, seed=9)
+    return SegmentationData(folder / "images", folder / "labels")[0]
+
+
+def test_a_fitted_head_segments_an_unseen_image(cli, tiny_backbone, scenes, unseen, tmp_path):
+    (tmp_path / "classes.txt").write_text("red\ngreen\nblue\nabsent\n")
+    finished = cli(
+        *("fit", "--backbone", tiny_backbone, "--task", "segmentation", "--steps", 40, "--layers", 2),
+        *("--images", scenes / "images", "--labels", scenes / "labels", "--size", "120x180"),
+        *("--classes", tmp_path / "classes.txt", "--out", tmp_path / "head.safetensors"),
+    )
+    assert finished.status == 0, finished.err
+    assert "step 40 of 40" in finished.err
+    assert "will not learn them: 3 (absent)" in finished.err
+    model = load_model(tiny_backbone, tmp_path / "head.safetensors")
+    assert model.info.class_names == ("red", "green", "blue", "absent")
+    logits = model.reference(torch.tensor(unseen.image[None]), Variant(((0, 0),), SIZE, 14))["dense"]
+    assert np.mean(logits[0].argmax(dim=0).numpy() == unseen.target) > 0.8
+
+    other = tiny.randomise(tiny.make_backbone("dinov2"), seed=1)
+    with pytest.raises(InputError, match="was fitted on"):
+        load_model(other, tmp_path / "head.safetensors")
+
+
+def test_a_fitted_depth_head_carries_its_range_and_beats_any_constant(depth_bundle, unseen):
+    assert Bundle(depth_bundle).manifest.model.depth.range == (0.001, 5.5)
+    truth = MILLIMETRES[unseen.target] / 1000
+    depth = Predictor.load(depth_bundle, backend="ort-cpu")(unseen.image).dense[0]
+    assert np.sqrt(np.mean((depth - truth) ** 2)) < 0.8 * truth.std()
+
+
+def test_a_seed_fixes_the_file_and_features_are_computed_once(tiny_backbone, scenes, tmp_path, monkeypatch):
+    calls, forward = [], Backbone.forward
+    monkeypatch.setattr(Backbone, "forward", lambda *given: calls.append(1) or forward(*given))
+
+    def fitted(seed):
+        data = scenes / "images", scenes / "labels"
+        return fit(tiny_backbone, "segmentation", *data, tmp_path / "h", steps=3, seed=seed).path.read_bytes()
+
+    assert fitted(0) == fitted(0) != fitted(1)
+    assert len(calls) == 3 * 6
+
+
+def test_training_reads_each_label_where_the_graph_will_put_its_logit(tiny_backbone, tmp_path):
+    """The label is the pixel's own number, so any slip between labels and tokens shows."""
+    save(tmp_path / "images/a.png", tiny.photo((30, 45)))
+    save(tmp_path / "labels/a.png", np.arange(30 * 45, dtype=np.uint16).reshape(30, 45))
+    store = FeatureStore(tmp_path, load_backbone(tiny_backbone), Taps((1,)), torch.device("cpu"))
+    store.add(SegmentationData(tmp_path / "images", tmp_path / "labels"), 0, None, np.random.default_rng(0))
+    tokens, points, pixels = store[0]
+    aligned = F.interpolate(tokens.permute(2, 0, 1)[None], (42, 56), mode="bilinear")[0, :, :30, :45]
+    torch.testing.assert_close(_sample(tokens, points), aligned.flatten(1)[:, pixels], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        (("--task", "normals"), 2, "segmentation or depth"),
+        (("--depth-range", "1,5"), 2, "go with --task depth"),
+        (("--task", "depth", "--ignore-index", 1), 2, "go with --task segmentation"),
+        (("--layers", 3), 2, "from 1 to 2"),
+        (("--steps", 0), 2, "--steps"),
+        (("--out", "."), 2, "is a folder"),
+        (("--labels", "absent"), 2, "no folder"),
+        (("--device", "cuda:99"), 1, "has no cuda:99"),
+    ],
+)
+def test_wrong_options_leave_an_earlier_head(cli, tiny_backbone, scenes, tmp_path, options, status, message):
+    (tmp_path / "head").write_text("earlier")
+    finished = cli(
+        *("fit", "--backbone", tiny_backbone, "--task", "segmentation", "--out", tmp_path / "head"),
+        *("--images", scenes / "images", "--labels", scenes / "labels", *options),
+    )
+    assert (finished.status, (tmp_path / "head").read_text()) == (status, "earlier")
+    assert message in finished.err
