@@ -62,7 +62,8 @@ def _cached_or_built(
         timing = folder / f"timing-{digest_of(target.model_dump_json(exclude={'device'}))[:12]}.cache"
         with atomic_path(plan) as partial:
             job = worker.Job(graph=bundle.graph_file(graph), plan=partial, timing_cache=timing, target=target)
-            outcome = _run_worker(job, graph)
+            outcome = run_worker(job, graph.label)
+            _check_precision(outcome, graph)
             sha256 = file_sha256(partial)
         record = EngineRecord(
             **key.model_dump(),
@@ -75,7 +76,7 @@ def _cached_or_built(
     return Engine(plan, record)
 
 
-def _run_worker(job: worker.Job, graph: Graph) -> worker.Outcome:
+def run_worker(job: worker.Job, label: str) -> worker.Outcome:
     # A process of its own, because Polygraphy binds to one TensorRT library when it is imported.
     environment = {**os.environ, "POLYGRAPHY_USE_TENSORRT_RTX": str(int(job.target.builder == "rtx"))}
     command = [sys.executable, "-m", worker.__name__, job.model_dump_json()]
@@ -84,11 +85,13 @@ def _run_worker(job: worker.Job, graph: Graph) -> worker.Outcome:
     )
     if process.returncode:
         log = "\n".join(process.stderr.strip().splitlines()[-8:]) or f"exit status {process.returncode}"
-        raise PhasebakeError(f"TensorRT could not build {graph.label} for {job.target.gpu}:\n{log}")
-    outcome = worker.Outcome.model_validate_json(process.stdout.strip().splitlines()[-1])
+        raise PhasebakeError(f"TensorRT could not build {label} for {job.target.gpu}:\n{log}")
+    return worker.Outcome.model_validate_json(process.stdout.strip().splitlines()[-1])
+
+
+def _check_precision(outcome: worker.Outcome, graph: Graph) -> None:
     declared = {"fp16": "HALF", "bf16": "BF16", "fp32": "FLOAT"}[graph.precision]
     if graph.attention_blocks > 1 and not outcome.products.get(declared):
         raise PhasebakeError(
             f"The network for {graph.label} has no {graph.precision} product: {outcome.products}."
         )
-    return outcome

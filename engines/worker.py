@@ -10,11 +10,8 @@ from ..runtime.backends.cuda import cuda_call
 from ..runtime.engine_store import ANY_AMPERE_OR_LATER
 from ..runtime.gpu import load_tensorrt
 from ..runtime.manifest import Record
+from .kernel_counts import count_kernels
 from .targets import BuildTarget
-
-# An RTX plan holds the source of its kernels, which it compiles on the GPU that loads it.
-KERNEL = b"__global__ void "
-FUSED_ATTENTION_KERNEL = KERNEL + b"_gemm_mha"
 
 
 class Job(Record):
@@ -28,12 +25,14 @@ class Outcome(Record):
     products: dict[str, int]
     fused_attention: int | None = None
     kernels: int | None = None
+    copies: int | None = None
 
 
 def build(job: Job) -> Outcome:
     target = job.target
     trt = load_tensorrt(target.builder).module
     loaders: Any = import_module("polygraphy.backend.trt")
+    log = _keep_log(trt)
     if target.device is not None:
         cuda_call("cudaSetDevice", target.device)
     # Strong typing takes the precision from the graph: the one way that every supported version shares.
@@ -45,15 +44,27 @@ def build(job: Job) -> Outcome:
     config = _config_loader(trt, target, cache)(builder, network)
     # TF32 would undo the FP32 steps of the precision plan.
     config.clear_flag(trt.BuilderFlag.TF32)
-    plan = bytes(
-        loaders.engine_bytes_from_network((builder, network, parser), config, save_timing_cache=cache)
-    )
+    if target.builder == "rtx":
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # makes it list the plan's kernels
+    plan = loaders.engine_bytes_from_network((builder, network, parser), config, save_timing_cache=cache)
     job.plan.write_bytes(plan)
-    if KERNEL not in plan:
-        return Outcome(products=products)
-    return Outcome(
-        products=products, fused_attention=plan.count(FUSED_ATTENTION_KERNEL), kernels=plan.count(KERNEL)
-    )
+    counts = count_kernels(log)
+    return Outcome(products=products, **(counts.model_dump() if counts else {}))
+
+
+def _keep_log(trt: Any) -> list[str]:
+    """Put a logger in Polygraphy's place that keeps every message, and passes errors on to stderr."""
+    messages: list[str] = []
+
+    class Keeper(trt.ILogger):
+        def log(self, severity: Any, message: str) -> None:
+            messages.append(message)
+            if severity in (trt.Logger.ERROR, trt.Logger.INTERNAL_ERROR):
+                print(message, file=sys.stderr)
+
+    util: Any = import_module("polygraphy.backend.trt.util")
+    util.TRT_LOGGER = Keeper()
+    return messages
 
 
 def _config_loader(trt: Any, target: BuildTarget, timing_cache: str | None) -> Any:

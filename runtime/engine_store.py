@@ -49,6 +49,8 @@ class EngineRecord(EngineKey):
     attention_blocks: int
     fused_attention: int | None
     kernels: int | None
+    copies: int | None = None
+    """Kernels that only cast or move a tensor. The three counts come from TensorRT-RTX alone."""
     products: dict[str, int] | None = None
     """How many of the network's matrix products and convolutions have each type."""
 
