@@ -1,4 +1,4 @@
-"""Small models in the real architectures, with every parameter randomised so that a converter's slip shows."""
+"""Models in the real architectures, with every parameter randomised so that a converter's slip shows."""
 
 import json
 
@@ -120,3 +120,14 @@ class PatchMean(nn.Module):
 def photo(size, name="chelsea"):
     """A real photo that exports do not calibrate on."""
     return fit_photo(getattr(data, name)(), size)
+
+
+def full_size(kind):
+    """Real DINOv2-S for "dinov2"; else the architecture of DINOv3 ViT-S, randomised."""
+    if kind == "dinov2":
+        return transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
+    if kind in TIMM_KINDS:
+        return make_backbone(kind, embed_dim=384, depth=12, num_heads=6)
+    return make_backbone(
+        kind, hidden_size=384, num_hidden_layers=12, num_attention_heads=6, intermediate_size=1536
+    )

@@ -1,0 +1,193 @@
+"""Real engines, built by TensorRT-RTX with no GPU."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+from phasebake.engines import build as build_module
+from phasebake.engines.build import build_engines
+from phasebake.engines.kernel_counts import count_kernels
+from phasebake.engines.targets import BuildTarget, resolve_targets
+from phasebake.exporter import export, pipeline
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import InputError, PhasebakeError
+from tests import tiny
+
+JETPACK_6 = BuildTarget(builder="tensorrt", version="10.3.0", gpu="sm87")
+
+
+def wide_backbone():
+    """TensorRT fuses attention only at a real head width."""
+    return tiny.make_backbone("dinov3", hidden_size=128)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("built")
+    head = tiny.save_meta_head(folder / "head.pth", width=128)
+    return export(wide_backbone(), head=head, size="64x96", out=folder / "bundle", gpu="sm89")
+
+
+@pytest.fixture
+def bundle(built, tmp_path):
+    return Bundle(shutil.copytree(built, tmp_path / "bundle"))
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The jobs that reach the builder."""
+    jobs, run_worker = [], build_module.run_worker
+    monkeypatch.setattr(
+        build_module, "run_worker", lambda job, label: jobs.append(job) or run_worker(job, label)
+    )
+    return jobs
+
+
+def test_faults_5_and_8_every_product_is_fp16_and_every_attention_is_fused(built):
+    (engine,) = built.engines
+    assert set(engine.record.products) == {"HALF"}
+    assert engine.record.fused_attention == engine.record.attention_blocks == 2
+    assert engine.path.read_bytes().count(b"__global__ void _gemm_mha") == 2
+
+
+def test_fault_5_a_network_that_is_not_fp16_is_refused(bundle, monkeypatch):
+    exact = bundle.find_graph(4, (64, 96), "fp32", "ort")
+    mislabelled = export(
+        wide_backbone(), size="64x96", precision="fp32", out=bundle.root.parent / "fp32", engines=False
+    )
+    fp32 = Bundle(mislabelled)
+    monkeypatch.setattr(
+        bundle, "graph_file", lambda _: fp32.graph_file(fp32.find_graph(4, exact.size, "fp32", "portable"))
+    )
+    with pytest.raises(PhasebakeError, match="has no fp16 product"):
+        build_engines(bundle, resolve_targets(gpus="sm86"))
+    assert not list(bundle.root.glob("engines/*sm86*.plan"))
+
+
+def test_fault_9_a_moved_bundle_builds_from_another_folder(built, tmp_path, monkeypatch, cli):
+    moved = shutil.copytree(
+        built, tmp_path / "a folder é" / "moved", ignore=shutil.ignore_patterns("engines")
+    )
+    assert all(graph.stat().st_size < 200_000 for graph in moved.glob("graphs/*.onnx")), (
+        "weights are external"
+    )
+    monkeypatch.chdir(tmp_path)
+    assert cli("build", "a folder é/moved", "--gpu", "sm75").status == 0
+    (engine,) = cli("inspect", moved, "--json").json["engines"]
+    assert (engine["k"], engine["size"], engine["precision"]) == (4, "64x96", "fp16")
+    assert (engine["gpu"], engine["builder"], engine["fused_attention"]) == ("sm75", "rtx", 2)
+    assert (moved / engine["path"]).stat().st_size > 100_000
+
+
+def test_fault_12_a_tensor_past_the_limit_is_named_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "resolve_targets", lambda **_: [JETPACK_6])
+    monkeypatch.setattr(pipeline, "_write_bundle", lambda *_: pytest.fail("the export went on"))
+    six_heads = tiny.make_backbone("dinov2", hidden_size=48, num_attention_heads=6)
+    with pytest.raises(InputError, match=r"2\.8e\+09 elements.*--phase-chunk 1"):
+        export(six_heads, size="1024x2048", out=tmp_path / "bundle")
+
+
+def test_fault_12_build_refuses_only_the_versions_with_the_limit(bundle, builds):
+    path = bundle.root / "manifest.json"
+    manifest = json.loads(path.read_text())
+    portable = next(graph for graph in manifest["graphs"] if graph["target"] == "portable")
+    assert portable["largest_tensor"] >= 4 * 2 * 40**2, "intermediates count"
+    portable["largest_tensor"] = 2**31
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=r"before 10\.11"):
+        build_engines(Bundle(bundle), [JETPACK_6])
+    assert not builds
+    assert build_engines(Bundle(bundle), resolve_targets(gpus="sm89"))
+
+
+def test_fault_13_the_cache_is_reused_until_version_gpu_or_plan_changes(bundle, builds):
+    (target,) = resolve_targets(gpus="sm89")
+    (engine,) = build_engines(bundle, [target])
+    assert not builds
+    build_engines(
+        bundle, [target.model_copy(update=change) for change in ({"version": "9.9"}, {"gpu": "sm86"})]
+    )
+    assert len(builds) == 2
+    engine.path.write_bytes(b"damaged")
+    assert build_engines(bundle, [target])[0].is_intact()
+    assert len(builds) == 3
+
+
+def test_fault_13_other_weights_are_built_again_in_a_shared_cache(built, bundle, builds, tmp_path):
+    changed = wide_backbone()
+    with torch.no_grad():
+        changed.norm.bias += 1e-2
+    other = export(
+        changed, head=built.path.parent / "head.pth", size="64x96", out=tmp_path / "other", engines=False
+    )
+    (engine,) = build_engines(Bundle(other), resolve_targets(gpus="sm89"), bundle.root / "engines")
+    assert len(builds) == 1
+    assert engine.path.name != built.engines[0].path.name
+
+
+def test_two_builds_at_once_make_one_whole_engine(bundle, builds, tmp_path):
+    targets, cache = resolve_targets(hardware_compatible=True, builder="rtx"), tmp_path / "cache"
+    with ThreadPoolExecutor(2) as pool:
+        (first,), (second,) = pool.map(lambda _: build_engines(bundle, targets, cache), range(2))
+    assert len(builds) == 1
+    assert first == second
+    assert first.is_intact()
+    assert first.record.gpu == "sm80+"
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--gpu", "sm87"], 2, "copy the bundle to the device"),
+        (["--gpu", "rtx4090"], 2, "not a compute capability"),
+        (["--builder", "tensorrt", "--gpu", "sm89"], 2, "only for the local GPU"),
+        (["--builder", "trtexec"], 2, "tensorrt or rtx"),
+        (["--gpu", "sm89", "--version-compatible"], 2, "needs standard TensorRT"),
+        (["--builder", "rtx"], 1, "--gpu sm89"),
+    ],
+)
+def test_a_build_that_cannot_work_says_what_would(built, cli, no_gpu, flags, status, message):
+    finished = cli("build", built.path, *flags)
+    assert (finished.status, message in finished.err) == (status, True), finished.err
+
+
+def test_with_no_gpu_export_prints_the_build_command(tiny_backbone, tmp_path, cli, no_gpu):
+    finished = cli(
+        "export", "--backbone", tiny_backbone, "--k", 1, "--size", "28x28", "--out", tmp_path / "b"
+    )
+    assert finished.status == 0
+    assert f"phasebake build {tmp_path / 'b'}" in finished.out
+
+
+def test_polygraphy_passes_the_right_graph_and_fails_a_wrong_one(built, tmp_path, cli):
+    printed = shlex.split(cli("references", built.path, "--out", tmp_path).out)
+    assert printed[:2] == ["polygraphy", "run"]
+    # With no GPU, ONNX Runtime takes TensorRT's place in the printed command.
+    arguments = [word.replace("--trt", "--onnxrt") for word in printed[1:] if word != "--strongly-typed"]
+
+    def polygraphy():
+        command = [sys.executable, Path(sys.executable).with_name("polygraphy"), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONUTF8": "1"})
+
+    assert "PASSED" in polygraphy().stdout.splitlines()[-1]
+    from polygraphy.json import load_json, save_json
+
+    (feed,) = load_json(str(tmp_path / "inputs.json"))
+    save_json([{"image": feed["image"][:, :, ::-1].copy()}], str(tmp_path / "inputs.json"))
+    assert polygraphy().returncode != 0
+
+
+def test_kernels_are_counted_from_the_last_list_in_the_log():
+    names = ("__myl_CastMulAdd_myl0_0", "_gemm_mha_v2_myl0_1", "__myl_MoveCast_myl0_2", "node_matmul_myl0_3")
+    listed = "Layers:\n" + "".join(f"Name: {name}, LayerType: kgen, Inputs: []\n" for name in names)
+    counts = count_kernels(["Layers:\nName: early, LayerType: kgen", listed, "Done"])
+    assert (counts.kernels, counts.fused_attention, counts.copies) == (4, 1, 1)
+    assert count_kernels(["Done"]) is None

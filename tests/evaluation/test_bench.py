@@ -1,0 +1,90 @@
+import csv
+
+import pytest
+from PIL import Image
+
+from phasebake.evaluation.bench.run import bench
+from phasebake.evaluation.bench.timing import Timing
+from phasebake.runtime import Predictor
+from phasebake.runtime.backends.ort_cpu import OrtCpuSession
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import InputError
+from phasebake.runtime.latencies import Latency, store_latency
+from tests import doubles
+
+
+def test_fault_16_an_asynchronous_50_ms_backend_measures_at_least_50_ms(own_bundle, gpu_double):
+    bundle = Bundle(own_bundle)
+    doubles.add_engines(bundle)
+    gpu_double.seconds_per_run = 0.05  # spent only when the stream is synchronised
+    (row,) = bench(bundle, rows=["tensorrt"], ks=[4], rounds=2).rows
+    assert row.passed
+    assert row.median_ms >= row.device_ms >= 50
+    assert row.peak_gpu_mb > 0
+
+
+def test_a_fast_wrong_row_shows_fails_the_command_and_is_not_stored(own_bundle, gpu_double, cli):
+    doubles.add_engines(Bundle(own_bundle))
+    gpu_double.distort = lambda output: output[..., ::-1]
+    finished = cli("bench", own_bundle, "--rows", "tensorrt", "--k", 4, "--rounds", 1)
+    assert finished.status == 1
+    assert "WRONG: tensorrt fp16 K=4" in finished.out
+    gpu_double.distort = lambda output: output
+    with pytest.raises(InputError, match="has not been timed"):
+        Predictor.load(own_bundle, backend="tensorrt", max_latency_ms=1e6)
+
+
+def test_every_row_is_measured_or_listed_with_its_reason(segmentation_bundle, cli, no_gpu, tmp_path):
+    files = ["--csv", tmp_path / "bench.csv", "--plot", tmp_path / "bench.png"]
+    results = cli("bench", segmentation_bundle, "--rounds", 2, "--json", *files).json
+    rows = {(row["name"], row["k"]): row for row in results["rows"]}
+    assert set(rows) == {(name, k) for name in ("eager-loop", "eager-batched", "ort-cpu") for k in (1, 4)}
+    assert all(row["passed"] and row["relative_l2"] < 1e-4 for row in rows.values())
+    assert all(row["p95_ms"] >= row["median_ms"] > 0 for row in rows.values())
+    assert rows["eager-loop", 4]["speedup_over_eager"] == rows["ort-cpu", 1]["ratio_to_k1"] == 1
+    assert {row["name"] for row in results["skipped"] if row["reason"]} == {
+        "tensorrt",
+        "ort-tensorrt",
+        "ort-cuda",
+    }
+    assert {"onnxruntime", "torch"} <= set(results["versions"])
+
+    with (tmp_path / "bench.csv").open(encoding="utf-8") as file:
+        lines = list(csv.DictReader(file))
+    assert len(lines) == len(rows) + len(results["skipped"])
+    assert {line["cpu"] for line in lines} == {results["hardware"]["cpu"]}
+    assert Image.open(tmp_path / "bench.png").width > 500
+    assert Predictor.load(segmentation_bundle, backend="ort-cpu", max_latency_ms=1e6).k == 4
+
+
+def test_a_missing_k1_baseline_is_made_from_the_source(descriptor_bundle, no_gpu):
+    results = bench(Bundle(descriptor_bundle), rows=["ort-cpu"], rounds=1)
+    assert [(row.k, row.ratio_to_k1 is not None) for row in results.rows] == [(1, True), (4, True)]
+    assert "temporary export" in results.notes[0]
+
+
+def test_a_latency_budget_takes_the_largest_k_that_fits(segmentation_bundle):
+    bundle = Bundle(segmentation_bundle)
+    for k, ms in ((1, 10), (4, 40)):
+        session = OrtCpuSession(bundle, bundle.find_graph(k, (60, 90), "fp32", "ort"))
+        store_latency(bundle, session, Latency(median_ms=ms - 1, p95_ms=ms))
+    assert [Predictor.load(bundle.root, backend="ort-cpu", max_latency_ms=ms).k for ms in (39.5, 40)] == [
+        1,
+        4,
+    ]
+    with pytest.raises(InputError, match=r"No K fits in 5 ms: K=4 takes 40\.0 ms"):
+        Predictor.load(bundle.root, backend="ort-cpu", max_latency_ms=5)
+
+
+def test_ratios_are_taken_within_rounds_so_that_a_slow_spell_cancels():
+    assert Timing([[20], [200], [22]]).ratio_to(Timing([[10], [100], [20]])) == 2
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [("--rows", "onnx"), ("--rounds", 0), ("--k", "four"), ("--outputs", "depth"), ("--plot", "a.doc")],
+)
+def test_bad_options_are_refused(segmentation_bundle, cli, flags):
+    finished = cli("bench", segmentation_bundle, *flags)
+    assert finished.status == 2
+    assert str(flags[1]) in finished.err

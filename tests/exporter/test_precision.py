@@ -1,0 +1,104 @@
+"""The precision plan, on tiny models. test_planted.py repeats its main claims at full size."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx.reference import ReferenceEvaluator
+from torch import nn
+
+from phasebake.exporter import export, pipeline
+from phasebake.exporter.loading import load_model
+from phasebake.exporter.precision.plan import Plan
+from phasebake.runtime.agreement import relative_l2
+from phasebake.runtime.backends.ort_cpu import OrtCpuSession
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import CheckFailed
+from phasebake.runtime.validation import validate
+from tests import planted, tiny
+
+SIZE = (48, 64)
+
+
+def with_plant(plant, kind="dinov3"):
+    return planted.PLANTS[plant](tiny.make_backbone(kind, num_hidden_layers=3))
+
+
+def in_true_fp16(bundle, image):
+    """By ONNX's own evaluator, which computes in NumPy's float16."""
+    graph = bundle.find_graph(bundle.ks[0], SIZE, "fp16", "portable")
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(onnx.load(bundle.graph_file(graph))).run(["dense"], {"image": image[None]})[
+            0
+        ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "plant", "change"),
+    [
+        ("dinov2", "key_bias", "keys centred"),
+        ("dinov3", "query_key_weights", "runs in FP32"),
+        ("dinov3", "residual_stream", "scale (exact)"),
+        ("dinov2", "massive_channel", "scale (exact)"),
+    ],
+)
+def test_faults_1_and_2_planted_magnitudes_stay_finite_and_close(kind, plant, change, tmp_path, cli):
+    bundle = Bundle(export(with_plant(plant, kind), k=2, size=SIZE, out=tmp_path / "b", engines=False))
+    exact = OrtCpuSession(bundle, bundle.find_graph(2, SIZE, "fp32", "ort"))
+    for image in (tiny.photo(SIZE), np.zeros((*SIZE, 3), np.uint8), np.full((*SIZE, 3), 255, np.uint8)):
+        assert np.isfinite(in_true_fp16(bundle, image)).all()
+    unseen = tiny.photo(SIZE)
+    assert relative_l2(in_true_fp16(bundle, unseen), exact.run(unseen[None], ["dense"])["dense"]) < 1e-2
+    assert any(change in line and "reach" in line for line in cli("inspect", bundle.root).out.splitlines())
+
+
+def test_without_its_plan_a_graph_overflows_unseen_on_the_cpu_and_export_refuses_it(tmp_path, monkeypatch):
+    model = load_model(with_plant("query_key_weights"))
+    plans = model.plans
+    monkeypatch.setattr(model, "plans", lambda *arguments: plans(*arguments) | {"fp16": Plan("fp16")})
+    with pytest.raises(CheckFailed, match=r"does not match PyTorch.*No bundle was written"):
+        export(model, k=1, size=SIZE, out=tmp_path / "refused", engines=False)
+    assert not list(tmp_path.iterdir())
+
+    monkeypatch.setattr(pipeline, "validate_export", lambda *_: None)
+    bundle = Bundle(export(model, k=1, size=SIZE, out=tmp_path / "unchecked", engines=False))
+    assert not np.isfinite(in_true_fp16(bundle, tiny.photo(SIZE))).all()
+
+    def overflows(**options):
+        checks = validate(bundle, backend="ort-cpu", **options).checks
+        return any("NaN" in failure for check in checks for failure in check.agreement.failures)
+
+    assert not overflows()
+    assert overflows(true_arithmetic=True)
+
+
+def test_a_module_that_overflows_only_on_an_unseen_image_is_refused(tmp_path):
+    class BrightIsLarge(nn.Module):
+        def forward(self, images):
+            brightness = images.mean(dim=(1, 2, 3), keepdim=True)
+            return (
+                tiny.PatchMean(8)(images)
+                * torch.exp(6 * brightness.relu())
+                / torch.exp(6 * brightness.relu())
+            )
+
+    options = {"k": 1, "size": SIZE, "patch_size": 8, "out": tmp_path / "b", "engines": False}
+    with pytest.raises(CheckFailed, match="overflows on a flat or noisy image"):
+        export(BrightIsLarge(), **options)
+    assert export(BrightIsLarge(), precision="fp32", **options).report.passed
+
+
+def test_bf16_exports_within_its_gate_and_builds(tmp_path):
+    model = tiny.make_backbone("dinov3", hidden_size=128)
+    exported = export(model, k=2, size=SIZE, precision="bf16", out=tmp_path / "b", gpu="sm89")
+    (check,) = (check for check in exported.report.checks if check.graph.precision == "bf16")
+    assert 1e-3 < check.agreement.relative_l2 < 8e-2
+    assert exported.engines[0].record.products["BF16"] >= 2 * 6
+
+
+def test_damaged_weights_are_refused(tmp_path):
+    model = tiny.make_backbone("dinov2")
+    with torch.no_grad():
+        model.layernorm.bias[0] = float("nan")
+    with pytest.raises(CheckFailed, match="weights are damaged"):
+        export(model, k=1, size=SIZE, out=tmp_path / "b", engines=False)
