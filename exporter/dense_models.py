@@ -94,6 +94,7 @@ class _Maps(nn.Module):
 
     Left alone, DPT's neck takes the tokens for a square: it fails on most other grids, and scrambles
     those whose count is a square number. The hybrid's embeddings take their training size only.
+    On an odd grid the map is larger than the canvas, and covers it stretched.
     """
 
     def __init__(self, model: Any, patch: int) -> None:
@@ -107,7 +108,8 @@ class _Maps(nn.Module):
         if getattr(self.model.config, "is_hybrid", False):
             hooks.append(_set_arguments(self.model.dpt.embeddings, {"interpolate_pos_encoding": True}))
         try:
-            return self.model(pixel_values=views)[0]
+            maps = self.model(pixel_values=views)[0]
+            return maps if maps.ndim == 4 else maps[:, None]
         finally:
             for hook in hooks:
                 hook.remove()

@@ -9,6 +9,9 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from phasebake.exporter.loading import load_model, model_of
+from phasebake.exporter.precision.plan import Plan
+from phasebake.exporter.variant import Variant, phase_set
+from phasebake.runtime.agreement import relative_l2
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.manifest import Depth
@@ -107,6 +110,19 @@ def test_a_grid_with_a_square_count_is_not_taken_for_a_square():
     expected = model.head(model.neck(list(tokens), 2, 8))
     assert expected.shape == (1, 32, 128)
     torch.testing.assert_close(load_model(model)(views)[:, 0], expected)
+
+
+@torch.no_grad()
+def test_an_odd_grid_whose_map_is_larger_than_the_canvas():
+    sizes = {"num_hidden_layers": 4, "intermediate_size": 64, "backbone_out_indices": [0, 1, 2, 3]}
+    config = transformers.DPTConfig(**VIT | sizes, neck_hidden_sizes=[8] * 4, fusion_hidden_size=16)
+    library = tiny.randomise(transformers.DPTForDepthEstimation(config))
+    library.head.head[-2].bias += 5  # past the last ReLU
+    model, image = load_model(library), tiny.photo((70, 70))
+    variant = Variant(phase_set(4, 16), (70, 70), 16)
+    assert (variant.canvas, model.map_size(variant.canvas)) == ((80, 80), (96, 96))
+    (baked,) = model.bake(variant, Plan("fp32"))(torch.tensor(image[None]))
+    assert relative_l2(baked[0].numpy(), mean_of_four_phases(library, image, 16, HALF)) < 1e-5
 
 
 @torch.no_grad()
