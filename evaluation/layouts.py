@@ -21,6 +21,7 @@ CITYSCAPES_CLASSES = {
     27: "truck", 28: "bus", 31: "train", 32: "motorcycle", 33: "bicycle",
 }  # fmt: skip
 ADE20K_CLASSES = 150
+ADE20K_SPLITS = {"train": "training", "val": "validation"}
 
 
 class Pair(NamedTuple):
@@ -43,13 +44,12 @@ def find_layout(images: Path, labels: Path | None, split: Split, name: str = "au
     if name not in LAYOUT_NAMES:
         raise InputError(f"--layout must be one of {', '.join(LAYOUT_NAMES)}; got {name!r}.")
     images, labels = _folder(images), labels and _folder(labels)
-    ade_split = {"train": "training", "val": "validation"}[split]
     if name in ("auto", "cityscapes") and (images / "leftImg8bit").is_dir():
         root_labels = labels is not None and (labels / "gtFine").is_dir()
         labels = labels / "gtFine" / split if labels and root_labels else labels
         images = images / "leftImg8bit" / split
-    elif name in ("auto", "ade20k") and (images / "images" / ade_split).is_dir():
-        images, labels = images / "images" / ade_split, None if labels == images else labels
+    elif name in ("auto", "ade20k") and any((images / "images" / s).is_dir() for s in ADE20K_SPLITS.values()):
+        images, labels = images / "images" / ADE20K_SPLITS[split], None if labels == images else labels
     files = _files(images, IMAGE_SUFFIXES)
     if not files:
         raise InputError(f"{images} holds no images.")

@@ -108,6 +108,8 @@ def test_ade20k_counts_from_one(tmp_path):
     data = SegmentationData(tmp_path)
     assert (data.layout, data.classes, data.class_names[149]) == ("ade20k", 150, "thing 150")
     np.testing.assert_array_equal(data[0].target[0], [VOID, 74, 149])
+    with pytest.raises(InputError, match=r"no folder .*training"):
+        SegmentationData(tmp_path, split="train")
 
 
 def test_the_real_ade20k_layout(shared_data):
