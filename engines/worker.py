@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -87,7 +88,8 @@ def main() -> None:
     polygraphy_log = import_module("polygraphy.logger").G_LOGGER
     polygraphy_log.module_severity = polygraphy_log.ERROR
     try:
-        outcome = build(Job.model_validate_json(sys.argv[1]))
+        with redirect_stdout(sys.stderr):  # Polygraphy prints its errors
+            outcome = build(Job.model_validate_json(sys.argv[1]))
     except Exception as error:  # the parent shows the end of stderr, where a traceback would bury the cause
         sys.exit(f"{type(error).__name__}: {error}")
     print(outcome.model_dump_json())

@@ -190,11 +190,8 @@ DataType = enum.Enum(
 _NUMPY_TYPES = {DataType.UINT8: np.uint8, DataType.INT32: np.int32, DataType.FLOAT: np.float32}
 
 
-class Logger:
-    ERROR = 1
-
-    def __init__(self, min_severity):
-        pass
+class ILogger:
+    INTERNAL_ERROR, ERROR = range(2)
 
 
 class IExecutionContext:
@@ -277,7 +274,7 @@ class TensorRt:
 
     __name__ = "tensorrt"
     __spec__ = ModuleSpec("tensorrt", None)
-    Logger = Logger
+    ILogger = ILogger
     DataType = DataType
 
     def __init__(self, cuda):

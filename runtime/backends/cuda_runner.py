@@ -67,8 +67,11 @@ class CudaRunner:
             cuda_call("cudaStreamBeginCapture", self._stream, mode)
             try:
                 enqueue(int(self._stream))
-            finally:
-                recording = self._own("cudaStreamEndCapture", "cudaGraphDestroy", self._stream)
+            except BaseException:
+                with suppress(CudaError):  # a broken capture fails to end too, which would hide the cause
+                    self._own("cudaStreamEndCapture", "cudaGraphDestroy", self._stream)
+                raise
+            recording = self._own("cudaStreamEndCapture", "cudaGraphDestroy", self._stream)
             self._graph = self._own("cudaGraphInstantiate", "cudaGraphExecDestroy", recording, 0)
 
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:

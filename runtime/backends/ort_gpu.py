@@ -1,8 +1,11 @@
 """ONNX Runtime on a GPU, through its CUDA or TensorRT provider, with buffers bound once."""
 
+import logging
+import sys
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +15,17 @@ from ..bundle import Bundle
 from ..errors import BackendUnavailable, PhasebakeError
 from ..extras import install_command
 from ..files import digest_of, user_cache
-from ..gpu import find_gpu
+from ..gpu import find_gpu, load_tensorrt
 from ..manifest import Graph
 from .ort import import_onnxruntime, ort_errors, session_options, wheel_clash
 from .session import Session
 
+logger = logging.getLogger("phasebake")
+
+PROVIDER_PRECISION_NOTE = (
+    "On ort-tensorrt, ONNX Runtime's provider picks the arithmetic: recent releases build a weakly typed "
+    "network, which may run an FP16 graph in FP32 or TF32. The tensorrt backend keeps the graph's precision."
+)
 PROVIDERS = {"ort-cuda": "CUDAExecutionProvider", "ort-tensorrt": "TensorrtExecutionProvider"}
 
 
@@ -39,17 +48,22 @@ def create_session(ort: Any, model: str | bytes, backend: str, device: int, cach
     ]
     if backend == "ort-tensorrt":
         cache.mkdir(parents=True, exist_ok=True)
-        # With no precision flag the provider builds a strongly typed network, which keeps the graph's plan.
+        # No FP16 flag: it would let TensorRT undo the precision plan's FP32 steps.
         settings = {"device_id": device, "trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
         providers.insert(0, (PROVIDERS[backend], settings))
-    with ort_errors(f"start {PROVIDERS[backend]}", BackendUnavailable):
+        with suppress(BackendUnavailable):
+            load_tensorrt("tensorrt")  # the provider finds pip's libraries only once they are loaded
+    # ONNX Runtime prints its complaints, and stdout may be a JSON document.
+    with ort_errors(f"start {PROVIDERS[backend]}", BackendUnavailable), redirect_stdout(sys.stderr):
         ort.preload_dlls()
         session = ort.InferenceSession(model, session_options(ort), providers=providers, enable_fallback=0)
     if session.get_providers()[0] != PROVIDERS[backend]:
-        needs = "TensorRT 10 (libnvinfer.so.10)" if backend == "ort-tensorrt" else "CUDA and cuDNN"
+        needs = {
+            "ort-tensorrt": 'TensorRT 10. Run: pip install "tensorrt<11"',
+            "ort-cuda": f"CUDA and cuDNN. Run: {install_command('gpu')}",
+        }
         raise BackendUnavailable(
-            f"ONNX Runtime could not start {PROVIDERS[backend]}, which needs {needs}. "
-            f"Run: {install_command('gpu')}"
+            f"ONNX Runtime could not start {PROVIDERS[backend]}, which needs {needs[backend]}"
         )
     return session
 
@@ -68,6 +82,8 @@ class OrtGpuSession(Session):
         cache = (cache_dir or user_cache()) / "ort-tensorrt" / key
         self._lock = threading.Lock()
         self._session = create_session(ort, str(bundle.graph_file(graph)), backend, device, cache)
+        if backend == "ort-tensorrt":
+            logger.warning(PROVIDER_PRECISION_NOTE)
         with ort_errors("allocate GPU buffers"):
             self._buffers = {
                 spec.name: ort.OrtValue.ortvalue_from_shape_and_type(

@@ -1,5 +1,6 @@
 """TensorRT 10.3 to 11 and TensorRT-RTX, which share the calls used here."""
 
+import sys
 import weakref
 from collections.abc import Sequence
 from functools import cache
@@ -92,7 +93,13 @@ class TensorRtSession(Session):
 @cache
 def _logger(trt: Any) -> Any:
     """TensorRT keeps the first logger that it is given for the life of the process."""
-    return trt.Logger(trt.Logger.ERROR)
+
+    class ToStderr(trt.ILogger):  # TensorRT's own logger prints to stdout, which may be a JSON document
+        def log(self, severity: Any, message: str) -> None:
+            if severity in (trt.ILogger.ERROR, trt.ILogger.INTERNAL_ERROR):
+                print(f"TensorRT: {message}", file=sys.stderr)
+
+    return ToStderr()
 
 
 def _release(runner: CudaRunner, objects: list[Any]) -> None:

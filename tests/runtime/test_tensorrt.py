@@ -44,7 +44,7 @@ def test_the_cuda_double_has_the_real_names_and_parameters():
 
 
 def test_the_tensorrt_double_has_the_real_names_and_parameters():
-    for double in (doubles.Runtime, doubles.ICudaEngine, doubles.IExecutionContext, doubles.Logger):
+    for double in (doubles.Runtime, doubles.ICudaEngine, doubles.IExecutionContext, doubles.ILogger):
         for name, member in vars(double).items():
             if name.startswith("_"):
                 continue
