@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .errors import InputError
 from .sizes import Size, format_size
@@ -16,6 +16,16 @@ MAX_PIXELS = 120_000_000
 # Named, because Pillow hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM")
 _LIMIT = f"the limit is {MAX_PIXELS // 10**6} megapixels. Scale it down, or cut it into parts."
+# `ImageOps.exif_transpose` also rewrites the other tags, and raises where a camera mistyped one.
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def load_image(image: ImageLike) -> np.ndarray:
@@ -36,7 +46,7 @@ def load_image(image: ImageLike) -> np.ndarray:
         raise InputError(f"Cannot read {name}: it is not a JPEG, PNG, TIFF, WebP, BMP or PPM.") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(f"Cannot read {name}: it is too large; {_LIMIT}") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow raises each for damaged files
+    except (OSError, ValueError, TypeError, SyntaxError, EOFError) as error:  # Pillow's, for damaged files
         raise InputError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from error
 
 
@@ -65,22 +75,21 @@ def check_pixels(size: Size, name: str) -> None:
 
 def _decode(image: Image.Image, name: str) -> np.ndarray:
     check_pixels((image.height, image.width), name)
-    upright = ImageOps.exif_transpose(image)
-    if upright.mode == "F" or upright.mode.startswith("I"):
-        upright = _high_bytes(upright, name)
-    elif upright.mode == "P":  # Pillow warns when a palette with alpha goes straight to RGB
-        upright = upright.convert("RGBA")
-    return _checked(np.asarray(upright if upright.mode == "RGB" else upright.convert("RGB")))
-
-
-def _high_bytes(image: Image.Image, name: str) -> Image.Image:
-    """Pillow keeps the high byte of 16-bit colour, but would clip 16-bit grey."""
-    values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
+    image.load()  # first, because Pillow turns a TIFF as it loads it, and then drops the tag
+    turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    # Pillow opens 16-bit PGM, and before 10.3 also PNG, in its 32-bit mode.
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        # It keeps the high byte of 16-bit colour, but would clip 16-bit grey.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
         raise InputError(
             f"Cannot read {name}: float, signed and 32-bit pixels have no fixed white. Save 8 or 16 bits."
         )
-    return Image.fromarray((values >> 8).astype(np.uint8))
+    elif image.mode == "P":  # Pillow warns when a palette with alpha goes straight to RGB
+        image = image.convert("RGBA")
+    if turn is not None:
+        image = image.transpose(turn)
+    return _checked(np.asarray(image if image.mode == "RGB" else image.convert("RGB")))
 
 
 def _checked(array: np.ndarray) -> np.ndarray:
