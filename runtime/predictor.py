@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -21,6 +21,13 @@ from .sizing import Fit, check_dense_size, check_sizing, nearest_size
 from .tiling import run_images, tile
 
 logger = logging.getLogger("phasebake")
+
+
+class DeviceImage(Protocol):
+    """uint8 RGB in GPU memory, such as a CUDA tensor or a CuPy array."""
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
 
 
 class Predictor:
@@ -58,6 +65,7 @@ class Predictor:
         max_latency_ms: float | None = None,
         allow_host_code: bool = False,
     ) -> "Predictor":
+        """Open a bundle at `k`, or at the largest K that `phasebake bench` timed within `max_latency_ms`."""
         check_sizing(sizing)
         opened = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         placement = Placement.of(device, cache_dir, allow_host_code)
@@ -96,27 +104,36 @@ class Predictor:
         return self._graph.output_names
 
     def __call__(
-        self, image: ImageLike | Any, outputs: Sequence[str] | None = None, *, sizing: str | None = None
+        self,
+        image: ImageLike | DeviceImage,
+        outputs: Sequence[str] | None = None,
+        *,
+        sizing: str | None = None,
     ) -> Result:
-        on_device = getattr(image, "__cuda_array_interface__", None)
-        if on_device is None:
-            return self.batch([image], outputs, sizing=sizing)[0]
-        shape = tuple(on_device["shape"][-3:-1])
-        session = self._session(next((size for size in self.sizes if size == shape), self.sizes[0]))
-        return Result(session.run_on_device(image, choose_outputs(outputs, self.outputs)))
+        """The result on the image's own grid. `outputs` and `sizing` apply to this call alone."""
+        return self.batch([image], outputs, sizing=sizing)[0]
 
     def batch(
-        self, images: Iterable[ImageLike], outputs: Sequence[str] | None = None, *, sizing: str | None = None
+        self,
+        images: Iterable[ImageLike | DeviceImage],
+        outputs: Sequence[str] | None = None,
+        *,
+        sizing: str | None = None,
     ) -> list[Result]:
         """One result for each image, in order. The images may differ in size."""
-        if isinstance(images, str | PathLike) or not isinstance(images, Iterable):
+        one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.dtype == np.uint8
+        if one_array or isinstance(images, str | PathLike) or not isinstance(images, Iterable):
             raise InputError("`batch` takes a list of images. For one image, call the predictor itself.")
         names = choose_outputs(outputs, self.outputs)
         tiled = check_sizing(self.sizing if sizing is None else sizing) == "tile"
         manifest = self.bundle.manifest
         results: dict[int, Result] = {}
         waiting: dict[Size, list[tuple[int, Fit, np.ndarray]]] = {}
-        for index, image in enumerate(map(load_image, images)):
+        for index, given in enumerate(images):
+            if hasattr(given, "__cuda_array_interface__"):
+                results[index] = self._run_on_device(cast(DeviceImage, given), names)
+                continue
+            image = load_image(cast(ImageLike, given))
             fit = self.fit(image.shape[:2])
             if "dense" in names:
                 check_dense_size(self._graph, fit, "labels" in self.outputs)
@@ -172,6 +189,12 @@ class Predictor:
                     rolling_phase,
                 ).session
             return self._sessions[size, rolling_phase]
+
+    def _run_on_device(self, image: DeviceImage, names: tuple[str, ...]) -> Result:
+        """Resizing would need a host copy, so the session refuses any size but its own."""
+        shape = tuple(image.__cuda_array_interface__["shape"][-3:-1])
+        session = self._session(next((size for size in self.sizes if size == shape), self.sizes[0]))
+        return Result(session.run_on_device(image, names))
 
     def _run_fitted(
         self, group: Sequence[tuple[int, Fit, np.ndarray]], names: tuple[str, ...]

@@ -1,3 +1,4 @@
+import os
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -59,8 +60,7 @@ def command(
     sources, missing = find_inputs(inputs)
     if not sources:
         raise InputError("\n".join(missing.values()))
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out must be a folder, and {out} is a file.")
+    _check_out(out)
     if any(map(is_video, sources)):
         import_av()
     elif rolling:
@@ -87,11 +87,20 @@ def command(
             runner.run(name_jobs(sources, out, SUFFIXES), resume)
         except BaseException:
             _list_failures(summary)
-            say(f"Stopped with {len(summary.written)} written. To go on from here, add --resume.")
+            if summary.written:
+                say(f"Stopped with {len(summary.written)} written. To go on from here, add --resume.")
             raise
     _report(summary, out, json)
     if summary.failures:
         raise typer.Exit(1 if summary.written or summary.skipped else InputError.exit_status)
+
+
+def _check_out(out: Path) -> None:
+    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"--out must be a folder, and {nearest} is a file.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write to {nearest}. Give another --out.")
 
 
 def _report(summary: "Summary", out: Path, json: bool) -> None:
