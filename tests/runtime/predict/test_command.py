@@ -1,0 +1,144 @@
+"""`phasebake predict`: which files it takes, what it names them, and long runs."""
+
+import errno
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from phasebake.runtime import Predictor
+
+
+def names(finished, kind="written"):
+    return {Path(entry["input"]).name: entry["name"] for entry in finished.json[kind]}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_folder_gives_its_images_and_nothing_else(predict, save, tmp_path):
+    for name in ("Été 1.JPG", "b.v2.tiff", ".hidden.png", "._b.jpg", "deeper.png/c.png"):
+        save(name)
+    (tmp_path / "in/notes.txt").write_text("not an image")
+    finished = predict(tmp_path / "in", "--json")
+    assert (finished.status, names(finished)) == (0, {"b.v2.tiff": "b.v2", "Été 1.JPG": "Été 1"})
+    assert "1/2" in finished.err and "2/2" in finished.err
+
+
+def test_patterns_expand_and_each_file_runs_once(predict, save, tmp_path):
+    bracketed, nested = save("a[1].png"), save("x/y/b.jpg")
+    save("x/c.png")
+    finished = predict(bracketed, tmp_path / "in/**/*.jpg", nested, "--json")
+    assert [entry["name"] for entry in finished.json["written"]] == ["a[1]", "b"]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_inputs_with_one_stem_each_keep_their_result(predict, save, tmp_path, together):
+    clashing = ["a.png", "a.jpg", "A.PNG", "x/a.png", "y/x/a.png", "a-png.png", "a.variance.png"]
+    sources = [save(name, (20 + index, 30)) for index, name in enumerate(clashing)]
+    runs = [predict(*group, "--npy", "--json") for group in ([sources] if together else zip(sources))]
+    written = [entry["name"] for run in runs for entry in run.json["written"]]
+    assert len({name.casefold() for name in written}) == len(sources)
+    assert [np.load(tmp_path / f"out/{name}.npy").shape[1] for name in written] == list(range(20, 27))
+    assert [entry["name"] for entry in predict(*sources, "--json").json["written"]] == written
+
+
+def test_writing_beside_the_inputs_replaces_none_and_takes_no_result_for_one(predict, save, tmp_path):
+    save("a.png"), save("a.labels.png"), save("n" * 251 + ".png")
+    folder = tmp_path / "in"
+    before = contents(folder)
+    first, second = (predict(folder, "--json", out=folder) for _ in range(2))
+    assert names(first) == names(second) and set(names(first)) == set(before)
+    assert before.items() <= contents(folder).items()
+
+
+def test_a_run_goes_on_past_bad_files_and_lists_them_last(predict, save, tmp_path):
+    save("a.png"), save("c.png")
+    bad = save("b.jpg")
+    bad.write_bytes(bad.read_bytes()[:800])
+    (tmp_path / "in/dangling.png").symlink_to("nowhere")
+    finished = predict(tmp_path / "in", tmp_path / "absent.png")
+    assert finished.status == 1 and finished.out == f"2 written to {tmp_path / 'out'}, 3 failed.\n"
+    for name, line in zip(
+        ("absent.png", "b.jpg", "dangling.png"), finished.err.splitlines()[-3:], strict=True
+    ):
+        assert line.startswith("error: ") and name in line
+    assert {name[0] for name in contents(tmp_path / "out")} == {"a", "c"}
+
+
+def test_wrong_usage_is_one_message_and_writes_nothing(predict, save, tmp_path):
+    image = save("sub/a.png")
+    for finished, cause in [
+        (predict(tmp_path / "absent.png"), "There is no file"),
+        (predict(tmp_path / "in"), "For its subfolders"),
+        (predict(image, out=image), "is a file"),
+        (predict(image, out=image / "out"), "is a file"),
+        (predict(image, "--sizing", "crop"), "resize or tile"),
+        (predict(image, "--k", 2), "has no K=2"),
+        (predict(image, "--size", "64x64"), "has no size 64x64"),
+        (predict(image, bundle=tmp_path), "is not a bundle"),
+    ]:
+        assert finished.status == 2 and cause in finished.err and len(finished.err.splitlines()) == 1
+    assert not (tmp_path / "out").exists()
+
+
+def test_resume_redoes_only_what_is_missing_changed_or_made_otherwise(predict, save, tmp_path):
+    for name in "abcde":
+        save(f"{name}.png")
+    folder, out = tmp_path / "in", tmp_path / "out"
+    predict(folder)
+    (out / "a.overlay.png").unlink()
+    (out / "b.labels.png").write_bytes(b"cut")
+    save("c.png", photo="coffee")
+    resumed = predict(folder, "--resume", "--json")
+    assert [list(names(resumed, kind).values()) for kind in ("written", "skipped")] == [[*"abc"], [*"de"]]
+    for other in (["--k", 1], ["--sizing", "tile"], ["--npy"]):
+        assert not predict(folder, "--resume", "--json", *other).json["skipped"]
+        predict(folder)
+
+
+def test_an_interrupted_run_leaves_whole_results_and_resumes(predict, save, tmp_path, monkeypatch):
+    save("a.png"), save("b.png", (20, 20)), save("c.png")
+    batch = Predictor.batch
+
+    def interrupted(self, images, outputs):
+        if len(images[0]) == 20:
+            raise KeyboardInterrupt
+        return batch(self, images, outputs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Predictor, "batch", interrupted)
+        finished = predict(tmp_path / "in")
+    assert finished.status == 130 and "--resume" in finished.err
+    assert set(contents(tmp_path / "out")) == {"a.labels.png", "a.overlay.png", "a.result.json"}
+    assert list(names(predict(tmp_path / "in", "--resume", "--json")).values()) == ["b", "c"]
+
+
+def test_a_full_disk_ends_the_run_and_keeps_the_earlier_result(predict, save, tmp_path, monkeypatch):
+    image = save("a.png")
+    predict(image, "--npy")
+    before = contents(tmp_path / "out")
+
+    def full(path, array):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(np, "save", full)
+    finished = predict(image, "--npy", "--k", 1)
+    assert finished.status == 1 and "No space left" in finished.err
+    assert contents(tmp_path / "out") == before
+
+
+def test_it_runs_without_importing_torch_or_pyav(segmentation_bundle, save, tmp_path):
+    code = "import sys; sys.modules.update(torch=None, av=None); from phasebake.cli.app import main; main()"
+    arguments = ["predict", segmentation_bundle, save("a.png"), "--out", tmp_path, "--backend", "ort-cpu"]
+    subprocess.run([sys.executable, "-c", code, *arguments], check=True, capture_output=True)
+    assert json.loads((tmp_path / "a.result.json").read_text())["format_version"] == 1
+    with Image.open(tmp_path / "a.labels.png") as labels:
+        assert labels.size == (70, 45)

@@ -1,0 +1,167 @@
+"""Files and arrays as users have them."""
+
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageOps
+
+from phasebake.runtime import InputError, Predictor
+from phasebake.runtime.agreement import relative_l2
+from phasebake.runtime.images import load_image
+from tests import tiny
+
+PHOTO = tiny.photo((40, 100))
+GREY = PHOTO[..., 1]
+
+
+def with_orientation(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return exif
+
+
+def write_png(path, width, height, depth, colour_type, rows):
+    """Pillow writes neither 16-bit colour nor a header without its pixels."""
+
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0)
+    pixels = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    path.write_bytes(
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+    )
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "webp", "bmp", "ppm", "PNG"])
+def test_lossless_formats_give_the_pixels(tmp_path, suffix):
+    Image.fromarray(PHOTO).save(tmp_path / f"café au lait.{suffix}", lossless=True)
+    np.testing.assert_array_equal(load_image(tmp_path / f"café au lait.{suffix}"), PHOTO)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK"])
+def test_each_mode_gives_its_colours(tmp_path, mode):
+    colours = [(0, 0, 0), (255, 255, 255)] if mode in ("1", "L", "LA") else [(255, 0, 0), (0, 51, 204)]
+    path = tmp_path / ("image.tiff" if mode == "CMYK" else "image.png")
+    options = {"transparency": bytes(range(256))} if mode == "P" else {}
+    Image.fromarray(np.array([colours], np.uint8)).convert(mode).save(path, **options)
+    np.testing.assert_array_equal(load_image(path), [colours])
+
+
+@pytest.mark.parametrize(("suffix", "order"), [("png", "<"), ("tiff", "<"), ("tiff", ">"), ("pgm", "<")])
+def test_16_bit_grey_gives_the_result_of_its_8_bit_twin(segmenter, tmp_path, suffix, order):
+    Image.fromarray((GREY * np.uint16(257)).astype(f"{order}u2")).save(tmp_path / f"deep.{suffix}")
+    expected = segmenter(Image.fromarray(GREY)).dense
+    np.testing.assert_array_equal(segmenter(tmp_path / f"deep.{suffix}").dense, expected)
+
+
+def test_16_bit_colour_gives_the_result_of_its_8_bit_twin(segmenter, tmp_path):
+    path = write_png(tmp_path / "deep.png", 100, 40, 16, 2, (PHOTO * np.uint16(257)).astype(">u2"))
+    np.testing.assert_array_equal(segmenter(path).dense, segmenter(PHOTO).dense)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_pixels_with_no_fixed_white_are_refused(tmp_path, dtype):
+    Image.fromarray(GREY.astype(dtype)).save(tmp_path / "image.tiff")
+    with pytest.raises(InputError, match="no fixed white"):
+        load_image(tmp_path / "image.tiff")
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_applied_once(tmp_path, suffix, orientation):
+    path = tmp_path / f"image.{suffix}"
+    Image.fromarray(PHOTO).save(path, exif=with_orientation(orientation).tobytes(), lossless=True)
+    with Image.open(path) as opened:
+        upright = np.asarray(ImageOps.exif_transpose(opened))
+        np.testing.assert_array_equal(load_image(opened), upright)
+    assert upright.shape == ((40, 100, 3) if orientation < 5 else (100, 40, 3))
+    np.testing.assert_array_equal(load_image(path), upright)
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_turn(tmp_path):
+    orientation, text_for_a_fraction = (0x112, 3, 1, b"\6\0\0\0"), (0x11A, 2, 3, b"72\0\0")
+    entries = b"".join(struct.pack("<HHI4s", *entry) for entry in (orientation, text_for_a_fraction))
+    Image.fromarray(PHOTO).save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\2\0" + entries + bytes(4))
+    assert load_image(tmp_path / "a.jpg").shape == (100, 40, 3)
+
+
+def test_fault_15_red_is_red_and_orientation_6_is_upright(predict, ramp_bundle, tmp_path):
+    red = np.full((40, 100, 3), (255, 0, 0), np.uint8)
+    Image.fromarray(red).save(tmp_path / "red.png")
+    predictor = Predictor.load(ramp_bundle, backend="ort-cpu")
+    for image in (red, Image.fromarray(red), tmp_path / "red.png"):
+        np.testing.assert_allclose(predictor(image).dense, red.transpose(2, 0, 1), atol=1e-3)
+
+    red[:, 50:] = (0, 0, 255)  # a quarter turn clockwise takes the left half to the top
+    Image.fromarray(red).save(tmp_path / "turned.jpg", exif=with_orientation(6))
+    assert predict(tmp_path / "turned.jpg", "--npy", bundle=ramp_bundle).status == 0
+    dense = np.load(tmp_path / "out/turned.npy")
+    assert dense.shape == (3, 100, 40)
+    np.testing.assert_allclose([dense[:, 10, 20], dense[:, 90, 20]], [(255, 0, 0), (0, 0, 255)], atol=4)
+
+
+def test_an_image_past_the_limit_is_refused_from_its_header(predict, tmp_path):
+    for side in (11_000, 60_000):  # Pillow has a limit of its own, between these
+        finished = predict(write_png(tmp_path / "huge.png", side, side, 8, 2, []))
+        assert finished.status == 2 and "the limit is 120 megapixels" in finished.err
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp", "bmp", "ppm"])
+def test_a_damaged_file_is_read_or_named(tmp_path, suffix):
+    path, random = tmp_path / f"image.{suffix}", np.random.default_rng(0)
+    exif = with_orientation(6)
+    exif[ExifTags.Base.Make], exif[ExifTags.Base.XResolution] = "Maker", 72.0
+    Image.fromarray(PHOTO[:8, :12]).save(path, exif=exif.tobytes())
+    whole = np.fromfile(path, np.uint8)
+    for _ in range(150):
+        damaged = whole.copy()
+        damaged[random.integers(min(200, len(whole)))] = random.integers(13)
+        damaged.tofile(path)
+        try:
+            assert load_image(path).dtype == np.uint8
+        except InputError as error:
+            assert str(path) in str(error)
+    whole[: len(whole) // 2].tofile(path)
+    with pytest.raises(InputError, match="Cannot read"):
+        load_image(path)
+
+
+@pytest.mark.parametrize(
+    ("image", "advice"),
+    [
+        (PHOTO / 255, "cast it to uint8"),
+        (PHOTO.transpose(2, 0, 1), "channels-first"),
+        (PHOTO[:0], "empty"),
+        (GREY, "grey or RGBA"),
+        (PHOTO[None], "use `batch`"),
+        (PHOTO.tolist(), "got list"),
+        ("absent.png", "No such file"),
+    ],
+)
+def test_what_is_not_an_image_gets_advice(segmenter, image, advice):
+    with pytest.raises(InputError, match=advice):
+        segmenter(image)
+
+
+def test_all_the_public_test_files_predict(predict, shared_data, tmp_path):
+    finished = predict(shared_data / "formats/pngsuite", shared_data / "formats/cmyk", "--json")
+    assert (finished.status, len(finished.json["written"])) == (0, 163)
+    for entry in finished.json["written"]:
+        with Image.open(tmp_path / f"out/{entry['name']}.labels.png") as labels:
+            assert labels.size == load_image(entry["input"]).shape[1::-1]
+    cmyk, rgb = (load_image(shared_data / f"formats/cmyk/pil_sample_{mode}.jpg") for mode in ("cmyk", "rgb"))
+    assert np.abs(cmyk.astype(int) - rgb).mean() < 10
+
+
+def test_the_eight_public_orientations_agree(segmenter, shared_data):
+    paths = sorted((shared_data / "formats/exif").glob("*.jpg"))
+    first, *others = (result.dense for result in segmenter.batch(paths, ["dense"]))
+    mirrored = segmenter(load_image(paths[0])[:, ::-1]).dense
+    assert len(others) == 7
+    assert max(relative_l2(dense, first) for dense in others) < 0.05 < 0.2 < relative_l2(mirrored, first)

@@ -1,0 +1,139 @@
+"""Video in and out."""
+
+import json
+import sys
+import threading
+import weakref
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from phasebake.runtime import Predictor
+from phasebake.runtime.run import runner
+from phasebake.runtime.run.overlap import behind, groups_ahead
+from phasebake.runtime.video import Timing, VideoWriter, read_video
+from tests import tiny
+from tests.runtime.predict.clips import read_clip, write_clip
+
+
+def pan(count, size=(48, 64)):
+    return [np.roll(tiny.photo(size), 3 * index, axis=1) for index in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "size"),
+    [("a.mp4", Fraction(30000, 1001), (48, 64)), ("b é.MKV", 12, (45, 71)), ("c.avi", 25, (48, 64))],
+)
+def test_every_frame_is_written_at_the_same_rate_with_exact_labels(
+    predict, segmenter, tmp_path, name, rate, size
+):
+    frames = pan(7, size)
+    clip = write_clip(tmp_path / name, frames, rate)
+    assert predict(clip, "--npy").status == 0
+    out, expected = tmp_path / "out" / clip.stem, segmenter.batch(frames)
+    overlays, times, written_rate = read_clip(f"{out}.overlay.mp4")
+    assert [frame.shape for frame in overlays] == [(*size, 3)] * 7
+    assert float(written_rate) == pytest.approx(float(rate), rel=2e-3)
+    np.testing.assert_allclose(times, np.arange(7) / float(rate), atol=1e-3)
+    np.testing.assert_array_equal(read_clip(f"{out}.labels.mkv", "gray")[0], [r.labels for r in expected])
+    np.testing.assert_array_equal(np.load(f"{out}.npy"), [result.dense for result in expected])
+
+
+def test_uneven_frame_times_are_kept(predict, tmp_path):
+    predict(write_clip(tmp_path / "a.mp4", pan(4), rate=10, stamps=[0, 1, 5, 6]))
+    np.testing.assert_allclose(read_clip(tmp_path / "out/a.overlay.mp4")[1], [0, 0.1, 0.5, 0.6])
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("rotation", [0, 90, 180, -90])
+def test_frames_are_turned_as_a_player_shows_them(tmp_path, rotation, mirrored):
+    frames = pan(2)
+    with read_video(write_clip(tmp_path / "a.mp4", frames, rotation=rotation, mirrored=mirrored)) as video:
+        shown = [pixels for _, pixels in video.frames]
+    turned = np.rot90(frames, rotation // 90, axes=(1, 2))
+    np.testing.assert_array_equal(shown, turned[:, :, ::-1] if mirrored else turned)
+
+
+def test_a_portrait_clip_gives_a_portrait_result(predict, tmp_path):
+    predict(write_clip(tmp_path / "a.mov", pan(2), rotation=-90))
+    with av.open(str(tmp_path / "out/a.overlay.mp4")) as container:
+        frame = next(container.decode(video=0))
+    assert (frame.height, frame.width, frame.rotation) == (64, 48, 0)
+
+
+def test_colours_survive_writing_and_hd_colours_are_read_by_their_own_matrix(tmp_path):
+    red = np.full((32, 32, 3), (200, 30, 40), np.uint8)
+    with VideoWriter(tmp_path / "own.mp4", Timing(Fraction(25), Fraction(1, 25), Fraction(1)), red) as writer:
+        writer.write(0, red)
+    with av.open(str(tmp_path / "hd.mp4"), "w") as container:
+        stream = container.add_stream("libx264", rate=25, width=32, height=32, pix_fmt="yuv444p")
+        stream.codec_context.colorspace = 1  # BT.709, in which that red is:
+        planes = np.broadcast_to(np.array([73, 115, 202], np.uint8)[:, None, None], (3, 32, 32))
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(planes.copy(), "yuv444p")) + stream.encode())
+    for name in ("own.mp4", "hd.mp4"):
+        with read_video(tmp_path / name) as video:
+            np.testing.assert_allclose(next(video.frames)[1], red, atol=3)
+
+
+def test_depth_video_holds_millimetres(predict, depth_bundle, tmp_path):
+    frames = pan(3)
+    assert predict(write_clip(tmp_path / "a.mp4", frames), bundle=depth_bundle).status == 0
+    record = json.loads((tmp_path / "out/a.result.json").read_text())
+    assert (record["frames"], record["depth"]["scale"]) == (3, 0.001)
+    assert set(record["files"]) == {"a.depth.mkv", "a.depth-colour.mp4", "a.variance.mp4"}
+    metres = [result.dense[0] for result in Predictor.load(depth_bundle, backend="ort-cpu").batch(frames)]
+    levels = np.array(read_clip(tmp_path / "out/a.depth.mkv", "gray16le")[0])
+    np.testing.assert_allclose(levels * 0.001, metres, atol=0.00051)
+
+
+def test_a_last_batch_that_is_not_full_adds_no_frame(predict, ramp_bundle, tmp_path):
+    assert predict(write_clip(tmp_path / "a.mp4", pan(5)), bundle=ramp_bundle).status == 0
+    assert len(read_clip(tmp_path / "out/a.pca.mp4")[0]) == 5
+
+
+def test_only_a_few_frames_are_alive_however_long_the_clip(predict, tmp_path, monkeypatch):
+    alive, counts, prepare = weakref.WeakValueDictionary(), [], runner.Runner._prepare
+
+    def counted(self, image):
+        alive[len(counts)] = image
+        counts.append(len(alive))
+        return prepare(self, image)
+
+    monkeypatch.setattr(runner.Runner, "_prepare", counted)
+    monkeypatch.setattr(runner, "SECONDS_BETWEEN_FRAME_REPORTS", 0)
+    finished = predict(write_clip(tmp_path / "a.mp4", pan(40)))
+    assert len(counts) == 40 and max(counts) <= 5
+    assert "frame 17 of 40" in finished.err
+
+
+def test_decoding_and_writing_go_on_during_inference():
+    meeting = threading.Barrier(3, timeout=30)  # passes only if all three stages are in it at once
+
+    def decoded():
+        yield from (0, 1)
+        meeting.wait()
+
+    with groups_ahead(decoded(), 1) as groups, behind() as start:
+        for [item] in groups:
+            meeting.wait() if item else start(meeting.wait)
+    assert not meeting.broken
+
+
+@pytest.mark.parametrize("damage", ["empty", "text", "no index", "cut short"])
+def test_a_damaged_video_fails_alone_and_leaves_nothing(predict, tmp_path, damage):
+    good, bad = write_clip(tmp_path / "good.mp4", pan(2)), tmp_path / "bad.mp4"
+    index_first = {"movflags": "faststart"} if damage == "cut short" else {}
+    whole = write_clip(bad, pan(20), options=index_first).read_bytes()
+    bad.write_bytes({"empty": b"", "text": b"not a video\n"}.get(damage, whole[: len(whole) // 2]))
+    finished = predict(bad, good)
+    assert finished.status == 1 and f"error: Cannot read {bad}" in finished.err
+    assert {path.name.split(".")[0] for path in (tmp_path / "out").iterdir()} == {"good"}
+
+
+def test_without_pyav_the_extra_is_named(predict, tmp_path, monkeypatch):
+    clip = write_clip(tmp_path / "a.mp4", pan(1))
+    monkeypatch.setitem(sys.modules, "av", None)
+    finished = predict(clip)
+    assert finished.status != 0 and "[video]" in finished.err
