@@ -1,5 +1,6 @@
 """A legend in a picture's top left corner."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cache
@@ -10,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 Entry = tuple[np.ndarray | None, str]
 """An RGB swatch, or none, and its text."""
 
+_Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _LONGEST_TEXT = 28
 
 
@@ -19,32 +21,40 @@ def legend_rows(picture: Image.Image) -> int:
 
 
 def draw_legend(picture: Image.Image, entries: Sequence[Entry]) -> None:
-    """Draws nothing on a picture that it would mostly hide."""
+    """Within the top left quarter. A picture too small for that gets none."""
     pitch = _pitch(picture)
     gap = pitch // 5
-    draw, font = ImageDraw.Draw(picture, "RGBA"), _font(pitch - gap)
-    lines = [_plain(text) for _, text in entries]
-    width = pitch + 3 * gap + max((draw.textlength(line, font) for line in lines), default=0)
-    if not 0 < len(entries) <= legend_rows(picture) or width > 0.75 * picture.width:
+    room = picture.width // 2 - pitch - 3 * gap
+    if not 0 < len(entries) <= legend_rows(picture) or room < 3 * pitch:
         return
+    draw, font = ImageDraw.Draw(picture, "RGBA"), _font(pitch - gap)
+    lines = [_shortened(_plain(text), font, room) for _, text in entries]
+    width = pitch + 3 * gap + max(map(font.getlength, lines))
     draw.rectangle((0, 0, width, len(lines) * pitch + gap), fill=(0, 0, 0, 170))
     for row, ((colour, _), line) in enumerate(zip(entries, lines, strict=True)):
         top = gap + row * pitch
         if colour is not None:
-            draw.rectangle((gap, top, pitch - 1, top + pitch - gap - 1), tuple(colour.tolist()))
+            swatch = (gap, top, pitch - 1, top + pitch - gap - 1)
+            draw.rectangle(swatch, tuple(colour.tolist()), outline="silver")
         draw.text((pitch + gap, top - gap // 2), line, fill="white", font=font)
 
 
 def _pitch(picture: Image.Image) -> int:
-    return max(12, min(picture.size) // 36)
+    return max(15, min(picture.size) // 36)
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def _font(size: int) -> _Font:
     return ImageFont.load_default(size)
 
 
 def _plain(text: str) -> str:
     """One short line without accents, which Pillow's own font lacks."""
     letters = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-    return " ".join(letters.split())[:_LONGEST_TEXT]
+    return re.sub(r"\s", " ", letters).strip()[:_LONGEST_TEXT]
+
+
+def _shortened(line: str, font: _Font, room: int) -> str:
+    while font.getlength(line) > room:
+        line = line[:-1]
+    return line

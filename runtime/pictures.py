@@ -20,6 +20,11 @@ _HEAT = np.stack(
     ],
     1,
 ).astype(np.uint8)
+# Most models have few classes, so the first colours are chosen to be bright and far apart.
+_FIRST_COLOURS = bytes.fromhex(
+    "3c9bff ff9a2e fff04a 9b5cff ff6fc8 2fc24f 21e6d8 b5713f f5323c c4ff6b "
+    "ffffff 2a46e8 ffc9a8 0b8f86 c21f8f b9c8ff 8f9a1a 8c8c9b 8f1d2c a8f5c8"
+)
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SAMPLED_PIXELS = 8192
 
@@ -27,18 +32,16 @@ _SAMPLED_PIXELS = 8192
 @cache
 def label_palette(classes: int) -> np.ndarray:
     """Read-only uint8 [classes, 3]. A class's colour depends on its index alone."""
-    shades = ((0.75, 0.95), (0.9, 0.65), (0.45, 1.0), (0.55, 0.5))
+    shades = ((0.8, 0.95), (0.9, 0.7), (0.45, 1.0), (0.5, 0.7))
     colours = [
         colorsys.hsv_to_rgb((0.58 + index * _GOLDEN_RATIO) % 1, *shades[index // 3 % len(shades)])
         for index in range(classes)
     ]
     palette = np.round(255 * np.array(colours)).astype(np.uint8)
+    first = np.frombuffer(_FIRST_COLOURS, np.uint8).reshape(-1, 3)[:classes]
+    palette[: len(first)] = first
     palette.flags.writeable = False
     return palette
-
-
-def label_colours(labels: np.ndarray) -> np.ndarray:
-    return label_palette(max(256, int(labels.max()) + 1)).take(labels, axis=0)
 
 
 def class_areas(labels: np.ndarray) -> np.ndarray:
@@ -52,9 +55,15 @@ def class_areas(labels: np.ndarray) -> np.ndarray:
 def overlay(
     image: np.ndarray, labels: np.ndarray, class_names: Sequence[str] | None = None, legend: bool = True
 ) -> np.ndarray:
-    """The image, half covered by the labels' colours. The legend lists the largest classes that fit."""
-    colours = Image.fromarray(label_colours(labels)).resize(image.shape[1::-1], Image.Resampling.NEAREST)
-    picture = Image.blend(Image.fromarray(image), colours, 0.5)
+    """Each region tinted and outlined in its class's colour. The legend lists the largest that fit."""
+    height, width = image.shape[:2]
+    for axis, length in enumerate((height, width)):
+        if (held := labels.shape[axis]) != length:
+            labels = labels.take((2 * np.arange(length) + 1) * held // (2 * length), axis)
+    colours = Image.fromarray(label_palette(max(256, int(labels.max()) + 1)).take(labels, axis=0))
+    # Over grey, a class keeps the hue that the legend shows, whatever lies under it.
+    picture = Image.blend(Image.fromarray(image).convert("L").convert("RGB"), colours, 0.5)
+    picture.paste(colours, mask=Image.fromarray(_borders(labels, max(1, min(height, width) // 500))))
     if legend:
         draw_legend(picture, _class_entries(labels, class_names or (), legend_rows(picture)))
     return np.asarray(picture)
@@ -121,15 +130,19 @@ class Pca:
         return np.stack([_levels(p, *limits) for p, limits in zip(planes, self.limits, strict=True)], axis=-1)
 
 
-def pca_colours(dense: np.ndarray) -> np.ndarray:
-    """A C x H x W map, by its own principal components."""
-    return Pca.fit(dense).colours(dense)
-
-
 def resized(picture: np.ndarray, size: Size) -> np.ndarray:
     if picture.shape[:2] == size:
         return picture
     return np.asarray(Image.fromarray(picture).resize((size[1], size[0]), Image.Resampling.BILINEAR))
+
+
+def _borders(labels: np.ndarray, reach: int) -> np.ndarray:
+    borders = np.zeros(labels.shape, bool)
+    for values, marks in ((labels, borders), (labels.T, borders.T)):
+        differs = values[reach:] != values[:-reach]
+        marks[reach:] |= differs
+        marks[:-reach] |= differs
+    return borders
 
 
 def _sample(maps: np.ndarray) -> np.ndarray:
@@ -152,7 +165,7 @@ def _class_entries(labels: np.ndarray, class_names: Sequence[str], room: int) ->
     palette = label_palette(max(256, len(areas)))
     # The index identifies a class whose script the font lacks.
     entries: list[Entry] = [
-        (palette[i], f"{i} {class_names[i] if i < len(class_names) else ''}") for i in shown
+        (palette[i], f"{i}  {class_names[i] if i < len(class_names) else ''}") for i in shown
     ]
     if 0 < len(shown) < len(present):
         entries.append((None, f"+{len(present) - len(shown)} more"))

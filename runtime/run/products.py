@@ -44,12 +44,12 @@ class Painter:
         self._classes: set[int] = set()
 
     def __call__(self, image: np.ndarray, result: Result, size: Size) -> Products:
-        """`size` is that of the input at the output stride."""
+        """Values stay at the output stride. Pictures are enlarged to `size`, the input's own."""
         products = Products()
         if self._model.task == "segmentation":
             self._add_labels(products, image, result)
         elif self._model.task == "depth":
-            self._add_depth(products, result.dense[0])
+            self._add_depth(products, result.dense[0], size)
         else:
             products.planes["pca"] = pictures.resized(self._pca_colours(image, result.dense), size)
         if "variance" in result.outputs:
@@ -75,7 +75,7 @@ class Painter:
             for i in sorted(self._classes)
         ]
 
-    def _add_depth(self, products: Products, values: np.ndarray) -> None:
+    def _add_depth(self, products: Products, values: np.ndarray, size: Size) -> None:
         depth = depth_of(self._model)
         low, high = float(values.min()), float(values.max())
         if not np.isfinite([low, high]).all():
@@ -95,7 +95,7 @@ class Painter:
             facts |= {"scale": scale, "offset": offset}
         products.facts["depth"] = facts
         limits = self._steady("depth", values)
-        colours = pictures.depth_colours(values, limits, depth.inverse)
+        colours = pictures.resized(pictures.depth_colours(values, limits, depth.inverse), size)
         products.planes["depth-colour"] = pictures.with_depth_legend(colours, limits if metric else None)
 
     def _steady(self, kind: str, values: np.ndarray) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from ..images import load_image
 from ..predictor import Predictor
 from ..result import Result
 from ..sizes import Size, format_size
-from ..sizing import check_dense_size, output_size
+from ..sizing import check_dense_size
 from ..video import read_video
 from .inputs import is_video
 from .overlap import behind, groups_ahead
@@ -35,7 +35,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class _Input:
-    """`pixels` are what the model gets; `size` is that of the input at the output stride."""
+    """`pixels` are what the model gets; `size` is the input's own."""
 
     pixels: np.ndarray
     size: Size
@@ -131,7 +131,7 @@ class Runner:
             image = fit.scale(image)
         elif "dense" in self._outputs():
             check_dense_size(self._graph, fit, "labels" in self._predictor.outputs)
-        return _Input(image, output_size(fit.image, fit.stride))
+        return _Input(image, fit.image)
 
     def _outputs(self, held: tuple[str, ...] | None = None) -> tuple[str, ...]:
         held = held or self._predictor.outputs

@@ -51,6 +51,16 @@ def test_every_class_has_its_own_colour():
     assert len(np.unique(pictures.label_palette(256), axis=0)) == 256
 
 
+def test_an_overlay_outlines_regions_where_they_lie_in_the_image():
+    labels = np.zeros((60, 80), np.uint8)  # at a stride of 4
+    labels[:, 30:] = 1
+    row = pictures.overlay(PHOTO, labels, legend=False)[100]
+    assert [np.flatnonzero((row == c).all(axis=1)).tolist() for c in pictures.label_palette(2)] == [
+        [119],
+        [120],
+    ]
+
+
 def test_the_legend_shows_the_classes_present_and_stays_in_its_corner():
     labels = np.tile(np.repeat(np.array([2, 7], np.uint8), 160), (240, 1))
     names = [f"class {index}" for index in range(8)]
@@ -111,13 +121,15 @@ def test_near_is_light_whichever_way_the_values_run():
     assert (np.diff(pictures.depth_colours(values, inverse=True).sum(axis=2, dtype=int)) > 0).all()
 
 
-def test_descriptors_give_a_pca_picture_at_their_stride(predict, descriptor_bundle, save, tmp_path):
+def test_descriptors_keep_their_stride_and_their_picture_the_input_s_size(
+    predict, descriptor_bundle, save, tmp_path
+):
     image, shown = save("a.png", (241, 362)), []
     for options in ([], ["--npy"]):
         assert predict(image, *options, bundle=descriptor_bundle).status == 0
         with Image.open(tmp_path / "out/a.pca.png") as picture:
             shown.append(np.asarray(picture, float))
-    assert shown[0].shape == (61, 91, 3) and np.load(tmp_path / "out/a.npy").shape == (tiny.WIDTH, 61, 91)
+    assert shown[0].shape == (241, 362, 3) and np.load(tmp_path / "out/a.npy").shape == (tiny.WIDTH, 61, 91)
     # Without --npy the picture is enlarged in place of the channels.
     assert np.corrcoef(shown[0][..., 0].ravel(), shown[1][..., 0].ravel())[0, 1] > 0.95
 
