@@ -41,9 +41,16 @@ def command(
         typer.Option(help="The HEIGHTxWIDTH that you will export.", show_default="the first image's"),
     ] = None,
     kernel: Annotated[
-        int | None, typer.Option(help="The side of lattice's filter.", show_default="7")
+        int | None, typer.Option(help="The side of lattice's filter.", show_default="5")
     ] = None,
-    train_head: Annotated[bool, typer.Option("--train-head", help="Train the head with lattice.")] = False,
+    train_head: Annotated[
+        bool | None,
+        typer.Option(
+            "--train-head/--freeze-head",
+            help="Whether lattice trains the head too.",
+            show_default="for segmentation",
+        ),
+    ] = None,
     tuned_blocks: Annotated[
         int | None, typer.Option(help="How many last blocks the tuned fusions train.", show_default="2")
     ] = None,

@@ -55,7 +55,7 @@ def fit_fusion(
     depth_scale: float | None = None,
     size: str | Size | None = None,
     kernel: int | None = None,
-    train_head: bool = False,
+    train_head: bool | None = None,
     tuned_blocks: int | None = None,
     boundary_loss: float = 0.0,
     hold_out: float = 0.0,
@@ -84,7 +84,7 @@ def fit_fusion(
 
     progress("Loading the model")
     model = load_model(backbone, head, depth_range=metres)
-    settings = Settings(kernel=kernel, train_head=train_head or None, tuned_blocks=tuned_blocks)
+    settings = Settings(kernel=kernel, train_head=train_head, tuned_blocks=tuned_blocks)
     fused = new_fusion(model, name, k, settings, seed).to(where)
     assert isinstance(model, HeadedBackbone)
     if boundary_loss and model.info.task != "segmentation":

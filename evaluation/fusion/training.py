@@ -32,7 +32,7 @@ class Recipe:
 
 
 _ATTENTION = Recipe(150, 4, 256, 1e-3)
-_TUNING = Recipe(150, 1, 1024, 1e-3, tuned_rate=5e-5)
+_TUNING = Recipe(100, 1, 1024, 1e-3, tuned_rate=5e-5)
 RECIPES = {
     "lattice": Recipe(400, 4, 4096, 1e-3, tuned_rate=3e-4),
     "attention": _ATTENTION,

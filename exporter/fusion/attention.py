@@ -43,7 +43,7 @@ class PhaseScorer(nn.Module):
 
     def forward(self, stack: Tensor) -> Tensor:
         """[K, ..., 1] scores of [K, ..., D] features."""
-        variance, scores = stack.var(dim=0, correction=0), []
+        variance, scores = (stack - stack.mean(dim=0)).square().mean(dim=0), []
         for features, embedding in zip(stack, self.embeddings, strict=True):
             joined = torch.cat([features, variance, embedding.expand(*features.shape[:-1], -1)], dim=-1)
             scores.append(self.last(F.gelu(self.second(F.gelu(self.first(joined))))))
@@ -111,7 +111,11 @@ class PhaseAttention(TrainedFusion[PhaseScorer]):
         if self.info.task != "segmentation":
             return Prediction(values)
         with torch.no_grad():
-            logits = sample_aligned(self.head_maps(features), variant, pixels)
+            # A segmentation head is linear, so it may follow the sampling.
+            taps = zip(stack[:, None].chunk(len(features), dim=-1), self.learned.gain, features, strict=True)
+            logits = self.head_maps([Features(x * gain, tap.class_token) for x, gain, tap in taps])[
+                :, :, 0
+            ].mT
         return Prediction(values, fused, stack, logits)
 
 

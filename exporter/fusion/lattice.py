@@ -55,7 +55,6 @@ class LatticeFilter(nn.Module):
 class Lattice(TrainedFusion[LatticeFilter]):
     fusion_name = "lattice"
     ks = (1, 2, 4)
-    defaults = Settings(kernel=7, train_head=False)
 
     def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:
         super().__init__(model, phases, settings)
@@ -66,6 +65,11 @@ class Lattice(TrainedFusion[LatticeFilter]):
         if self.settings.train_head:
             self.head = copy.deepcopy(self.head)
             self._tuned_paths = {name: name for name in ("head.weight", "head.bias")}
+
+    @property
+    def defaults(self) -> Settings:
+        """The best on held-out segmentation images: see docs/accuracy.md."""
+        return Settings(kernel=5, train_head=self.info.task == "segmentation")
 
     def fuse(self, images: Tensor, variant: Variant) -> Tensor:
         maps = [self.head_maps(features) for features in self.features_by_phase(images, variant)]

@@ -32,7 +32,6 @@ class Prediction(NamedTuple):
 
 class TrainedFusion(Fusion, Generic[Learned]):
     ks: ClassVar[tuple[int, ...]] = (2, 4, 8, 16)
-    defaults: ClassVar[Settings] = Settings()
     learned: Learned
     """The fusion's own weights."""
 
@@ -40,7 +39,8 @@ class TrainedFusion(Fusion, Generic[Learned]):
         super().__init__(model)
         given, known = (s.model_dump(exclude_none=True) for s in (settings, self.defaults))
         if foreign := [name for name in given if name not in known]:
-            raise InputError(f"--{foreign[0].replace('_', '-')} does not apply to {self.fusion_name}.")
+            flag = "freeze-head" if given[foreign[0]] is False else foreign[0].replace("_", "-")
+            raise InputError(f"--{flag} does not apply to {self.fusion_name}.")
         self.settings, self.phases = Settings(**known | given), tuple(phases)
         self.record = FusionRecord(
             name=self.fusion_name,
@@ -53,6 +53,10 @@ class TrainedFusion(Fusion, Generic[Learned]):
         # A bundle keeps the head as it was given, so that the fusion file still fits it.
         self._given_files = model.files()
         self._tuned_paths: dict[str, str] = {}
+
+    @property
+    def defaults(self) -> Settings:
+        return Settings()
 
     @property
     def cached_layers(self) -> tuple[int, ...]:

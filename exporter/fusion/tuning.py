@@ -21,7 +21,6 @@ from .trained import Cached
 
 class TunedAttention(PhaseAttention):
     fusion_name = "tuned-attention"
-    defaults = Settings(tuned_blocks=2)
 
     def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:
         super().__init__(model, phases, settings)
@@ -43,6 +42,10 @@ class TunedAttention(PhaseAttention):
                 name = f"{part}.{tensor_digest(parameter)[:16]}"
                 self._tuned_paths[f"{name}.{twins[name]}"] = paths[parameter]
                 twins[name] += 1
+
+    @property
+    def defaults(self) -> Settings:
+        return Settings(tuned_blocks=2)
 
     @property
     def cached_layers(self) -> tuple[int, ...]:

@@ -27,7 +27,7 @@ def lattice(model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "settings"), [*((name, {}) for name in TRAINED), ("lattice", {"kernel": 3, "train_head": True})]
+    ("name", "settings"), [*((name, {}) for name in TRAINED), ("lattice", {"kernel": 3, "train_head": False})]
 )
 @torch.no_grad()
 def test_round_trip_leaves_the_model_alone(tiny_backbone, heads, tmp_path, name, settings):
@@ -96,7 +96,7 @@ def test_whole_model():
         ({"format_version": 2}, {}, "newer fusion file"),
         ({"name": "other"}, {}, "unknown here"),
         ({"settings": {"kernel": 10**6}}, {}, "not a readable fusion file"),
-        ({"settings": {"kernel": 5}}, {}, "conv.weight is missing, unknown or of the wrong shape"),
+        ({"settings": {"kernel": 3}}, {}, "conv.weight is missing, unknown or of the wrong shape"),
         ({}, {"extra": torch.zeros(1)}, "extra is missing, unknown"),
         ({}, {"scale": torch.tensor(float("nan"))}, "NaN"),
     ],

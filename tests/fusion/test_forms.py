@@ -53,7 +53,7 @@ def test_head_that_averages_logits(tiny_backbone, depth_head, name, task):
     assert baked_error(disturbed(model, name, 2), variant_for(model, 2), photos()) < 1e-5
 
 
-@pytest.mark.parametrize(("k", "settings"), [(1, {}), (2, {"kernel": 1}), (4, {"train_head": True})])
+@pytest.mark.parametrize(("k", "settings"), [(1, {}), (2, {"kernel": 1}), (4, {"train_head": False})])
 def test_lattice_settings(tiny_backbone, tiny_head, k, settings):
     model = load_model(tiny_backbone, tiny_head)
     assert baked_error(disturbed(model, "lattice", k, **settings), variant_for(model, k), photos()) < 1e-5
@@ -112,7 +112,11 @@ def test_training_sees_what_the_reference_gives(tmp_path, heads, name, task, kin
     expected = fusion.fuse(photos(), variant)[0, :, pixels[:, 0], pixels[:, 1]].T
     # Attention trains on pixels but runs at stride 4, which blurs it a little.
     gate = 1e-5 if name in ("lattice", "gated-residual") else 0.06
-    assert error(fusion.at_pixels(cached, variant, pixels.flip(1)).values, expected) < gate
+    prediction = fusion.at_pixels(cached, variant, pixels.flip(1))
+    assert error(prediction.values, expected) < gate
+    if task == "segmentation" and not fusion.tuned():
+        uniform = model.reference(photos(), variant)["dense"][0, :, pixels[:, 0], pixels[:, 1]].T
+        assert error(prediction.logits_by_phase.mean(dim=0), uniform) < 1e-5
 
 
 @pytest.mark.parametrize(

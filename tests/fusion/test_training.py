@@ -36,8 +36,8 @@ def fit(tiny_backbone, heads, labelled, tmp_path):
 @pytest.mark.parametrize(
     ("name", "task", "settings"),
     [
-        ("lattice", "segmentation", {"train_head": True}),
-        ("lattice", "depth", {}),
+        ("lattice", "segmentation", {}),
+        ("lattice", "depth", {"train_head": True}),
         ("attention", "depth", {}),
         ("reliability", "segmentation", {}),
         ("tuned-spatial", "segmentation", {"tuned_blocks": 1}),
@@ -54,6 +54,14 @@ def test_training_moves_every_weight(fit, tiny_backbone, heads, name, task, sett
 @pytest.mark.parametrize(("name", "task"), [("lattice", "segmentation"), ("gated-residual", "depth")])
 def test_a_longer_run_fits_better(fit, name, task):
     assert fit(name, task, steps=40).loss < 0.9 * fit(name, task, steps=1).loss
+
+
+@pytest.mark.parametrize(
+    ("task", "train_head", "trained"),
+    [("segmentation", None, True), ("segmentation", False, False), ("depth", None, False)],
+)
+def test_lattice_trains_a_segmentation_head_unless_it_is_frozen(fit, task, train_head, trained):
+    assert ("head.weight" in load_file(fit("lattice", task, train_head=train_head).path)) == trained
 
 
 def test_seed_decides_the_file_and_memory_does_not(fit, monkeypatch):
@@ -146,6 +154,7 @@ def test_held_out_images_are_spread_and_scored_as_the_reference_is(fit, tiny_bac
         (["--kernel", "4"], "must be odd"),
         (["--kernel", "99"], "from 1 to 15"),
         (["--fusion", "attention", "--train-head"], "--train-head does not apply"),
+        (["--fusion", "attention", "--freeze-head"], "--freeze-head does not apply"),
         (["--fusion", "tuned-spatial"], "--tuned-blocks must be under 2"),
         (["--boundary-loss", "1", "--k", "1"], "K above 1"),
         (["--boundary-loss", "nan"], "weight of 0 or more"),
