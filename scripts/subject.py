@@ -1,0 +1,55 @@
+"""The model that the speed figures are of: DINOv2-S with a 150-class linear head.
+
+The head's weights are random, which changes no timing.
+"""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from phasebake.runtime.bundle import Bundle
+
+CLASSES, WIDTH = 150, 384
+
+
+def write_head(path: Path, width: int = WIDTH, classes: int = CLASSES) -> Path:
+    generator = torch.Generator().manual_seed(0)
+    state = {
+        "decode_head.conv_seg.weight": torch.randn(classes, width, 1, 1, generator=generator) / width**0.5,
+        "decode_head.conv_seg.bias": torch.zeros(classes),
+        **{
+            f"decode_head.bn.{name}": value
+            for name, value in torch.nn.BatchNorm2d(width).state_dict().items()
+        },
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.save({"state_dict": state}, path)
+    return path
+
+
+def export_seconds(folder: Path, *flags: str) -> float:
+    """The whole command, from a new process."""
+    head = write_head(folder.parent / "head.pth")
+    options = ["--backbone", "dinov2", "--head", str(head), "--no-engines", "--out", str(folder), *flags]
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "phasebake.cli", "export", *options], check=True, stdout=sys.stderr)
+    return time.perf_counter() - started
+
+
+def bundle_in(folder: Path, *flags: str) -> Bundle:
+    """Exported on first use. Delete the folder to export it again."""
+    if not folder.is_dir():
+        export_seconds(folder, *flags)
+    return Bundle(folder)
+
+
+def flops_of(bundle: Bundle, size: tuple[int, int], k: int = 4) -> float:
+    """Two for each multiply-add of the patch embedding, the blocks and the head. Alignment counts as free."""
+    graph, patch, depth = bundle.find_graph(k, size, "fp32", "ort"), bundle.manifest.model.patch_size, 12
+    patches = graph.canvas[0] * graph.canvas[1] // patch**2
+    tokens = patches + 1
+    block = 12 * tokens * WIDTH**2 + 2 * tokens**2 * WIDTH
+    return 2.0 * k * (depth * block + patches * WIDTH * (3 * patch**2 + CLASSES))
