@@ -1,0 +1,98 @@
+cmake_minimum_required(VERSION 3.22)
+
+# One version for the Python package and this library.
+file(STRINGS "${CMAKE_CURRENT_SOURCE_DIR}/../version.py" version_line REGEX "^VERSION")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(phasebake VERSION ${version} LANGUAGES CXX)
+
+option(PHASEBAKE_WITH_ONNXRUNTIME "The ONNX Runtime backends" ON)
+option(PHASEBAKE_WITH_TENSORRT "The TensorRT backend" OFF)
+option(PHASEBAKE_WITH_BUILDER "Let the TensorRT backend build engines (needs TensorRT's ONNX parser)" ON)
+option(PHASEBAKE_BUILD_RUN "The phasebake-run program (needs OpenCV and CLI11)" ON)
+
+if(NOT PHASEBAKE_WITH_ONNXRUNTIME AND NOT PHASEBAKE_WITH_TENSORRT)
+  message(FATAL_ERROR "Turn on PHASEBAKE_WITH_ONNXRUNTIME, PHASEBAKE_WITH_TENSORRT or both.")
+endif()
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# What is installed keeps finding a TensorRT or ONNX Runtime that lies outside the system's folders.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+if(PHASEBAKE_WITH_TENSORRT)
+  # This finds /usr/local/cuda, whose nvcc JetPack leaves off the PATH.
+  find_package(CUDAToolkit 12 REQUIRED)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+  endif()
+  enable_language(CUDA)
+endif()
+
+# All that needs no backend. A target of its own, so that the tests can link it.
+add_library(phasebake_core OBJECT
+  src/agreement.cpp src/bundle.cpp src/engine_store.cpp src/files.cpp src/manifest.cpp src/proof.cpp
+  src/reference.cpp)
+target_include_directories(phasebake_core PUBLIC include)
+target_link_libraries(phasebake_core PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
+
+# Shared, so that a program that links it needs none of its dependencies at build time.
+add_library(phasebake SHARED src/predictor.cpp)
+add_library(phasebake::phasebake ALIAS phasebake)
+set_target_properties(phasebake PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_compile_features(phasebake PUBLIC cxx_std_17)
+target_include_directories(phasebake PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
+target_link_libraries(phasebake PRIVATE phasebake_core)
+target_link_options(phasebake PRIVATE LINKER:--no-undefined)
+target_compile_definitions(phasebake PRIVATE
+  PHASEBAKE_WITH_ONNXRUNTIME=$<BOOL:${PHASEBAKE_WITH_ONNXRUNTIME}>
+  PHASEBAKE_WITH_TENSORRT=$<BOOL:${PHASEBAKE_WITH_TENSORRT}>
+  PHASEBAKE_WITH_BUILDER=$<BOOL:${PHASEBAKE_WITH_BUILDER}>)
+
+if(PHASEBAKE_WITH_ONNXRUNTIME)
+  find_package(OnnxRuntime REQUIRED)
+  target_sources(phasebake PRIVATE src/ort_session.cpp)
+  target_link_libraries(phasebake PRIVATE OnnxRuntime::OnnxRuntime)
+endif()
+
+if(PHASEBAKE_WITH_TENSORRT)
+  find_package(TensorRT REQUIRED)
+  target_sources(phasebake PRIVATE
+    src/tensorrt/cuda.cpp src/tensorrt/cuda_runner.cpp src/tensorrt/library.cpp src/tensorrt/session.cpp
+    src/tensorrt/swap_channels.cu)
+  set_target_properties(phasebake PROPERTIES
+    CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY None CUDA_VISIBILITY_PRESET hidden)
+  target_link_libraries(phasebake PRIVATE TensorRT::runtime CUDA::cudart)
+  if(PHASEBAKE_WITH_BUILDER)
+    find_package(TensorRT REQUIRED COMPONENTS parser)
+    target_sources(phasebake PRIVATE src/tensorrt/builder.cpp)
+    target_link_libraries(phasebake PRIVATE TensorRT::parser)
+  endif()
+endif()
+
+if(PHASEBAKE_BUILD_RUN)
+  find_package(CLI11 2 REQUIRED)
+  find_package(OpenCV 4 REQUIRED COMPONENTS core imgcodecs imgproc)
+  add_executable(phasebake-run tools/bench.cpp tools/main.cpp tools/predict.cpp tools/validate.cpp)
+  target_link_libraries(phasebake-run PRIVATE phasebake CLI11::CLI11 nlohmann_json::nlohmann_json ${OpenCV_LIBS})
+  file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+  set_property(TARGET phasebake-run APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+  install(TARGETS phasebake-run)
+endif()
+
+set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/phasebake")
+install(TARGETS phasebake EXPORT phasebake INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(DIRECTORY include/ TYPE INCLUDE)
+install(EXPORT phasebake NAMESPACE phasebake:: FILE phasebakeConfig.cmake DESTINATION "${package_folder}")
+write_basic_package_version_file(phasebakeConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES "${PROJECT_BINARY_DIR}/phasebakeConfigVersion.cmake" DESTINATION "${package_folder}")

@@ -1,0 +1,190 @@
+// Run a phasebake bundle from C++17. docs/cpp.md is the manual.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+struct CUstream_st;
+
+#pragma GCC visibility push(default)
+namespace phasebake {
+
+/// A run failed. Every error of this library is one of these, with a message meant for the user.
+struct Error : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+/// An option, an image or a buffer is wrong.
+struct InputError : Error {
+    using Error::Error;
+};
+/// A bundle is damaged, incomplete or too new.
+struct BundleError : InputError {
+    using InputError::InputError;
+};
+/// A backend cannot work here. The message says what would mend it.
+struct BackendUnavailable : Error {
+    using Error::Error;
+};
+/// A graph or an engine disagrees with the bundle's reference outputs.
+struct CheckFailed : Error {
+    using Error::Error;
+};
+
+/// The same type as cudaStream_t.
+using CudaStream = CUstream_st*;
+
+enum class Backend { TensorRt, OrtCpu, OrtCuda };
+enum class ChannelOrder { Rgb, Bgr };
+enum class Memory { Host, Device };
+enum class DataType { Uint8, Int32, Float32 };
+
+struct Size {
+    int height = 0;
+    int width = 0;
+
+    friend bool operator==(Size a, Size b) { return a.height == b.height && a.width == b.width; }
+    friend bool operator!=(Size a, Size b) { return !(a == b); }
+};
+
+/// A view of the caller's pixels: rows of interleaved 8-bit channels, top row first.
+struct Image {
+    const std::uint8_t* pixels = nullptr;
+    Size size;
+    ChannelOrder order = ChannelOrder::Rgb;
+    std::size_t row_stride = 0;  ///< Bytes from one row to the next; 0 means 3 * width.
+    Memory memory = Memory::Host;
+};
+
+/// A view of the caller's room for one output.
+struct Buffer {
+    void* data = nullptr;
+    std::size_t bytes = 0;
+    Memory memory = Memory::Host;
+
+    Buffer() = default;
+    Buffer(void* start, std::size_t length, Memory where = Memory::Host)
+        : data(start), bytes(length), memory(where) {}
+    template <class T>
+    Buffer(std::vector<T>& values) : Buffer(values.data(), values.size() * sizeof(T)) {}
+};
+
+/// Where results go. An output whose buffer is left empty is not copied.
+struct Outputs {
+    Buffer labels;
+    Buffer dense;
+    Buffer variance;
+};
+
+/// One image's share of an output: channels x height x width, with no padding.
+struct MapInfo {
+    DataType type = DataType::Float32;
+    int channels = 1;
+    Size size;
+
+    std::size_t elements() const { return std::size_t(channels) * size.height * size.width; }
+    std::size_t bytes() const { return elements() * (type == DataType::Uint8 ? 1 : 4); }
+};
+
+/// What a predictor takes and gives. An output that the bundle was exported without is absent.
+struct GraphInfo {
+    int k = 0;
+    Size size;
+    int batch = 0;
+    std::string precision;
+    std::optional<MapInfo> labels;
+    std::optional<MapInfo> dense;
+    std::optional<MapInfo> variance;
+};
+
+/// A comparison with the reference. A figure is absent where the graph has no output to take it from.
+struct Agreement {
+    double gate = 0;
+    std::optional<double> relative_l2;
+    std::optional<double> largest_error;
+    std::optional<double> edge_shift;  ///< Misalignment in input pixels.
+    std::optional<double> phase_loss;  ///< The largest share of any one phase that is missing.
+    std::optional<double> label_agreement;
+    std::vector<std::string> failures;
+
+    bool passed() const { return failures.empty(); }
+};
+
+/// When a predictor proves itself against the reference outputs as it loads.
+enum class SelfCheck { OnGpu, Always, Never };
+
+struct Options {
+    std::optional<int> k;                  ///< Default: 4, or else the bundle's largest.
+    std::optional<Size> size;              ///< Default: the bundle's first.
+    std::optional<Backend> backend;        ///< Default: TensorRt if compiled in, else OrtCpu. No fallback.
+    std::optional<std::string> precision;  ///< Default: "fp32" on a CPU, the bundle's own on a GPU.
+    int device = 0;                        ///< The GPU's number.
+    int threads = 0;                       ///< CPU threads of ONNX Runtime; 0 means one per core.
+    SelfCheck self_check = SelfCheck::OnGpu;
+    bool build_engine = false;        ///< Build and store an engine if none fits. This can take minutes.
+    bool allow_host_code = false;     ///< Accept version-compatible engines, which hold executable code.
+    std::filesystem::path cache_dir;  ///< Searched first for engines, and where new ones go.
+};
+
+namespace detail {
+struct Manifest;
+}
+
+/// Opening checks that every file is there at its full length. Content is checked when a file is used.
+class Bundle {
+public:
+    explicit Bundle(const std::filesystem::path& folder);
+
+    std::vector<int> ks() const;
+    std::vector<Size> sizes() const;
+    /// "segmentation", "depth", "descriptors" or "dense".
+    const std::string& task() const;
+    /// Empty if the bundle names no classes.
+    const std::vector<std::string>& class_names() const;
+    /// Check the SHA-256 of every file.
+    void verify() const;
+
+private:
+    friend class Predictor;
+    std::shared_ptr<const detail::Manifest> manifest_;
+};
+
+/// One K and size of a bundle on one backend. Calls from several threads take turns.
+class Predictor {
+public:
+    explicit Predictor(const Bundle& bundle, const Options& options = {});
+    Predictor(Predictor&&) noexcept;
+    Predictor& operator=(Predictor&&) noexcept;
+    ~Predictor();
+
+    const GraphInfo& info() const;
+    /// The graph, the backend and the device, in words.
+    const std::string& description() const;
+
+    /// Run 1 to info().batch images and wait. Their results lie one after another in each buffer.
+    void run(const Image* images, int count, const Outputs& outputs);
+    void run(const Image& image, const Outputs& outputs) { run(&image, 1, outputs); }
+
+    /// Queue the same work on the caller's stream (TensorRt only). The pixels and the buffers must
+    /// stay in place until the stream has passed it.
+    void enqueue(const Image* images, int count, const Outputs& outputs, CudaStream stream);
+    void enqueue(const Image& image, const Outputs& outputs, CudaStream stream) {
+        enqueue(&image, 1, outputs, stream);
+    }
+
+    /// Run the bundle's reference images. `tolerance` replaces the relative L2 gate.
+    Agreement validate(std::optional<double> tolerance = std::nullopt);
+
+private:
+    struct __attribute__((visibility("hidden"))) State;
+    State& state() const;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace phasebake
+#pragma GCC visibility pop

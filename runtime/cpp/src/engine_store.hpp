@@ -1,0 +1,55 @@
+// Engines on disk, shared with Python: each is a plain plan with a JSON record beside it.
+#pragma once
+
+#include "manifest.hpp"
+
+namespace phasebake::detail {
+
+struct Gpu {
+    std::string name;
+    int capability = 0;  ///< 87 for compute capability 8.7.
+};
+
+struct TensorRtLibrary {
+    std::string builder;  ///< "tensorrt" or "rtx".
+    std::string version;
+};
+
+struct Engine {
+    fs::path path;
+    std::string plan;  ///< The very bytes whose SHA-256 matched the record.
+    bool holds_host_code = false;
+};
+
+/// A search gives the best engine, or else the reason why each candidate does not fit.
+struct EngineSearch {
+    std::optional<Engine> engine;
+    std::vector<std::string> refusals;
+};
+
+class EngineStore {
+public:
+    EngineStore(const Manifest& manifest, const Graph& graph, const Options& options, Gpu gpu,
+                TensorRtLibrary library);
+
+    EngineSearch find() const;
+    /// The folder for a new engine, made now so that a long build is not lost to one that is read-only.
+    fs::path writable_folder() const;
+    Engine add(std::string plan, const fs::path& folder) const;
+
+private:
+    struct Record;
+
+    std::vector<fs::path> folders() const;
+    std::vector<Record> candidates() const;
+    std::optional<std::string> misfit(const Record& record) const;
+
+    const Manifest& manifest_;
+    const Graph& graph_;
+    Options options_;
+    Gpu gpu_;
+    TensorRtLibrary library_;
+    std::string digest_;
+};
+
+}  // namespace phasebake::detail

@@ -1,0 +1,162 @@
+// Parse manifest.json. Buffers are sized from it, so every number in it is checked.
+#include "manifest.hpp"
+
+#include <algorithm>
+#include <climits>
+#include <nlohmann/json.hpp>
+
+#include "text.hpp"
+
+namespace phasebake::detail {
+namespace {
+
+using nlohmann::json;
+
+constexpr int kFormatVersion = 1;
+constexpr double kMostElements = 1e12;
+
+struct Malformed : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+
+template <class T>
+T field(const json& record, const char* key) {
+    try {
+        return record.at(key).get<T>();
+    } catch (const json::exception&) {
+        throw Malformed(text(key, " is missing or has the wrong type"));
+    }
+}
+
+bool has(const json& record, const char* key) {
+    return record.contains(key) && !record[key].is_null();
+}
+
+int positive(const json& value, const char* key) {
+    if (!value.is_number_integer() || value < 1 || value > INT_MAX) {
+        throw Malformed(text(key, " must be a positive whole number"));
+    }
+    return value.get<int>();
+}
+
+std::string one_of(const json& record, const char* key, const std::vector<std::string>& choices) {
+    auto value = field<std::string>(record, key);
+    if (std::find(choices.begin(), choices.end(), value) == choices.end()) {
+        throw Malformed(text(key, " is '", value, "', not one of ", join(choices)));
+    }
+    return value;
+}
+
+Shape read_shape(const json& record, const char* key, std::size_t rank) {
+    Shape shape;
+    double elements = 1;
+    for (const auto& side : field<json::array_t>(record, key)) {
+        elements *= double(shape.emplace_back(positive(side, key)));
+    }
+    if (shape.size() != rank || elements > kMostElements) {
+        throw Malformed(text(key, " cannot be [", join(shape), "]"));
+    }
+    return shape;
+}
+
+TensorSpec read_input(const json& record, const Graph& graph) {
+    one_of(record, "dtype", {"uint8"});
+    const auto shape = read_shape(record, "shape", 4);
+    if (shape != Shape{graph.batch, graph.size.height, graph.size.width, 3}) {
+        throw Malformed(text("the input of ", graph.path, " does not match its size and batch"));
+    }
+    return {field<std::string>(record, "name"), shape, {DataType::Uint8, 3, graph.size}};
+}
+
+void add_output(const json& record, Graph& graph) {
+    const auto name = one_of(record, "name", {"dense", "labels", "variance"});
+    const bool dense = name == "dense", labels = name == "labels";
+    const auto dtype =
+        labels ? one_of(record, "dtype", {"uint8", "int32"}) : one_of(record, "dtype", {"float32"});
+    const auto type = !labels ? DataType::Float32 : dtype == "uint8" ? DataType::Uint8 : DataType::Int32;
+    const auto shape = read_shape(record, "shape", dense ? 4 : 3);
+    auto& map = dense ? graph.dense : labels ? graph.labels : graph.variance;
+    if (map || shape[0] != graph.batch) {
+        throw Malformed(text("the output ", name, " of ", graph.path, " is repeated or has another batch"));
+    }
+    map = MapInfo{type, dense ? int(shape[1]) : 1, {int(shape.end()[-2]), int(shape.back())}};
+    const auto destination = dense ? &Outputs::dense : labels ? &Outputs::labels : &Outputs::variance;
+    graph.outputs.push_back({name, shape, *map, destination});
+}
+
+Graph read_graph(const json& record) {
+    Graph graph;
+    graph.path = field<std::string>(record, "path");
+    graph.weights = field<std::vector<std::string>>(record, "weights");
+    graph.reference_input = field<std::string>(record, "reference_input");
+    graph.reference = field<std::string>(record, "reference");
+    graph.k = positive(field<json>(record, "k"), "k");
+    graph.batch = positive(field<json>(record, "batch"), "batch");
+    const auto size = read_shape(record, "size", 2);
+    graph.size = {int(size[0]), int(size[1])};
+    graph.precision = one_of(record, "precision", {"fp16", "bf16", "fp32"});
+    graph.target = one_of(record, "target", {"portable", "ort"});
+    graph.largest_tensor = field<std::int64_t>(record, "largest_tensor");
+    graph.attention_blocks = field<int>(record, "attention_blocks");
+    graph.input = read_input(field<json>(record, "input"), graph);
+    for (const auto& output : field<json::array_t>(record, "outputs")) add_output(output, graph);
+    if (graph.outputs.empty()) throw Malformed(text(graph.path, " has no outputs"));
+    return graph;
+}
+
+Manifest read_fields(const json& record, const fs::path& root) {
+    if (field<json>(record, "format_version") != kFormatVersion) throw Malformed("format_version is unknown");
+    one_of(record, "channel_order", {"RGB"});
+    Manifest manifest;
+    manifest.root = root;
+    manifest.precision = one_of(record, "precision", {"fp16", "bf16", "fp32"});
+    const auto model = field<json>(record, "model");
+    manifest.task = one_of(model, "task", {"segmentation", "depth", "descriptors", "dense"});
+    if (has(model, "class_names"))
+        manifest.class_names = field<std::vector<std::string>>(model, "class_names");
+    for (const auto& graph : field<json::array_t>(record, "graphs")) {
+        if (!has(graph, "rolling_phase")) manifest.graphs.push_back(read_graph(graph));
+    }
+    if (manifest.graphs.empty()) throw Malformed("it lists no graphs");
+    for (const auto& [name, entry] : field<json::object_t>(record, "files")) {
+        manifest.files[name] = {field<std::string>(entry, "sha256"), field<std::uintmax_t>(entry, "bytes")};
+    }
+    return manifest;
+}
+
+}  // namespace
+
+std::string Graph::label() const {
+    return text("K=", k, " ", size, " ", precision, " ", target);
+}
+
+Manifest read_manifest(const fs::path& root) {
+    const auto path = root / "manifest.json";
+    if (!fs::is_regular_file(path)) {
+        const char* cause = fs::is_directory(root) ? "it has no manifest.json" : "there is no such folder";
+        throw BundleError(
+            text(root, " is not a bundle: ", cause, ". Give the folder that `phasebake export` wrote."));
+    }
+    const auto damaged = [&](const std::exception& error) {
+        return BundleError(text(path, " is damaged: ", error.what(), ". ", kRemedy));
+    };
+    try {
+        const auto record = json::parse(read_file(path));
+        if (!has(record, "format") || record["format"] != "phasebake-bundle") {
+            throw BundleError(text(path, " is not a phasebake manifest."));
+        }
+        if (const auto version = field<json>(record, "format_version");
+            version.is_number_integer() && version > kFormatVersion) {
+            throw BundleError(text(root, " is a newer bundle (format ", version.dump(),
+                                   "); this phasebake reads format ", kFormatVersion,
+                                   ". Upgrade phasebake."));
+        }
+        return read_fields(record, root);
+    } catch (const json::exception& error) {
+        throw damaged(error);
+    } catch (const Malformed& error) {
+        throw damaged(error);
+    }
+}
+
+}  // namespace phasebake::detail

@@ -1,0 +1,67 @@
+// The part of manifest.json that this library uses. runtime/manifest.py is the schema.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <phasebake/phasebake.hpp>
+#include <string>
+#include <vector>
+
+#include "files.hpp"
+
+namespace phasebake::detail {
+
+using Shape = std::vector<std::int64_t>;
+
+inline constexpr const char* kRemedy = "Copy the bundle again, or export it again.";
+
+struct TensorSpec {
+    std::string name;
+    Shape shape;
+    MapInfo map;                              ///< One image's share of the tensor.
+    Buffer Outputs::* destination = nullptr;  ///< For an output, which of the caller's buffers takes it.
+
+    std::size_t bytes() const { return map.bytes() * std::size_t(shape[0]); }
+};
+
+struct Graph : GraphInfo {
+    std::string path;
+    std::vector<std::string> weights;
+    std::string reference_input;
+    std::string reference;
+    std::string target;
+    TensorSpec input;
+    std::vector<TensorSpec> outputs;
+    std::int64_t largest_tensor = 0;
+    int attention_blocks = 0;
+
+    std::string label() const;
+};
+
+struct FileEntry {
+    std::string sha256;
+    std::uintmax_t bytes = 0;
+};
+
+struct Manifest {
+    fs::path root;
+    std::string task;
+    std::vector<std::string> class_names;
+    std::string precision;
+    std::vector<Graph> graphs;  ///< Without the single-phase graphs of rolling mode.
+    std::map<std::string, FileEntry> files;
+
+    std::vector<int> ks() const;
+    std::vector<Size> sizes() const;
+    const Graph& find_graph(const Options& options, Backend backend) const;
+
+    /// The path of a file whose SHA-256 matches the manifest.
+    fs::path file(const std::string& name) const;
+    fs::path graph_file(const Graph& graph) const;
+    /// Identifies a graph together with its weights.
+    std::string graph_digest(const Graph& graph) const;
+};
+
+Manifest read_manifest(const fs::path& root);
+
+}  // namespace phasebake::detail

@@ -1,0 +1,124 @@
+// ONNX Runtime, on the CPU or through its CUDA provider. Images and results are in host memory.
+#include <onnxruntime_cxx_api.h>
+
+#include <array>
+#include <cstring>
+
+#include "session.hpp"
+#include "text.hpp"
+
+namespace phasebake::detail {
+namespace {
+
+ONNXTensorElementDataType onnx_type(DataType type) {
+    if (type == DataType::Uint8) return ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
+    return type == DataType::Int32 ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32
+                                   : ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+}
+
+/// The pages of an output that nobody asks for are never touched, and so cost no memory.
+Ort::Value make_tensor(const TensorSpec& spec) {
+    return Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), spec.shape.data(), spec.shape.size(),
+                                    onnx_type(spec.map.type));
+}
+
+void pack_rgb(const Image& image, std::uint8_t* packed) {
+    const auto length = row_bytes(image);
+    for (int y = 0; y < image.size.height; ++y, packed += length) {
+        std::memcpy(packed, image.pixels + std::size_t(y) * row_stride(image), length);
+        if (image.order == ChannelOrder::Rgb) continue;
+        for (std::size_t x = 0; x < length; x += 3) std::swap(packed[x], packed[x + 2]);
+    }
+}
+
+void require_host(Memory memory) {
+    if (memory != Memory::Host) throw InputError("Only the tensorrt backend takes device memory.");
+}
+
+void add_cuda_provider(Ort::SessionOptions& settings, int device) try {
+    const auto& api = Ort::GetApi();
+    OrtCUDAProviderOptionsV2* created = nullptr;
+    Ort::ThrowOnError(api.CreateCUDAProviderOptions(&created));
+    const std::unique_ptr<OrtCUDAProviderOptionsV2, decltype(api.ReleaseCUDAProviderOptions)> cuda(
+        created, api.ReleaseCUDAProviderOptions);
+    const auto number = std::to_string(device);
+    // TF32 keeps 10 bits of an FP32 product's inputs, which would fail the FP32 gate.
+    const char *keys[] = {"device_id", "use_tf32"}, *values[] = {number.c_str(), "0"};
+    Ort::ThrowOnError(api.UpdateCUDAProviderOptions(cuda.get(), keys, values, std::size(keys)));
+    settings.AppendExecutionProvider_CUDA_V2(*cuda);
+} catch (const Ort::Exception& error) {
+    throw BackendUnavailable(text("ort-cuda needs a GPU and a CUDA build of ONNX Runtime: ", error.what()));
+}
+
+class OrtSession final : public Session {
+public:
+    OrtSession(const fs::path& path, const Graph& graph, const Options& options, bool on_gpu)
+        : graph_(graph) {
+        Ort::SessionOptions settings;
+        settings.SetIntraOpNumThreads(options.threads);
+        // Idle threads that spin would take the cores from the host program.
+        settings.AddConfigEntry("session.force_spinning_stop", "1");
+        // A memory pattern is a second copy of the arena, allocated on the second run.
+        settings.DisableMemPattern();
+        if (on_gpu) add_cuda_provider(settings, options.device);
+        session_ = Ort::Session(environment_, path.c_str(), settings);
+        input_ = make_tensor(graph.input);
+        std::memset(input_.GetTensorMutableData<std::uint8_t>(), 0, graph.input.bytes());
+        for (const auto& spec : graph.outputs) outputs_.push_back(make_tensor(spec));
+    }
+
+    std::string where() const override { return text("ONNX Runtime ", OrtGetApiBase()->GetVersionString()); }
+
+    void run(const Request& request) override try {
+        for (int slot = 0; slot < request.count; ++slot) {
+            require_host(request.images[slot].memory);
+            pack_rgb(request.images[slot],
+                     input_.GetTensorMutableData<std::uint8_t>() + slot * graph_.input.map.bytes());
+        }
+        std::array<const char*, 3> names{};
+        std::array<OrtValue*, 3> values{};
+        std::size_t wanted = 0;
+        for (std::size_t index = 0; index < outputs_.size(); ++index) {
+            const auto& spec = graph_.outputs[index];
+            if (!(request.outputs.*spec.destination).data) continue;
+            require_host((request.outputs.*spec.destination).memory);
+            names.at(wanted) = spec.name.c_str();
+            values.at(wanted++) = outputs_[index];
+        }
+        const char* input_name = graph_.input.name.c_str();
+        const OrtValue* input = input_;
+        // ONNX Runtime refuses tensors whose shape or type is not the graph's.
+        Ort::ThrowOnError(Ort::GetApi().Run(session_, nullptr, &input_name, &input, 1, names.data(), wanted,
+                                            values.data()));
+        for (std::size_t index = 0; index < outputs_.size(); ++index) {
+            const auto& spec = graph_.outputs[index];
+            if (void* destination = (request.outputs.*spec.destination).data) {
+                std::memcpy(destination, outputs_[index].GetTensorRawData(),
+                            spec.map.bytes() * request.count);
+            }
+        }
+    } catch (const Ort::Exception& error) {
+        throw Error(text("ONNX Runtime could not run ", graph_.label(), ": ", error.what()));
+    }
+
+private:
+    const Graph& graph_;
+    Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "phasebake"};  // errors arrive as exceptions
+    Ort::Session session_{nullptr};
+    Ort::Value input_{nullptr};
+    std::vector<Ort::Value> outputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Session> open_ort(const Manifest& manifest, const Graph& graph, const Options& options,
+                                  bool on_gpu) {
+    const auto path = manifest.graph_file(graph);
+    try {
+        return std::make_unique<OrtSession>(path, graph, options, on_gpu);
+    } catch (const Ort::Exception& error) {
+        throw Error(text("ONNX Runtime could not load ", path, ": ", error.what()));
+    }
+}
+
+}  // namespace phasebake::detail

@@ -1,0 +1,45 @@
+// What every backend offers.
+#pragma once
+
+#include <memory>
+
+#include "manifest.hpp"
+
+namespace phasebake::detail {
+
+/// One call's images and destinations, already checked against the graph.
+struct Request {
+    const Image* images;
+    int count;
+    const Outputs& outputs;
+};
+
+inline std::size_t row_bytes(const Image& image) {
+    return 3 * std::size_t(image.size.width);
+}
+
+inline std::size_t row_stride(const Image& image) {
+    return image.row_stride ? image.row_stride : row_bytes(image);
+}
+
+/// One graph, loaded on one backend. It takes one call at a time, and allocates nothing in a call.
+class Session {
+public:
+    Session() = default;
+    Session(const Session&) = delete;
+    Session& operator=(const Session&) = delete;
+    virtual ~Session() = default;
+
+    /// The library and the device, in words.
+    virtual std::string where() const = 0;
+    virtual void run(const Request& request) = 0;
+    virtual void enqueue(const Request&, CudaStream) {
+        throw InputError("Only the tensorrt backend takes a CUDA stream. Call run() instead.");
+    }
+};
+
+/// The graph must outlive its session.
+std::unique_ptr<Session> open_ort(const Manifest&, const Graph&, const Options&, bool on_gpu);
+std::unique_ptr<Session> open_tensorrt(const Manifest&, const Graph&, const Options&);
+
+}  // namespace phasebake::detail

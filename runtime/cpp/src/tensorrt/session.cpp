@@ -1,0 +1,118 @@
+// An engine, found or built, replayed as a CUDA graph.
+#include "cuda_runner.hpp"
+#include "library.hpp"
+
+namespace phasebake::detail {
+namespace {
+
+constexpr bool kCanBuild = PHASEBAKE_WITH_BUILDER;
+
+#ifdef TRT_MAJOR_RTX
+constexpr bool kHasElementLimit = false;
+#else
+constexpr bool kHasElementLimit = NV_TENSORRT_MAJOR == 10 && NV_TENSORRT_MINOR < 11;
+#endif
+
+/// Say at once what TensorRT would find out deep into a build.
+[[maybe_unused]] void check_buildable(const Graph& graph, const Gpu& gpu) {
+    if (kHasElementLimit && graph.largest_tensor >= std::int64_t(1) << 31) {
+        throw InputError(text(graph.label(), " holds a tensor of ", double(graph.largest_tensor),
+                              " elements, and TensorRT before 10.11 builds none past 2^31. "
+                              "Export with --phase-chunk 1, or a smaller --size or --batch."));
+    }
+    if (graph.precision == "bf16" && gpu.capability < 80) {
+        throw InputError(text(gpu.name, " has no BF16. Export with --precision fp16."));
+    }
+}
+
+Engine find_or_build(const Manifest& manifest, const Graph& graph, const Options& options, const Gpu& gpu,
+                     const TensorRtLibrary& library) {
+    const EngineStore store(manifest, graph, options, gpu, library);
+    auto search = store.find();
+    if (search.engine) return std::move(*search.engine);
+    if constexpr (kCanBuild) {
+        if (options.build_engine) {
+            check_buildable(graph, gpu);
+            const auto folder = store.writable_folder();
+            return store.add(build_plan(manifest.graph_file(graph), graph, gpu), folder);
+        }
+    }
+    const auto found = search.refusals.empty() ? "" : text(" (", join(search.refusals, "; "), ")");
+    const char* remedy = kCanBuild ? "Set build_engine (--build), or run"
+                                   : "This library was compiled without the builder. Run";
+    throw BackendUnavailable(text("No engine for ", graph.label(), " fits ", gpu.name, found, ". ", remedy,
+                                  ": phasebake build ", manifest.root));
+}
+
+nvinfer1::DataType tensorrt_type(DataType type) {
+    if (type == DataType::Uint8) return nvinfer1::DataType::kUINT8;
+    return type == DataType::Int32 ? nvinfer1::DataType::kINT32 : nvinfer1::DataType::kFLOAT;
+}
+
+class TensorRtSession final : public Session {
+public:
+    TensorRtSession(const Engine& engine, const Graph& graph, int device, std::string where)
+        : graph_(graph), where_(std::move(where)), runner_(graph, device) {
+        runtime_ = created(nvinfer1::createInferRuntime(tensorrt_logger()), "start");
+        if (engine.holds_host_code) runtime_->setEngineHostCodeAllowed(true);
+        engine_ = created(runtime_->deserializeCudaEngine(engine.plan.data(), engine.plan.size()),
+                          text("load ", engine.path));
+        context_ = created(engine_->createExecutionContext(), text("make a context for ", engine.path));
+        if (std::size_t(engine_->getNbIOTensors()) != 1 + graph.outputs.size()) {
+            throw BackendUnavailable(
+                text(engine.path, " has other tensors than the bundle's graph. Delete it, and build again."));
+        }
+        bind(graph.input, runner_.input(), engine);
+        for (std::size_t index = 0; index < graph.outputs.size(); ++index) {
+            bind(graph.outputs[index], runner_.output(index), engine);
+        }
+        runner_.capture([this](cudaStream_t stream) {
+            if (!context_->enqueueV3(stream)) {
+                throw Error(text("TensorRT could not run ", graph_.label(), ": ", take_tensorrt_errors()));
+            }
+        });
+    }
+
+    std::string where() const override { return where_; }
+    void run(const Request& request) override { runner_.run(request); }
+    void enqueue(const Request& request, CudaStream stream) override { runner_.enqueue(request, stream); }
+
+private:
+    /// The buffers are sized from the manifest, and another engine would write past them.
+    void bind(const TensorSpec& spec, void* address, const Engine& engine) {
+        const char* name = spec.name.c_str();
+        const auto dims = engine_->getTensorShape(name);  // nbDims is -1 for an unknown name
+        if (dims.nbDims < 0 || Shape(dims.d, dims.d + dims.nbDims) != spec.shape ||
+            engine_->getTensorDataType(name) != tensorrt_type(spec.map.type)) {
+            throw BackendUnavailable(text(engine.path, " has no tensor ", name,
+                                          " of the bundle's type and shape [", join(spec.shape),
+                                          "]. Delete it, and build again."));
+        }
+        if (!context_->setTensorAddress(name, address)) {
+            throw Error(text("TensorRT refused the buffer for ", name, ": ", take_tensorrt_errors()));
+        }
+    }
+
+    const Graph& graph_;
+    std::string where_;
+    // Destroyed from the last to the first: the runner waits for the GPU and drops the CUDA graph, which
+    // points into the context, which needs the engine, which needs the runtime.
+    std::unique_ptr<nvinfer1::IRuntime> runtime_;
+    std::unique_ptr<nvinfer1::ICudaEngine> engine_;
+    std::unique_ptr<nvinfer1::IExecutionContext> context_;
+    CudaRunner runner_;
+};
+
+}  // namespace
+
+std::unique_ptr<Session> open_tensorrt(const Manifest& manifest, const Graph& graph, const Options& options) {
+    const auto library = linked_tensorrt();
+    const auto gpu = find_gpu(options.device);
+    const OnDevice current(options.device);
+    const auto where =
+        text(library.builder == "rtx" ? "TensorRT-RTX " : "TensorRT ", library.version, ", ", gpu.name);
+    return std::make_unique<TensorRtSession>(find_or_build(manifest, graph, options, gpu, library), graph,
+                                             options.device, where);
+}
+
+}  // namespace phasebake::detail

@@ -1,0 +1,133 @@
+// Image files in; NAME.png (labels), NAME.npy (dense map) and NAME.variance.npy out.
+#include <iostream>
+#include <map>
+#include <opencv2/core/utils/logger.hpp>
+#include <opencv2/imgcodecs.hpp>
+#include <opencv2/imgproc.hpp>
+#include <set>
+
+#include "../src/atomic_write.hpp"
+#include "commands.hpp"
+
+namespace phasebake::run {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::text;
+using detail::write_atomic;
+
+constexpr const char *kLabels = ".png", *kDense = ".npy", *kVariance = ".variance.npy";
+
+fs::path result_path(const fs::path& out, const fs::path& image, const char* suffix) {
+    return fs::absolute(out) / (image.stem() += suffix);
+}
+
+/// Before any work: no result may replace an input, or another image's result.
+void check_paths(const Arguments& arguments, const std::vector<const char*>& suffixes) {
+    std::set<fs::path> inputs;
+    for (const auto& image : arguments.images) {
+        if (!fs::is_regular_file(image))
+            throw InputError(text("Cannot read the image ", image, ": there is no such file."));
+        inputs.insert(fs::canonical(image));
+    }
+    std::map<fs::path, fs::path> source_of;
+    for (const auto& image : arguments.images) {
+        for (const char* suffix : suffixes) {
+            const auto result = fs::weakly_canonical(result_path(arguments.out, image, suffix));
+            if (inputs.count(result))
+                throw InputError(text("A result would replace the input ", result, ". Give another --out."));
+            if (const auto [earlier, fresh] = source_of.emplace(result, image); !fresh) {
+                throw InputError(
+                    text(earlier->second, " and ", image, " would both write ", result, ". Rename one."));
+            }
+        }
+    }
+}
+
+/// Upright by its EXIF orientation, 8-bit BGR, and stretched to the graph's size.
+cv::Mat read_image(const fs::path& path, Size size) {
+    cv::Mat image = cv::imread(path.string(), cv::IMREAD_COLOR);
+    if (image.empty())
+        throw InputError(text("Cannot read the image ", path, ": it is damaged, or not an image."));
+    if (const Size found{image.rows, image.cols}; found != size) {
+        std::cerr << text(path, " is ", found, "; resized to ", size, ".\n");
+        const bool shrinks = found.height >= size.height && found.width >= size.width;
+        cv::resize(image, image, {size.width, size.height}, 0, 0,
+                   shrinks ? cv::INTER_AREA : cv::INTER_LINEAR);
+    }
+    return image;
+}
+
+void write_labels(const fs::path& path, const MapInfo& map, char* values) {
+    cv::Mat labels(map.size.height, map.size.width, map.type == DataType::Uint8 ? CV_8U : CV_32S, values);
+    if (labels.depth() == CV_32S) {
+        if (!cv::checkRange(labels, true, nullptr, 0, 65536))
+            throw Error("A PNG cannot hold labels past 65535.");
+        labels.convertTo(labels, CV_16U);
+    }
+    std::vector<std::uint8_t> png;
+    if (!cv::imencode(kLabels, labels, png)) throw Error(text("OpenCV could not encode ", path, "."));
+    write_atomic(path, {{reinterpret_cast<const char*>(png.data()), png.size()}});
+}
+
+/// NumPy's format 1.0: a magic string, the header's length, and a header padded to 64 bytes.
+void write_npy(const fs::path& path, const std::string& shape, std::string_view floats) {
+    constexpr std::size_t kPreamble = 10;
+    auto header = text("{'descr': '<f4', 'fortran_order': False, 'shape': (", shape, ")}");
+    header.append(63 - (kPreamble + header.size()) % 64, ' ') += '\n';
+    const char preamble[kPreamble] = {
+        '\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, char(header.size() & 255), char(header.size() >> 8)};
+    write_atomic(path, {{preamble, kPreamble}, header, floats});
+}
+
+}  // namespace
+
+int predict(const Arguments& arguments) {
+    cv::utils::logging::setLogLevel(cv::utils::logging::LOG_LEVEL_SILENT);
+    Predictor predictor(Bundle(arguments.bundle), arguments.options);
+    const auto& graph = predictor.info();
+    if (arguments.npy && !graph.dense && !graph.variance) {
+        throw InputError("--npy needs a dense map, and this bundle was exported with labels alone.");
+    }
+    const bool maps = arguments.npy || !graph.labels;
+    auto labels = room_for(graph.labels, true, graph.batch);
+    auto dense = room_for(graph.dense, maps, graph.batch);
+    auto variance = room_for(graph.variance, maps, graph.batch);
+    std::vector<const char*> suffixes;
+    if (!labels.empty()) suffixes.push_back(kLabels);
+    if (!dense.empty()) suffixes.push_back(kDense);
+    if (!variance.empty()) suffixes.push_back(kVariance);
+    check_paths(arguments, suffixes);
+    std::cerr << "Running " << predictor.description() << '\n';
+
+    const auto& files = arguments.images;
+    for (std::size_t start = 0; start < files.size(); start += std::size_t(graph.batch)) {
+        const auto count = std::min(std::size_t(graph.batch), files.size() - start);
+        std::vector<cv::Mat> decoded;
+        std::vector<Image> images;
+        for (std::size_t slot = 0; slot < count; ++slot) {
+            const auto& pixels = decoded.emplace_back(read_image(files[start + slot], graph.size));
+            images.push_back({pixels.data, graph.size, ChannelOrder::Bgr, pixels.step});
+        }
+        predictor.run(images.data(), int(count), {labels, dense, variance});
+
+        for (std::size_t slot = 0; slot < count; ++slot) {
+            const auto path = [&](const char* suffix) {
+                return result_path(arguments.out, files[start + slot], suffix);
+            };
+            const auto write_map = [&](const char* suffix, const std::string& channels, const MapInfo& map,
+                                       const std::vector<char>& values) {
+                write_npy(path(suffix), text(channels, map.size.height, ", ", map.size.width),
+                          {&values[slot * map.bytes()], map.bytes()});
+            };
+            if (!labels.empty())
+                write_labels(path(kLabels), *graph.labels, &labels[slot * graph.labels->bytes()]);
+            if (!dense.empty()) write_map(kDense, text(graph.dense->channels, ", "), *graph.dense, dense);
+            if (!variance.empty()) write_map(kVariance, "", *graph.variance, variance);
+            for (const char* suffix : suffixes) std::cout << path(suffix).string() << '\n';
+        }
+    }
+    return 0;
+}
+
+}  // namespace phasebake::run
