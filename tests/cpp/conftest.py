@@ -1,0 +1,71 @@
+"""These tests run the programs that scripts/test-cpp builds, so only that script collects them."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from torch import nn
+
+from phasebake.exporter import export
+from tests import tiny
+from tests.cpp.edits import edit_manifest
+
+BUILD = os.environ.get("PHASEBAKE_CPP_BUILD")
+collect_ignore_glob = [] if BUILD else ["test_*.py"]
+PROGRAMS = {"phasebake-run": "installed/bin", "segment": "example"}
+LSAN_OPTIONS = f"suppressions='{Path(__file__).with_name('leaks.supp')}':print_suppressions=0"
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(BUILD)
+
+
+@pytest.fixture
+def cpp(build):
+    """Run a program. Any other exit status than `status`, or a sanitizer's report, fails the test."""
+
+    def run(program, *arguments, status=0, **environment):
+        path = build / PROGRAMS.get(program, "sanitized/bin") / program
+        environment["LSAN_OPTIONS"] = LSAN_OPTIONS
+        done = subprocess.run(
+            [path, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            timeout=120,
+            env=os.environ | {name: str(value) for name, value in environment.items()},
+        )
+        assert "Sanitizer" not in done.stderr and "runtime error:" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def colour_bundle(tmp_path_factory):
+    """Labels each pixel with its strongest channel. K = 1 and 4, 28x42, batch 2."""
+    out = tmp_path_factory.mktemp("colour") / "bundle"
+    plain = {"patch_size": 14, "task": "segmentation", "mean": (0, 0, 0), "std": (1, 1, 1)}
+    export(
+        tiny.PatchMean(14), k=[1, 4], size="28x42", batch=2, precision="fp32", out=out, engines=False, **plain
+    )
+    edit_manifest(out, lambda fields: fields["model"].update(class_names=["red", "green", "blue"]))
+    return out
+
+
+@pytest.fixture(scope="session")
+def many_classes_bundle(tmp_path_factory):
+    """int32 labels and the variance, with no dense map."""
+    out = tmp_path_factory.mktemp("many") / "bundle"
+    module = tiny.randomise(nn.Conv2d(3, 300, 14, stride=14))
+    options = {"patch_size": 14, "task": "segmentation", "outputs": "labels,variance", "precision": "fp32"}
+    return export(module, size="60x90", out=out, engines=False, **options).path
+
+
+@pytest.fixture
+def photo_file(tmp_path):
+    Image.fromarray(tiny.photo((60, 90))).save(tmp_path / "cat.png")
+    return tmp_path / "cat.png"

@@ -1,0 +1,107 @@
+// The buffers, streams and graph around an engine, against the CUDA double. The "engine" copies its
+// input to its output, so a result shows the pixels that an engine would have seen.
+#include "tensorrt/cuda_runner.hpp"
+
+#include <cstring>
+
+#include "fake_cuda.hpp"
+#include "harness.hpp"
+
+using namespace phasebake;
+using namespace phasebake::detail;
+using doctest::Contains;
+using Bytes = std::vector<std::uint8_t>;
+
+namespace {
+
+constexpr Size kSize{2, 2};
+constexpr int kDevice = 1;
+const Bytes kRgb{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
+const Bytes kPaddedBgr{3, 2, 1, 6, 5, 4, 99, 99, 9, 8, 7, 12, 11, 10};
+
+Graph echo_graph() {
+    Graph graph;
+    graph.batch = 2;
+    graph.input = {"image", {2, 2, 2, 3}, {DataType::Uint8, 3, kSize}};
+    graph.outputs = {{"labels", {2, 2, 6}, {DataType::Uint8, 1, {2, 6}}, &Outputs::labels}};
+    return graph;
+}
+
+OwnedStream new_stream() {
+    cudaStream_t stream = nullptr;
+    cudaStreamCreateWithFlags(&stream, 0);
+    return OwnedStream(stream);
+}
+
+void echo(void* argument) {
+    const auto* runner = static_cast<CudaRunner*>(argument);
+    std::memcpy(runner->output(0), runner->input(), 2 * kRgb.size());
+}
+
+struct Captured {
+    Captured() {
+        runner->capture([this](cudaStream_t on) {
+            ++enqueues;
+            CHECK(fake_cuda::current_device == kDevice);
+            fake_cuda::launch(on, echo, runner.get());
+        });
+    }
+
+    Graph graph = echo_graph();
+    OwnedStream stream = new_stream(), other_stream = new_stream();
+    Image image{kRgb.data(), kSize};
+    Bytes result = Bytes(kRgb.size()), other_result = result;
+    std::unique_ptr<CudaRunner> runner = std::make_unique<CudaRunner>(graph, kDevice);
+    int enqueues = 0;
+};
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Captured, "RGB, and BGR in padded rows, reach their slots as packed RGB") {
+    const Image images[] = {image, {kPaddedBgr.data(), kSize, ChannelOrder::Bgr, 8, Memory::Device}};
+    Bytes both(24), expected = kRgb;
+    expected.insert(expected.end(), kRgb.begin(), kRgb.end());
+    runner->run({images, 2, {both, {}, {}}});
+    CHECK(both == expected);
+    CHECK(fake_cuda::current_device == 0);
+}
+
+TEST_CASE_FIXTURE(Captured, "a frame is one graph launch, and allocates nothing") {
+    fake_cuda::graph_launches = 0;
+    CHECK(allocations_during([&] { runner->run({&image, 1, {result, {}, {}}}); }) == 0);
+    CHECK(result == kRgb);
+    CHECK(fake_cuda::graph_launches == 1);
+    CHECK(enqueues == 2);  // the warm-up and the capture
+}
+
+TEST_CASE_FIXTURE(Captured, "enqueue does not wait, and a frame on another stream waits for the one before") {
+    runner->enqueue({&image, 1, {result, {}, {}}}, stream.get());
+    runner->enqueue({&image, 1, {other_result, {}, {}}}, other_stream.get());
+    CHECK(result == Bytes(12));
+    cudaStreamSynchronize(other_stream.get());
+    CHECK(result == kRgb);
+    CHECK(other_result == kRgb);
+}
+
+TEST_CASE_FIXTURE(Captured, "destruction waits for a frame on the caller's stream") {
+    runner->enqueue({&image, 1, {result, {}, {}}}, stream.get());
+    runner.reset();
+    CHECK(result == kRgb);
+}
+
+TEST_CASE("a failure names its cause and leaks nothing") {
+    const auto graph = echo_graph();
+    fake_cuda::allocations_left = 1;
+    CHECK_THROWS_WITH_AS(CudaRunner(graph, kDevice), Contains("allocate a buffer: out of memory"), Error);
+    const auto fail_in_capture = [calls = 0](cudaStream_t) mutable {
+        if (++calls == 2) throw Error("not capturable");
+    };
+    CHECK_THROWS_WITH_AS(CudaRunner(graph, kDevice).capture(fail_in_capture), "not capturable", Error);
+    CHECK(fake_cuda::live_handles == 0);
+    CHECK(fake_cuda::current_device == 0);
+}
+
+TEST_CASE("a GPU is found by its number") {
+    CHECK(find_gpu(1).capability == 87);
+    CHECK_THROWS_WITH_AS(find_gpu(2), Contains("no GPU 2: this machine has 2"), BackendUnavailable);
+}

@@ -1,0 +1,133 @@
+"""C++ gives what Python gives."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from phasebake.runtime import Predictor
+from tests import tiny
+from tests.cpp.edits import edit_reference
+
+ROOT = Path(__file__).resolve().parents[2]
+RED, BLUE = 0, 2
+
+
+def in_python(bundle, image, **options):
+    with Predictor.load(bundle, backend="ort-cpu", **options) as predictor:
+        return predictor(image)
+
+
+def read_labels(path):
+    return np.asarray(Image.open(path))
+
+
+@pytest.fixture
+def feed(cpp, tmp_path):
+    """Run an array through the library, with `padding` bytes of 255 between its rows."""
+
+    def run(bundle, pixels, order, padding=0):
+        height, width, _ = pixels.shape
+        (tmp_path / "pixels").write_bytes((b"\xff" * padding).join(row.tobytes() for row in pixels))
+        cpp("feed", bundle, tmp_path / "pixels", order, 3 * width + padding, tmp_path / "out")
+        labels = np.fromfile(tmp_path / "out.labels", np.uint8).reshape(height, width)
+        return labels, np.fromfile(tmp_path / "out.dense", np.float32).reshape(-1, height, width)
+
+    return run
+
+
+@pytest.mark.parametrize(("order", "padding"), [("rgb", 0), ("bgr", 0), ("rgb", 7), ("bgr", 50)])
+def test_a_buffer_in_any_order_and_stride(feed, segmentation_bundle, order, padding):
+    photo = tiny.photo((60, 90))
+    expected = in_python(segmentation_bundle, photo)
+    labels, dense = feed(segmentation_bundle, photo if order == "rgb" else photo[..., ::-1], order, padding)
+    assert len(np.unique(expected.labels)) > 1
+    np.testing.assert_array_equal(labels, expected.labels)
+    np.testing.assert_allclose(dense, expected.dense, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("k", [1, 4])
+def test_a_photo_through_phasebake_run(cpp, segmentation_bundle, photo_file, tmp_path, k):
+    cpp(
+        "phasebake-run",
+        "predict",
+        segmentation_bundle,
+        photo_file,
+        "--k",
+        k,
+        "--npy",
+        "--out",
+        tmp_path / "out",
+    )
+    expected = in_python(segmentation_bundle, photo_file, k=k)
+    np.testing.assert_array_equal(read_labels(tmp_path / "out/cat.png"), expected.labels)
+    np.testing.assert_allclose(np.load(tmp_path / "out/cat.npy"), expected.dense, rtol=0, atol=1e-5)
+
+
+def test_descriptors_at_a_stride(cpp, descriptor_bundle, photo_file, tmp_path):
+    cpp("phasebake-run", "predict", descriptor_bundle, photo_file, "--out", tmp_path / "out")
+    expected = in_python(descriptor_bundle, photo_file).dense
+    np.testing.assert_allclose(np.load(tmp_path / "out/cat.npy"), expected, rtol=0, atol=1e-5)
+
+
+def test_wide_labels_and_variance(cpp, many_classes_bundle, photo_file, tmp_path):
+    cpp("phasebake-run", "predict", many_classes_bundle, photo_file, "--npy", "--out", tmp_path / "out")
+    expected = in_python(many_classes_bundle, photo_file)
+    assert expected.labels.max() > 255
+    np.testing.assert_array_equal(read_labels(tmp_path / "out/cat.png"), expected.labels)
+    np.testing.assert_allclose(
+        np.load(tmp_path / "out/cat.variance.npy"), expected.variance, rtol=1e-3, atol=1e-4
+    )
+
+
+def test_red_is_red_as_rgb_and_as_bgr(feed, colour_bundle):
+    first_channel = np.full((28, 42, 3), (255, 0, 0), np.uint8)
+    assert (feed(colour_bundle, first_channel, "rgb")[0] == RED).all()
+    assert (feed(colour_bundle, first_channel[..., ::-1], "bgr")[0] == RED).all()
+    assert (feed(colour_bundle, first_channel, "bgr")[0] == BLUE).all()
+
+
+def test_files_keep_their_colours_across_batches(cpp, colour_bundle, tmp_path):
+    colours = ("red", "green", "blue")
+    for colour in colours:
+        Image.new("RGB", (100, 40), colour).save(tmp_path / f"{colour}.jpg")
+    done = cpp("phasebake-run", "predict", colour_bundle, *tmp_path.glob("*.jpg"), "--out", tmp_path)
+    assert "is 40x100; resized to 28x42" in done.stderr
+    for label, colour in enumerate(colours):
+        assert (read_labels(tmp_path / f"{colour}.png") == label).all()
+
+
+def test_exif_orientation_is_applied(cpp, colour_bundle, tmp_path):
+    stored = np.zeros((40, 100, 3), np.uint8)
+    stored[:, :50, RED] = stored[:, 50:, BLUE] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6  # shown turned clockwise: the stored left half is on top
+    Image.fromarray(stored).save(tmp_path / "turned.jpg", exif=exif)
+    done = cpp("phasebake-run", "predict", colour_bundle, tmp_path / "turned.jpg", "--out", tmp_path)
+    assert "is 100x40" in done.stderr
+    labels = read_labels(tmp_path / "turned.png")
+    assert (labels[:10] == RED).all() and (labels[-10:] == BLUE).all()
+
+
+def test_the_example_built_against_the_installation(cpp, segmentation_bundle, photo_file, tmp_path):
+    cpp("segment", segmentation_bundle, photo_file, tmp_path / "labels.png")
+    expected = in_python(segmentation_bundle, photo_file).labels
+    np.testing.assert_array_equal(read_labels(tmp_path / "labels.png"), expected)
+
+
+def test_the_docs_show_the_example():
+    assert (ROOT / "examples/cpp/segment.cpp").read_text() in (ROOT / "docs/cpp.md").read_text()
+
+
+def test_the_installed_header_needs_only_the_standard_library(build):
+    (header,) = (build / "installed/include").rglob("*.h*")
+    assert not re.search(r'#include (<\w*[./]|")|nvinfer1|Ort::', header.read_text())
+
+
+def test_the_public_interface(cpp, colour_bundle, tmp_path):
+    wrong = shutil.copytree(colour_bundle, tmp_path / "wrong")
+    edit_reference(wrong, lambda arrays: {"dense": arrays["dense"] * 1.01})
+    cpp("predictor_test", BUNDLE=colour_bundle, WRONG_BUNDLE=wrong)

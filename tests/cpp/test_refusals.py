@@ -1,0 +1,102 @@
+"""Damaged bundles and wrong usage end with a message that names the cause."""
+
+import json
+
+import pytest
+
+from phasebake.runtime.bundle import Bundle
+from tests.cpp.edits import edit_manifest
+
+
+def every_graph(change):
+    return lambda fields: [change(graph) for graph in fields["graphs"]]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda m: m.update(format_version=2), "newer bundle (format 2)"),
+        (lambda m: m.update(format="other"), "not a phasebake manifest"),
+        (lambda m: m.update(channel_order="BGR"), "channel_order is 'BGR'"),
+        (lambda m: m.update(graphs=[]), "no graphs"),
+        (lambda m: m.pop("files"), "files is missing"),
+        (lambda m: m.update(files={}), "no checksum"),
+        (every_graph(lambda g: g.update(batch=-1)), "batch must be a positive"),
+        (every_graph(lambda g: g.update(size=[90, 60])), "does not match its size"),
+        (every_graph(lambda g: g["outputs"][0].update(shape=[1, 2**30, 2**30, 2**30])), "shape cannot be"),
+        (every_graph(lambda g: g.update(path="../model.onnx")), "outside the bundle"),
+    ],
+)
+def test_a_damaged_or_newer_manifest(cpp, own_bundle, change, cause):
+    edit_manifest(own_bundle, change)
+    assert cause in cpp("phasebake-run", "bench", own_bundle, status=2).stderr
+
+
+def test_a_manifest_that_understates_an_output(cpp, own_bundle):
+    edit_manifest(own_bundle, every_graph(lambda g: g["outputs"][0].update(shape=[1, 4, 60, 90])))
+    assert "could not run" in cpp("phasebake-run", "bench", own_bundle, "--dense", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.unlink(), "is missing"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-1]), "bytes, not"),
+        (lambda path: path.write_bytes(path.read_bytes()[::-1]), "its SHA-256"),
+        (
+            lambda path: (path.parents[1] / "manifest.json").write_text('{"format": '),
+            "manifest.json is damaged",
+        ),
+        (lambda path: (path.parents[1] / "manifest.json").unlink(), "has no manifest.json"),
+    ],
+)
+def test_damaged_files(cpp, own_bundle, damage, cause):
+    damage(own_bundle / Bundle(own_bundle).find_graph(4, (60, 90), "fp32", "ort").weights[0])
+    assert cause in cpp("phasebake-run", "bench", own_bundle, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "cause"),
+    [
+        ("--k 2", 2, "no K=2; it has K = 1, 4"),
+        ("--size 90x60", 2, "no size 90x60; it has 60x90"),
+        ("--size big", 2, "HEIGHTxWIDTH"),
+        ("--precision bf16", 2, "no bf16 graph"),
+        ("--tolerance -1", 2, "positive"),
+        ("--backend cuda", 2, "ort-cuda"),
+        ("--backend tensorrt", 1, "PHASEBAKE_WITH_TENSORRT=ON"),
+        ("--backend ort-cuda", 1, "needs a GPU"),
+    ],
+)
+def test_a_request_that_cannot_be_met(cpp, segmentation_bundle, options, status, cause):
+    assert (
+        cause in cpp("phasebake-run", "validate", segmentation_bundle, *options.split(), status=status).stderr
+    )
+
+
+def test_predict_replaces_neither_inputs_nor_other_results(cpp, segmentation_bundle, photo_file, tmp_path):
+    def refusal(*images, out=tmp_path / "out"):
+        return cpp("phasebake-run", "predict", segmentation_bundle, *images, "--out", out, status=2).stderr
+
+    before = photo_file.read_bytes()
+    (tmp_path / "cat.jpg").write_text("not a photo")
+    assert "would replace the input" in refusal(photo_file, out=tmp_path)
+    assert "would both write" in refusal(photo_file, tmp_path / "cat.jpg")
+    assert "not an image" in refusal(tmp_path / "cat.jpg")
+    assert "no such file" in refusal(photo_file, tmp_path / "dog.jpg")
+    assert photo_file.read_bytes() == before and not (tmp_path / "out").exists()
+
+
+def test_single_phase_graphs_are_never_chosen(cpp, own_bundle):
+    def add_rolling(fields):
+        fields["graphs"][:0] = [graph | {"rolling_phase": 0, "k": 2} for graph in fields["graphs"]]
+
+    edit_manifest(own_bundle, add_rolling)
+    assert "it has K = 1, 4" in cpp("phasebake-run", "bench", own_bundle, "--k", 2, status=2).stderr
+
+
+def test_bench_reports_what_it_timed(cpp, colour_bundle):
+    report = json.loads(cpp("phasebake-run", "bench", colour_bundle, "--runs", 5, "--json").stdout)
+    assert (report["k"], report["batch"], report["runs"], report["outputs"]) == (4, 2, 5, ["labels"])
+    assert 0 < report["min_ms"] <= report["median_ms"] <= report["p95_ms"]
+    assert report["images_per_second"] == pytest.approx(2000 / report["median_ms"])
