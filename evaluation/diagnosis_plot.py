@@ -24,6 +24,7 @@ def plot_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
     def show(panel: Axes, title: str, content: np.ndarray) -> None:
         panel.set_title(title)
         panel.set_axis_off()
+        panel.set_anchor("N")
         if content.ndim == 3:
             panel.imshow(content)
             return
