@@ -1,0 +1,28 @@
+"""Real DINOv2-S and the DINOv3 ViT-S architecture, with the magnitudes reported of DINOv3 planted in them."""
+
+import pytest
+import torch
+
+from phasebake.exporter import export
+from phasebake.exporter.precision.arithmetic import TrueArithmetic
+from tests import planted, tiny
+
+
+@pytest.mark.parametrize("plant", ["key_bias", "query_key_weights", "residual_stream"])
+@pytest.mark.parametrize("kind", ["dinov2", "dinov3"])
+def test_faults_1_and_2_plain_fp16_fails_and_the_export_does_not(kind, plant, tmp_path):
+    model = planted.PLANTS[plant](tiny.full_size(kind))
+    if plant == "residual_stream":
+        assert planted.largest_in_stream(model) == pytest.approx(planted.STREAM, rel=0.5)
+    else:
+        assert planted.largest_logit(model) == pytest.approx(planted.LOGIT, rel=0.1)
+
+    exported = export(model, size="112x168", out=tmp_path / "bundle", gpu="sm89")
+    halves = [check for check in exported.report.checks if check.graph.precision == "fp16"]
+    assert [(check.rounded, check.agreement.relative_l2 < 1e-2) for check in halves] == [(True, True)] * 2
+    assert exported.engines[0].record.fused_attention >= 11
+
+    pixels = torch.tensor(tiny.photo((112, 112), "astronaut")).permute(2, 0, 1)[None] / 57 - 2
+    with torch.no_grad(), TrueArithmetic():
+        assert model(pixel_values=pixels).last_hidden_state.isfinite().all()
+        assert not model.half()(pixel_values=pixels.half()).last_hidden_state.isfinite().all()
