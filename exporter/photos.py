@@ -32,7 +32,7 @@ def load_photos(images: Photos | None, limit: int | None = None) -> list[np.ndar
 
 def fit_photo(photo: np.ndarray, size: Size) -> np.ndarray:
     """Scale and centre-crop to fill the size."""
-    return np.asarray(ImageOps.fit(Image.fromarray(photo), size[::-1], Image.Resampling.BICUBIC))
+    return np.asarray(ImageOps.fit(Image.fromarray(photo), (size[1], size[0]), Image.Resampling.BICUBIC))
 
 
 def probe_images(size: Size) -> np.ndarray:

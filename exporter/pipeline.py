@@ -83,7 +83,8 @@ def export(
         raise InputError("Give either --k or --phases, not both.")
     if gpu is not None and not engines:
         raise InputError("--gpu names what to build engines for, so it cannot go with --no-engines.")
-    ks = options.read_ks(((fusion and fusion_k(fusion)) or DEFAULT_K) if k is None else k)
+    default_k = (None if fusion is None else fusion_k(fusion)) or DEFAULT_K
+    ks = options.read_ks(default_k if k is None else k)
     listed = None if phases is None else options.read_phases(phases)
     sizes, chosen = options.read_sizes(size), options.read_precision(precision)
     metres = None if depth_range is None else options.read_depth_range(depth_range)

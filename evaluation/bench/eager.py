@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...exporter import export
 from ...exporter.baked import compact_labels
@@ -82,15 +82,17 @@ class EagerModels:
             "eager-loop", graph.model_copy(update={"precision": precision}), self._device, compute
         )
 
+    def bake(self, graph: Graph, plan: Plan) -> nn.Module:
+        return self._model.bake(variant_of(self._bundle, graph), plan).to(self._device)
+
     def batched(self, graph: Graph, plan: Plan, compiled: bool) -> Session:
-        variant = variant_of(self._bundle, graph)
-        baked = self._model.bake(variant, plan).to(self._device)
+        baked = self.bake(graph, plan)
         forward = torch.compile(baked, dynamic=False) if compiled else baked
         return TorchSession(
             "compiled" if compiled else "eager-batched",
             graph.model_copy(update={"precision": plan.precision}),
             self._device,
-            lambda images, _: dict(zip(variant.outputs, forward(images), strict=True)),
+            lambda images, _: dict(zip(graph.output_names, forward(images), strict=True)),
         )
 
     @cached_property
@@ -98,8 +100,8 @@ class EagerModels:
         bundle = self._bundle
         graphs = [bundle.find_graph(bundle.ks[-1], size, "fp32", "ort") for size in bundle.sizes]
         calibration = [(variant_of(bundle, graph), stored_reference(bundle, graph)[0]) for graph in graphs]
-        on_gpu = [bundle.manifest.precision] if self._device.type == "cuda" else []
-        return self._model.plans(list(dict.fromkeys(["fp32", *on_gpu])), calibration)
+        on_gpu = self._device.type == "cuda"
+        return self._model.plans(("fp32", bundle.manifest.precision if on_gpu else "fp32"), calibration)
 
 
 def export_baseline(

@@ -131,7 +131,7 @@ class CudaRunner:
             spec = self._specs[name]
             address = int(self._own("cudaMallocHost", "cudaFreeHost", _byte_count(spec)))
             memory = (ctypes.c_byte * _byte_count(spec)).from_address(address)
-            self._pinned[name] = np.frombuffer(memory, spec.dtype).reshape(spec.shape)
+            self._pinned[name] = np.frombuffer(memoryview(memory), spec.dtype).reshape(spec.shape)
         return self._pinned[name]
 
     def _own(self, create: str, release: str, *arguments: Any) -> Any:

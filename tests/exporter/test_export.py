@@ -142,7 +142,7 @@ def test_bad_options_get_one_message_and_write_nothing(cli, tiny_backbone, tmp_p
 
 def test_fault_10_a_size_that_reflection_cannot_fill_is_refused(tmp_path):
     for size in ("8x8", "16x64"):
-        with pytest.raises(InputError, match="too small.*32x32"):
+        with pytest.raises(InputError, match=r"too small.*32x32"):
             export(tiny.make_backbone("dinov3"), size=size, out=tmp_path / "b")
 
 
