@@ -1,0 +1,218 @@
+"""Run all of phasebake that this GPU machine can, say what was skipped, and write a JSON report.
+
+DINOv3 stands here as its architecture with random weights, so that no download is needed. Real DINOv2-S is
+checked too if the Hugging Face cache has it.
+"""
+
+import argparse
+import json
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gpu_buffers import GraphedTorchSession, check_buffers
+from stock import stock_bundle
+from subject import write_head
+
+from phasebake.cli.output import say
+from phasebake.cli.tables import print_benchmark
+from phasebake.engines.build import build_engines
+from phasebake.engines.targets import resolve_targets
+from phasebake.evaluation.bench.eager import EagerModels
+from phasebake.evaluation.bench.results import Row, describe_hardware
+from phasebake.evaluation.bench.run import DEFAULT_ROWS, Candidate, bench
+from phasebake.exporter import export
+from phasebake.exporter.photos import probe_images
+from phasebake.runtime import doctor
+from phasebake.runtime.backends.selection import Placement, graph_for, open_graph
+from phasebake.runtime.backends.session import Session
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import BackendUnavailable, PhasebakeError
+from phasebake.runtime.gpu import find_gpu
+from phasebake.runtime.proof import check_session, stored_reference
+from tests import planted, tiny
+
+GPU_BACKENDS = ("tensorrt", "ort-cuda", "ort-tensorrt")
+PLANTS = ("unplanted", "key_bias", "query_key_weights", "residual_stream")
+ON_GPU = Placement(gpu=0)
+Figures = dict[str, Any]
+
+
+class Checks:
+    def __init__(self, work: Path, size: str, report: Path) -> None:
+        self.work, self.size, self.report = work, size, report
+        self.results: dict[str, Figures] = {}
+
+    def attempt(self, name: str, check: Callable[[], Figures]) -> None:
+        try:
+            figures = check()
+            result = {"status": "passed" if figures.pop("passed") else "FAILED", **figures}
+        except BackendUnavailable as error:
+            result = {"status": "skipped", "reason": str(error)}
+        except Exception as error:  # one broken path must not hide the others
+            traceback.print_exc()
+            result = {"status": "FAILED", "reason": f"{type(error).__name__}: {error}"}
+        self.results[name] = result
+        print(f"{name}:", *(value for value in result.values() if isinstance(value, str)), flush=True)
+        machine = {"hardware": describe_hardware(0), "versions": doctor.installed_versions()}
+        document = {"format_version": 1, **machine, "size": self.size, "checks": self.results}
+        self.report.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+
+    def bundle(self, name: str, make_backbone: Callable[[], Any], **options: Any) -> Bundle:
+        folder = self.work / f"{name}-{self.size}"
+        if not (folder / "bundle").is_dir():
+            say(f"Exporting {name}")
+            backbone = tiny.save_backbone(make_backbone(), folder / "backbone")
+            export(backbone, size=self.size, out=folder / "bundle", engines=False, **options)
+        return Bundle(folder / "bundle")
+
+    def small(self, kind: str, plant: str) -> Bundle:
+        def make_backbone() -> Any:
+            try:
+                model = tiny.full_size(kind)
+            except OSError as error:
+                raise BackendUnavailable("facebook/dinov2-small is not in the Hugging Face cache.") from error
+            return model if plant == "unplanted" else planted.PLANTS[plant](model)
+
+        return self.bundle(f"{kind}-{plant}", make_backbone)
+
+    def precision(self, kind: str, plant: str) -> Figures:
+        """The baked model in real FP16 under PyTorch, beside the library's own model in plain FP16."""
+        bundle = self.small(kind, plant)
+        eager, graph = EagerModels(bundle, 0), bundle.manifest.graphs[0]
+        figures = judge(bundle, eager.batched(graph, eager.plans["fp16"], compiled=False))
+        plain = judge(bundle, eager.loop(graph, "fp16"))
+        return figures | {"plain_fp16": plain, "beside": f"(plain FP16: {plain['summary']})"}
+
+    def backend(self, kind: str, plant: str, backend: str) -> Figures:
+        bundle = self.small(kind, plant)
+        return judge(bundle, open_on_gpu(bundle, 4, backend))
+
+    def buffers(self) -> Figures:
+        return check_buffers(self.small("dinov3", "unplanted"))
+
+    def benchmark(self, compiled: bool) -> Figures:
+        """The paper's K table: DINOv3 ViT-B, with as many classes as Cityscapes, giving labels."""
+        sizes = {"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072}
+        bundle = self.bundle(
+            "dinov3-base",
+            partial(tiny.make_backbone, "dinov3", num_hidden_layers=12, **sizes),
+            head=write_head(self.work / "head.pth", width=768, classes=19),
+            k=[1, 2, 4, 8, 16],
+            images=[tiny.photo((512, 512), "astronaut")],
+        )
+        eager = EagerModels(bundle, 0)
+        graphs = [bundle.find_graph(k, bundle.sizes[0], "fp16", "portable") for k in bundle.ks]
+        extra = [
+            Candidate(
+                Row("cuda-graph", graph.k, graph.size, "fp16", "gpu"),
+                bundle,
+                graph,
+                lambda graph=graph: partial(GraphedTorchSession, bundle, graph, eager),
+                gpu=0,
+            )
+            for graph in graphs
+        ]
+        with_engines(bundle)
+        rows = [name for name in DEFAULT_ROWS if name != "ort-cpu"] + ["compiled"] * compiled
+        results = bench(bundle, rows=rows, outputs=["labels"], placement=ON_GPU, extra=extra, progress=say)
+        print_benchmark(results)
+        return {
+            "passed": bool(results.rows) and all(row.passed for row in results.rows),
+            **results.model_dump(),
+        }
+
+    def peers(self) -> Figures:
+        """K=4 of ViT-S with 150 classes, giving logits, beside a stock export on each GPU backend."""
+        head = write_head(self.work / "head-small.pth")
+        bundle = self.bundle("dinov3-small", partial(tiny.full_size, "dinov3"), head=head, outputs="dense")
+        ours = bundle.find_graph(4, bundle.sizes[0], "fp16", "portable")
+        stock = stock_bundle(bundle, ours, "fp16", False, bundle.root.parent / "stock")
+        extra = [
+            Candidate(
+                Row(f"stock-{name}", 4, ours.size, "fp16", "gpu"),
+                stock,
+                stock.manifest.graphs[0],
+                partial(partial, open_graph, stock, stock.manifest.graphs[0], name, ON_GPU),
+                gpu=0,
+            )
+            for name in GPU_BACKENDS
+        ]
+        with_engines(bundle, stock)
+        rows = [name for name in DEFAULT_ROWS if name != "ort-cpu"]
+        results = bench(bundle, rows=rows, baseline=False, placement=ON_GPU, extra=extra, progress=say)
+        print_benchmark(results)
+        own = [row.passed for row in results.rows if not row.name.startswith("stock")]
+        return {"passed": bool(own) and all(own), **results.model_dump()}
+
+
+def with_engines(*bundles: Bundle) -> None:
+    try:
+        for bundle in bundles:
+            build_engines(bundle, resolve_targets(), progress=say)
+    except PhasebakeError as error:  # the benchmark then lists the row as not run
+        say(f"No engines: {error}")
+
+
+def open_on_gpu(bundle: Bundle, k: int, backend: str) -> Session:
+    if backend == "tensorrt":
+        build_engines(bundle, resolve_targets())
+    return open_graph(bundle, graph_for(bundle, k, bundle.sizes[0], backend, None), backend, ON_GPU)
+
+
+def judge(bundle: Bundle, session: Session) -> Figures:
+    """Against the stored reference, and for overflow on flat black, flat white and noise."""
+    graph = session.graph
+    agreement = check_session(session, stored_reference(bundle, graph))
+    probes = (session.run(image[None], ["dense"])["dense"] for image in probe_images(graph.size))
+    finite = all(np.isfinite(dense).all() for dense in probes)
+    session.close()
+    problems = [*agreement.failures, *["a probe overflows"] * (not finite)]
+    summary = "; ".join(problems) or f"relative L2 {agreement.relative_l2:.1e}"
+    return {"passed": not problems, "summary": summary, **asdict(agreement)}
+
+
+def main() -> None:
+    parts = ("precision", "buffers", "backends", "peers", "benchmark")
+    parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--size", default="512x512")
+    parser.add_argument("--compile", action="store_true", help="add torch.compile to the K table")
+    parser.add_argument(
+        "--work", type=Path, default=Path("out/gpu-check"), help="keeps the exports between runs"
+    )
+    parser.add_argument("--report", type=Path, default=Path("gpu-check.json"))
+    arguments = parser.parse_args()
+    try:
+        say(f"Checking on {find_gpu().name}. DINOv3 has random weights here.")
+    except BackendUnavailable as error:
+        sys.exit(f"Nothing was checked: {error}")
+    checks = Checks(arguments.work, arguments.size, arguments.report)
+    models = [(kind, plant) for kind in ("dinov3", "dinov2") for plant in PLANTS]
+    by_part = {
+        "precision": {f"PyTorch FP16, {k} {p}": partial(checks.precision, k, p) for k, p in models},
+        "buffers": {"buffers, stream and CUDA graph": checks.buffers},
+        "backends": {
+            f"{b}, {k} {p}": partial(checks.backend, k, p, b) for b in GPU_BACKENDS for k, p in models
+        },
+        "peers": {"against a stock export": checks.peers},
+        "benchmark": {"K table": partial(checks.benchmark, arguments.compile)},
+    }
+    for part in arguments.only:
+        for name, check in by_part[part].items():
+            checks.attempt(name, check)
+            torch.cuda.empty_cache()
+    statuses = [result["status"] for result in checks.results.values()]
+    passed, failed, skipped = (statuses.count(status) for status in ("passed", "FAILED", "skipped"))
+    print(f"{passed} passed, {failed} failed, {skipped} skipped\nThe report is {arguments.report}.")
+    sys.exit(1 if failed or not passed else 0)
+
+
+if __name__ == "__main__":
+    main()
