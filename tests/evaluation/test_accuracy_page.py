@@ -3,9 +3,46 @@ from pathlib import Path
 
 import pytest
 
-from phasebake.evaluation.accuracy_report import Difference
+from phasebake.evaluation.accuracy_report import AccuracyReport, Difference, Row
 
-page = runpy.run_path(str(Path(__file__).parents[2] / "scripts/accuracy_page.py"))
+ROOT = Path(__file__).parents[2]
+page = runpy.run_path(str(ROOT / "scripts/accuracy_page.py"))
+
+
+def report(scores, value, control):
+    change = dict.fromkeys(scores, Difference(value=1, low=0.5, high=1.5))
+    rows = [
+        Row.model_construct(
+            name=f"{method} {k}",
+            method=method,
+            k=k,
+            scores=dict.fromkeys(scores, value + k),
+            change=change,
+            change_from_phases=change,
+            breakdown={"0 sky": k},
+            relative_latency=k,
+        )
+        for method, k in [("phases", 1), ("phases", 4), (control, 4)]
+    ]
+    return AccuracyReport.model_construct(headline=scores[0], rows=rows)
+
+
+def test_every_block_of_the_page_is_filled_from_its_report(tmp_path):
+    path, segmentation = tmp_path / "page.md", ["miou", "boundary_3px", "boundary_5px"]
+    before = (ROOT / "docs/accuracy.md").read_text()
+    path.write_text(before)
+    reports = {
+        "camvid": report(segmentation, 100, "enlarged"),
+        "camvid-fp16": report(segmentation, 200, "enlarged"),
+        "nyu": report(["rmse"], 300, "other-average"),
+        "oxford": report(["match_5px"], 400, "enlarged"),
+    }
+    page["write_page"](path, reports)
+    after = path.read_text()
+    shown = {"camvid": 104, "boundaries": 104, "controls": 104, "fp16": 204, "nyu": 304, "oxford": 404}
+    for name, value in shown.items():
+        assert f"| {value}.00" in after.split(f"<!-- {name} -->")[1].split("<!--")[0]
+    assert after.split("<!-- fusion -->")[1] == before.split("<!-- fusion -->")[1]
 
 
 def test_only_the_named_blocks_change(tmp_path):
