@@ -61,6 +61,14 @@ def command(
         float, typer.Option(help="Keep this share of the images out of training, and score on them.")
     ] = 0.0,
     steps: Annotated[int | None, typer.Option(show_default="the fusion's own")] = None,
+    learning_rate: Annotated[float | None, typer.Option(show_default="the fusion's own")] = None,
+    class_balance: Annotated[
+        float | None,
+        typer.Option(
+            help="From 0 (every pixel weighs the same) to 1 (every class does).",
+            show_default="0.3 for lattice, else 0",
+        ),
+    ] = None,
     seed: int = 0,
     device: Annotated[
         str | None, typer.Option(help="cpu, or a GPU such as cuda:1.", show_default="a GPU if there is one")

@@ -36,7 +36,7 @@ class TrainingSet:
         self._fusion, self.variant, self._data, self._cache = fusion, variant, data, cache
         self._entries: list[tuple[int, str]] = []
         self._kept: dict[int, Item] = {}
-        self._room = MEMORY_BYTES
+        self._room, self._class_pixels = MEMORY_BYTES, np.zeros(fusion.channels)
 
     def add(self, indices: Sequence[int], progress: Progress) -> None:
         """An image with no labelled pixel adds nothing."""
@@ -46,8 +46,16 @@ class TrainingSet:
             image, target = resized(self._data[index], self.variant.size)
             if self._data.is_labelled(target).any():
                 self._entries.append((index, self._cache.fill(image, self.variant)))
+                if self._fusion.info.task == "segmentation":
+                    self._class_pixels += np.bincount(target[target != VOID], minlength=self._fusion.channels)
         if not self._entries:
             raise InputError("No labelled pixel is left at this --size.")
+
+    def class_weights(self, balance: float) -> Tensor:
+        """Each class's frequency to the power of minus `balance`, scaled so that the mean pixel weighs 1."""
+        pixels = self._class_pixels.clip(min=1)
+        weights = pixels**-balance
+        return self._fusion.pixel_mean.new_tensor(weights / np.average(weights, weights=pixels))
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -24,7 +24,7 @@ from ..fitting import _check_destination, _choose_device
 from .cache import StreamCache
 from .examples import TrainingSet
 from .held_out import HeldOut, score_held_out, split
-from .training import RECIPES, train
+from .training import RECIPES, Recipe, train
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ def fit_fusion(
     boundary_loss: float = 0.0,
     hold_out: float = 0.0,
     steps: int | None = None,
+    learning_rate: float | None = None,
+    class_balance: float | None = None,
     seed: int = 0,
     device: str | None = None,
     cache_dir: StrPath | None = None,
@@ -71,6 +73,7 @@ def fit_fusion(
     options.check_count("--kernel", kernel, MAX_KERNEL)
     options.check_count("--tuned-blocks", tuned_blocks, 64)
     _check_numbers(seed, hold_out, boundary_loss, k)
+    recipe = _recipe(name, steps, learning_rate, class_balance, boundary_loss)
     sizes = [None] if size is None else options.read_sizes(size)
     if len(sizes) > 1:
         raise InputError("`fit-fusion` takes one --size.")
@@ -87,13 +90,12 @@ def fit_fusion(
     settings = Settings(kernel=kernel, train_head=train_head, tuned_blocks=tuned_blocks)
     fused = new_fusion(model, name, k, settings, seed).to(where)
     assert isinstance(model, HeadedBackbone)
-    if boundary_loss and model.info.task != "segmentation":
-        raise InputError("--boundary-loss needs a segmentation head.")
+    if (boundary_loss or class_balance) and model.info.task != "segmentation":
+        raise InputError("--boundary-loss and --class-balance need a segmentation head.")
     progress("Checking the labels")
     data = _read_data(fused, images, labels, ignore_index, layout, depth_scale)
     variant = Variant(fused.phases, sizes[0] or _own_size(data), model.info.patch_size)
     training, held = split(len(data), hold_out)
-    recipe = replace(RECIPES[name], steps=steps or RECIPES[name].steps, boundary_weight=boundary_loss)
 
     with (
         nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="phasebake-activations-") as folder
@@ -110,6 +112,18 @@ def fit_fusion(
     return FittedFusion(
         destination, name, k, variant.size, len(examples), str(where), recipe.steps, loss, held_out
     )
+
+
+def _recipe(
+    name: str, steps: int | None, learning_rate: float | None, class_balance: float | None, boundary: float
+) -> Recipe:
+    if learning_rate is not None and not 0 < learning_rate <= 1:
+        raise InputError(f"--learning-rate must be above 0 and at most 1; got {learning_rate:g}.")
+    if class_balance is not None and not 0 <= class_balance <= 1:
+        raise InputError(f"--class-balance must be from 0 to 1; got {class_balance:g}.")
+    given = {"steps": steps, "learning_rate": learning_rate, "class_balance": class_balance}
+    changes = {field: value for field, value in given.items() if value is not None}
+    return replace(RECIPES[name], boundary_weight=boundary, **changes)
 
 
 def _check_numbers(seed: int, hold_out: float, boundary_loss: float, k: int) -> None:

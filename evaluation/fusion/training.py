@@ -26,15 +26,17 @@ class Recipe:
     images_a_step: int
     pixels_an_image: int
     learning_rate: float
-    tuned_rate: float = 0.0
-    """For weights of the backbone or head."""
+    tuned_share: float = 0.0
+    """Of the learning rate, for weights of the backbone or head."""
+    class_balance: float = 0.0
+    """A class's pixels weigh as its frequency to minus this power."""
     boundary_weight: float = 0.0
 
 
 _ATTENTION = Recipe(150, 4, 256, 1e-3)
-_TUNING = Recipe(100, 1, 1024, 1e-3, tuned_rate=5e-5)
+_TUNING = Recipe(100, 1, 1024, 1e-3, tuned_share=0.01)
 RECIPES = {
-    "lattice": Recipe(400, 4, 4096, 1e-3, tuned_rate=3e-4),
+    "lattice": Recipe(400, 4, 4096, 3e-3, tuned_share=0.3, class_balance=0.3),
     "attention": _ATTENTION,
     "reliability": _ATTENTION,
     "tuned-attention": _TUNING,
@@ -52,13 +54,14 @@ def train(
         spread = range(0, len(examples), math.ceil(len(examples) / CALIBRATION_IMAGES))
         fusion.calibrate([examples[position].cached for position in spread], variant)
     own, tuned = list(fusion.learned.parameters()), list(fusion.tuned().values())
-    groups = [{"params": own}, {"params": tuned, "lr": recipe.tuned_rate}]
+    groups = [{"params": own}, {"params": tuned, "lr": recipe.tuned_share * recipe.learning_rate}]
     for tensor in (*own, *tuned):
         tensor.requires_grad_(True)
     optimiser = torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=WEIGHT_DECAY)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: _rate((step + 1) / (recipe.steps + 1))
     )
+    weights = examples.class_weights(recipe.class_balance)
     queue: list[int] = []
     history: list[float] = []
     tenth = math.ceil(recipe.steps / 10)
@@ -66,7 +69,8 @@ def train(
         total = torch.zeros((), device=fusion.pixel_mean.device)
         for _ in range(recipe.images_a_step):
             queue = queue or random.permutation(len(examples)).tolist()
-            share = _loss(fusion, examples[queue.pop()], variant, recipe, random) / recipe.images_a_step
+            item = examples[queue.pop()]
+            share = _loss(fusion, item, variant, recipe, weights, random) / recipe.images_a_step
             share.backward()
             total += share.detach()
         optimiser.step()
@@ -83,7 +87,12 @@ def train(
 
 
 def _loss(
-    fusion: TrainedFusion, item: Item, variant: Variant, recipe: Recipe, random: np.random.Generator
+    fusion: TrainedFusion,
+    item: Item,
+    variant: Variant,
+    recipe: Recipe,
+    weights: Tensor,
+    random: np.random.Generator,
 ) -> Tensor:
     drawn = torch.from_numpy(random.integers(len(item.labelled), size=recipe.pixels_an_image))
     flat, width = item.labelled[drawn].long(), variant.size[1]
@@ -94,7 +103,7 @@ def _loss(
     targets = item.target[pixels[:, 1], pixels[:, 0]]
     if is_depth:
         return losses.depth_loss(prediction.values[:, 0], targets)
-    loss = F.cross_entropy(prediction.values.T[None], targets.long()[None])
+    loss = F.cross_entropy(prediction.values.T[None], targets.long()[None], weights, reduction="none").mean()
     if recipe.boundary_weight:
         band = losses.near_boundary(pixels, item.target)
         loss = loss + recipe.boundary_weight * losses.boundary_loss(prediction, band)

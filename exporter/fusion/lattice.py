@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ...runtime.errors import InputError
 from ...runtime.manifest import Phase
 from ..headed import HeadedBackbone
+from ..heads.segmentation import SegmentationHead
 from ..precision.plan import Plan
 from ..reference import at_stride
 from ..variant import Variant
@@ -81,7 +82,11 @@ class Lattice(TrainedFusion[LatticeFilter]):
         return _BakedLattice(self, variant, plan)
 
     def condense(self, streams: Cached, variant: Variant) -> Cached:
-        return streams if self.settings.train_head else {"maps": self._maps(streams, variant)}
+        if not self.settings.train_head:
+            return {"maps": self._maps(streams, variant)}
+        if isinstance(self.head, SegmentationHead):
+            return {"tokens": torch.cat([tap.patches for tap in self.features(streams, variant)], dim=-1)}
+        return streams
 
     def calibrate(self, examples: Sequence[Cached], variant: Variant) -> None:
         maps = torch.cat([self._maps(example, variant) for example in examples])
@@ -95,6 +100,10 @@ class Lattice(TrainedFusion[LatticeFilter]):
         return Prediction(values, values, by_phase, by_phase)
 
     def _maps(self, cached: Cached, variant: Variant) -> Tensor:
+        if "tokens" in cached:  # with its BatchNorm folded in, the head is one small product
+            assert isinstance(self.head, SegmentationHead)
+            folded = self.head.folded()
+            return F.linear(cached["tokens"], folded.weight.float(), folded.bias.float()).permute(0, 3, 1, 2)
         return cached["maps"] if "maps" in cached else self.head_maps(self.features(cached, variant))
 
 

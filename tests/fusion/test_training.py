@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from phasebake.evaluation.datasets import VOID, DepthData, Example
+from phasebake.evaluation.datasets import VOID, DepthData, Example, SegmentationData
 from phasebake.evaluation.fusion import examples, losses
 from phasebake.evaluation.fusion.fitting import fit_fusion
 from phasebake.evaluation.fusion.held_out import split
@@ -18,7 +18,7 @@ from phasebake.exporter.fusion.loading import TRAINED
 from phasebake.exporter.fusion.trained import Prediction
 from phasebake.exporter.loading import load_model
 from phasebake.runtime.errors import InputError
-from tests.fusion.cases import fresh, variant_for
+from tests.fusion.cases import fresh, photos, variant_for
 
 
 @pytest.fixture
@@ -99,6 +99,18 @@ def test_boundary_loss_changes_what_is_learned(fit, name):
     assert any(not torch.equal(plain[key], banded[key]) for key in plain)
 
 
+def test_class_balance_raises_the_rarest_class(fit, tiny_backbone, tiny_head, labelled):
+    data = SegmentationData(labelled / "images", labelled / "segmentation")
+    rarest = np.bincount(np.concatenate([t[t != VOID] for _, t in map(data.__getitem__, range(4))])).argmin()
+    model = load_model(tiny_backbone, tiny_head)
+
+    def probability(balance):
+        fusion = apply_fusion(model, fit(class_balance=balance, steps=30).path, [])
+        return fusion.reference(photos(), variant_for(model, 2))["dense"].softmax(dim=1)[:, rarest].mean()
+
+    assert probability(1) > probability(0)
+
+
 def test_boundary_loss_prefers_the_confident_phase():
     by_phase, logits = torch.eye(2)[:, None], torch.tensor([[[5.0, 0]], [[0.1, 0]]])
 
@@ -158,6 +170,8 @@ def test_held_out_images_are_spread_and_scored_as_the_reference_is(fit, tiny_bac
         (["--fusion", "tuned-spatial"], "--tuned-blocks must be under 2"),
         (["--boundary-loss", "1", "--k", "1"], "K above 1"),
         (["--boundary-loss", "nan"], "weight of 0 or more"),
+        (["--class-balance", "2"], "from 0 to 1"),
+        (["--learning-rate", "0"], "above 0"),
         (["--hold-out", "20"], "share of the images"),
         (["--hold-out", "0.95"], "leaves none"),
         (["--size", "8x8"], "too small"),
