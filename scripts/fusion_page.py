@@ -1,0 +1,184 @@
+"""Turn the results of scripts/accuracy-fusion into its block of docs/accuracy.md, and the plot there."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from accuracy_page import judged, replace_blocks, table
+from fusion_runs import CHOICES, DATA_SETS, RUNS, Run
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from phasebake.evaluation import metrics
+from phasebake.evaluation.accuracy_report import LOWER_IS_BETTER, SCORES, Difference
+from phasebake.evaluation.figures import save_figure
+
+Results = Mapping[str, Any]
+"""By piece. One that has not run is absent, and the page shows the gap."""
+
+PLOT = "fusion-accuracy.png"
+SUMMARIES = {"miou": metrics.segmentation_scores, "rmse": metrics.depth_scores}
+MARKERS = "sD^v<>PX"
+MISSING = "not measured"
+SECTION = """
+[fusion.md](fusion.md) describes each. Pick `lattice` for segmentation when you have labels: it adds one
+small convolution, and at K=2 it beats uniform K=4 on the held-out images below. Keep the uniform mean when
+you have none, and for depth unless `--hold-out` shows a gain on your own data. `embedding-average` is a
+negative control.
+
+{plot}
+
+{table}
+
+Scores are from the exported FP32 graphs, and time here is relative to uniform K=4. A score is the mean over
+the seeds in brackets, or else one seed. *FP16 error* is the relative L2 distance from PyTorch on one photo,
+with each operator rounded to FP16; the gate is 1e-2. {engines}.
+
+Each fusion has its [default settings](fusion.md#fit-fusion) but for those shown, and trains on the head's
+own training images. No fit took over {minutes} minutes or {gigabytes:.1f} GB, on a busy machine and with
+CamVid's activations already cached. The paper's variants train briefly, with settings that were not tuned,
+so their rows are not their best. Only `lattice` retrains the head and balances the classes, so part of its
+gain needs no further phase: K=1 is the control for that.
+
+### Choosing `lattice`'s defaults
+
+The defaults are the last row. These scores are one seed each, on 15 CamVid training images that neither the
+head nor the fusion had seen. The last two rows were tried after the test images had been scored once,
+without class balance, and gave a smaller gain. So the test images have been used for two recipes.
+
+{choices}
+
+`scripts/accuracy-fusion` regenerates this section, and takes `--data` and `--retime` as `scripts/accuracy`
+does.
+"""
+
+
+class Line(NamedTuple):
+    run: Run
+    by_seed: list[float]
+    change: Difference | None
+    """Against uniform K=4, of the mean over the seeds."""
+    time: float | None
+
+    @property
+    def score(self) -> float:
+        return float(np.mean(self.by_seed))
+
+
+def write_section(results: Results, docs: Path) -> None:
+    lines = [_line(results, run) for run in RUNS]
+    fits = [result for name, result in results.items() if name.endswith("-fit")]
+    timed = [line for line in lines if line.by_seed and line.time]
+    header = ["data", "fusion", "K", "score", "against uniform K=4", "time", "FP16 error"]
+    block = SECTION.format(
+        plot=f"![Accuracy against latency for each fusion]({PLOT})" if timed else f"Latency is {MISSING}.",
+        table=table(header, (_cells(results, line) for line in lines)),
+        engines=_engines(results),
+        minutes=math.ceil(max(fit["seconds"] for fit in fits) / 60),
+        gigabytes=math.ceil(max(fit["peak_bytes"] for fit in fits) / 1e8) / 10,
+        choices=_choices(results),
+    )
+    replace_blocks(docs / "accuracy.md", {"fusion": block})
+    if timed:
+        figure = Figure(figsize=(11, 5), layout="constrained")
+        for panel, name in zip(figure.subplots(1, 2, width_ratios=[3, 2]), DATA_SETS, strict=True):
+            _draw(panel, name, [line for line in timed if line.run.data == name])
+        save_figure(figure, docs / PLOT)
+
+
+def _line(results: Results, run: Run) -> Line:
+    score, base = DATA_SETS[run.data].score, Run(run.data, "uniform", 4)
+
+    def statistics(of: Run) -> np.ndarray:
+        """[seed, image, ...]"""
+        names = (f"{of.name}-seed{seed}-score" for seed in range(of.seeds))
+        return np.array([results[name] for name in names if name in results])
+
+    def by_seed(totals: Sequence[np.ndarray]) -> list[float]:
+        return [SUMMARIES[score](total)[score] for total in totals]
+
+    own, baseline, change = statistics(run), statistics(base), None
+    if len(own) and len(baseline) and run != base:
+        changes = metrics.paired_changes(
+            lambda totals: {score: float(np.mean(by_seed(totals)))},
+            own.swapaxes(0, 1),
+            baseline.swapaxes(0, 1),
+        )
+        change = Difference(**changes[score]._asdict())
+    rounds = results.get(f"{run.data}-timing")
+    time = float(np.median(np.divide(rounds[run.name], rounds[base.name]))) if rounds else None
+    return Line(run, by_seed([rows.sum(axis=0) for rows in own]), change, time)
+
+
+def _cells(results: Results, line: Line) -> list[str]:
+    run, data_set = line.run, DATA_SETS[line.run.data]
+    title, decimals = SCORES[data_set.score]
+    score = f"{line.score:.{decimals}f}" if line.by_seed else MISSING
+    if len(line.by_seed) > 1:
+        score += f" ({', '.join(f'{one:.{decimals}f}' for one in line.by_seed)})"
+    checks = results.get(f"{run.name}-seed0-export", {}).get("checks", [])
+    errors = [check["relative_l2"] for check in checks if check["true_arithmetic"]]
+    return [
+        f"{data_set.title}, {title}",
+        f"`{_label(run)}`",
+        str(run.k),
+        score,
+        judged({data_set.score: line.change} if line.change else {}, data_set.score),
+        f"{line.time:.2f}x" if line.time else "-",
+        f"{max(errors):.1e}" if errors else "-",
+    ]
+
+
+def _label(run: Run) -> str:
+    return f"{run.fusion} {run.flags}".strip()
+
+
+def _engines(results: Results) -> str:
+    exports = (result for name, result in results.items() if name.endswith("-seed0-export"))
+    engines = [engine for exported in exports for engine in exported["engines"]]
+    fused = sum(engine["fused_attention"] == engine["attention_blocks"] for engine in engines)
+    return (
+        f"TensorRT-RTX {engines[0]['version']} built an {engines[0]['gpu']} engine from each of these\n"
+        f"{len(engines)} FP16 graphs, {fused} of them with every attention block fused"
+    )
+
+
+def _choices(results: Results) -> str:
+    ks = sorted({run.k for run in CHOICES})
+    rows: dict[str, dict[int, str]] = {"uniform": {}}
+    for run in CHOICES:
+        scores = results.get(f"{run.name}-held-out")
+        rows.setdefault(run.flags, {})[run.k] = f"{scores['fused']:.2f}" if scores else MISSING
+        if scores:
+            rows["uniform"][run.k] = f"{scores['uniform']:.2f}"
+    cells = ([f"`{label}`", *(by_k.get(k, "-") for k in ks)] for label, by_k in rows.items())
+    return table(["held-out mIoU", *(f"K={k}" for k in ks)], cells)
+
+
+def _draw(panel: Axes, name: str, lines: Sequence[Line]) -> None:
+    series: dict[str, list[Line]] = {}
+    for line in lines:
+        series.setdefault(_label(line.run), []).append(line)
+    markers = iter(MARKERS)
+    for label, points in series.items():
+        x, y = [point.time for point in points], [point.score for point in points]
+        if label not in ("uniform", "lattice"):
+            panel.plot(x, y, next(markers), label=label)
+            continue
+        panel.plot(x, y, "o-", color="black" if label == "uniform" else "crimson", label=label)
+        for point in points:
+            panel.annotate(
+                f"K={point.run.k}", (point.time, point.score), (-26, 5), textcoords="offset points"
+            )
+    score = DATA_SETS[name].score
+    panel.set(
+        title=DATA_SETS[name].title,
+        xlabel="latency, relative to uniform K=4",
+        ylabel=f"{SCORES[score][0]}, {'lower' if score in LOWER_IS_BETTER else 'higher'} is better",
+    )
+    panel.margins(0.08)
+    panel.set_xlim(left=0)
+    panel.grid(alpha=0.3)
+    panel.legend(fontsize="small")
