@@ -58,7 +58,7 @@ class BundleWriter:
             ["portable"] if not has_own else ["ort", "portable"] if for_gpu else ["ort"]
         )
         for target in targets:
-            lowered = lower(proto, target)
+            lowered = lower(proto, target, precision)
             path = f"graphs/{variant.name}-{precision}-{target}.onnx"
             (self.root / path).write_bytes(lowered.SerializeToString())
             self._graphs.append(

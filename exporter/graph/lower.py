@@ -1,21 +1,22 @@
-"""Replace each traced attention node with the form that a target fuses."""
+"""From a traced graph to a target's: attention in the form that it fuses, and its own tuning."""
 
 import math
 
 import onnx
 from onnx import helper
 
-from ...runtime.manifest import Target
+from ...runtime.manifest import Precision, Target
 from ..vit import ATTENTION_DOMAIN
-
-ORT_DOMAIN = "com.microsoft"
+from .fuse_gelu import ORT_DOMAIN, fuse_gelu
+from .unpack_qkv import unpack_qkv
+from .view_by_view import run_view_by_view
 
 
 def count_attention(model: onnx.ModelProto) -> int:
     return sum(node.domain == ATTENTION_DOMAIN for node in model.graph.node)
 
 
-def lower(traced: onnx.ModelProto, target: Target) -> onnx.ModelProto:
+def lower(traced: onnx.ModelProto, target: Target, precision: Precision) -> onnx.ModelProto:
     model = onnx.ModelProto()
     model.CopyFrom(traced)
     graph = model.graph
@@ -43,7 +44,20 @@ def lower(traced: onnx.ModelProto, target: Target) -> onnx.ModelProto:
     model.opset_import.extend(opset for opset in traced.opset_import if opset.domain != ATTENTION_DOMAIN)
     if target == "ort":
         model.opset_import.append(helper.make_opsetid(ORT_DOMAIN, 1))
+        tune_for_onnxruntime(graph, on_cpu=precision == "fp32")
     return onnx.shape_inference.infer_shapes(model)
+
+
+def tune_for_onnxruntime(graph: onnx.GraphProto, on_cpu: bool) -> None:
+    fuse_gelu(graph)
+    if on_cpu:
+        run_view_by_view(graph, {value.name: shape_of(value) for value in graph.value_info})
+        unpack_qkv(graph)
+    # ONNX Runtime warns of every constant that nothing reads.
+    used = {name for node in graph.node for name in (*node.input, *node.output)}
+    for entries in (graph.initializer, graph.value_info):
+        for index in reversed([index for index, entry in enumerate(entries) if entry.name not in used]):
+            del entries[index]
 
 
 def shape_of(value: onnx.ValueInfoProto) -> tuple[int, ...]:
