@@ -1,6 +1,6 @@
-"""Give ONNX Runtime's CPU attention three products and their bias, in place of one product that is then split.
+"""Give the CPU attention three products and their bias, in place of one product that is then split.
 
-It transposes Q, K and V anyway, and adds the bias as it does. That saves two passes over them.
+ONNX Runtime transposes Q, K and V anyway, and adds the bias as it does. That saves two passes over them.
 """
 
 import onnx

@@ -1,0 +1,46 @@
+"""Real DINOv2, and the DINOv3 ViT-S architecture from both libraries, from export to engine."""
+
+import pytest
+import torch
+
+from phasebake.exporter import export
+from phasebake.exporter.loading import model_of
+from phasebake.exporter.variant import Variant, phase_set
+from phasebake.runtime import Predictor
+from phasebake.runtime.agreement import relative_l2
+from phasebake.runtime.bundle import Bundle
+from tests import tiny
+
+SIZE = (75, 118)
+
+
+def backbone(kind, folder):
+    return (
+        kind if kind.startswith("dinov2") else tiny.save_backbone(tiny.full_size(kind), folder / "backbone")
+    )
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "dinov3", "timm-dinov3"])
+def test_every_k_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, tmp_path):
+    ks, photo = [1, 2, 4, 8, 16], tiny.photo(SIZE)
+    options = {"size": SIZE, "precision": "fp32", "images": [tiny.photo(SIZE, "astronaut")], "engines": False}
+    bundle = Bundle(export(backbone(kind, tmp_path), k=ks, out=tmp_path / "bundle", **options))
+    model = model_of(bundle)
+    for k in ks:
+        patch = model.info.patch_size
+        with torch.no_grad():
+            expected = model.reference(
+                torch.tensor(photo[None]), Variant(phase_set(k, patch), SIZE, patch, 4)
+            )
+        dense = Predictor.load(bundle.root, k=k, backend="ort-cpu")(photo).dense
+        assert relative_l2(dense, expected["dense"][0].numpy()) < 1e-4
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "dinov2-base", "timm-dinov3"])
+def test_fault_8_the_fp16_engine_is_within_its_gate_with_every_attention_fused(kind, tmp_path):
+    exported = export(backbone(kind, tmp_path), size="112x168", out=tmp_path / "bundle", gpu="sm89")
+    halves = [check for check in exported.report.checks if check.graph.precision == "fp16"]
+    assert [(check.rounded, check.agreement.relative_l2 < 1e-2) for check in halves] == [(True, True)] * 2
+    record = exported.engines[0].record
+    assert record.fused_attention == record.attention_blocks == 12
+    assert record.products["HALF"] >= 12 * 6
