@@ -32,14 +32,14 @@ class HalvedSession(Session):
     def __init__(self, bundle: Bundle, graph: Graph, folder: Path) -> None:
         self.graph, self._folder = graph, folder
         model = onnx.load(bundle.graph_file(graph))
-        self._cut = next(
+        self._cuts = [  # one for each view
             node.input[0]
             for node in model.graph.node
             if any(name.endswith(CUT_BEFORE) for name in node.input)
-        )
-        self._digest, extractor = _digest_of_tensor(model.graph, self._cut), Extractor(model)
-        self._first = _open(extractor.extract_model([graph.input.name], [self._cut]))
-        self._second = _open(extractor.extract_model([self._cut], list(graph.output_names)))
+        ]
+        self._digest, extractor = _digest_of_tensors(model.graph, self._cuts), Extractor(model)
+        self._first = _open(extractor.extract_model([graph.input.name], self._cuts))
+        self._second = _open(extractor.extract_model(self._cuts, list(graph.output_names)))
         photo = stored_reference(bundle, graph)[0][:1]
         with closing(OrtCpuSession(bundle, graph)) as whole:
             error = relative_l2(*(session.run(photo, ["dense"])["dense"] for session in (self, whole)))
@@ -49,8 +49,10 @@ class HalvedSession(Session):
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
         path = self._folder / f"{digest_of(self._digest, _sha256(images))[:32]}.safetensors"
         if not path.is_file():
-            write_atomic(path, save({"stream": self._first.run(None, {self.graph.input.name: images})[0]}))
-        arrays = self._second.run(list(outputs), {self._cut: load_file(path)["stream"]})
+            streams = self._first.run(None, {self.graph.input.name: images})
+            write_atomic(path, save({"stream": np.concatenate(streams)}))
+        streams = np.split(load_file(path)["stream"], len(self._cuts))
+        arrays = self._second.run(list(outputs), dict(zip(self._cuts, streams, strict=True)))
         return dict(zip(outputs, arrays, strict=True))
 
     def close(self) -> None:
@@ -63,14 +65,14 @@ def _open(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
-def _digest_of_tensor(graph: onnx.GraphProto, name: str) -> str:
-    """Of all that computes it, whatever the tensors are called."""
+def _digest_of_tensors(graph: onnx.GraphProto, names: Sequence[str]) -> str:
+    """Of all that computes them, whatever the tensors are called."""
     digests = {tensor.name: _sha256(to_array(tensor)) for tensor in graph.initializer}
     digests |= {"": "absent", graph.input[0].name: "input"}
     for node in graph.node:
         parts = [node.domain, node.op_type, *node.attribute, *(digests[source] for source in node.input)]
         digests |= {output: digest_of(index, *parts) for index, output in enumerate(node.output)}
-    return digests[name]
+    return "".join(digests[name] for name in names)
 
 
 def _sha256(array: np.ndarray) -> str:
