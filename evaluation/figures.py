@@ -15,7 +15,7 @@ FIGURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 
 def check_figure_path(flag: str, path: Path) -> Path:
     """Call this before the slow work that the figure shows."""
-    require("plots", "Drawing", "matplotlib")
+    require("eval", "Drawing", "matplotlib")
     path = path.expanduser()
     if path.suffix.lower() not in FIGURE_SUFFIXES or path.is_dir():
         raise InputError(f"{flag} must be a file ending in {', '.join(FIGURE_SUFFIXES)}; got {path}.")

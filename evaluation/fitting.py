@@ -85,7 +85,7 @@ def fit(
     sizes = [None] if size is None else options.read_sizes(size)
     if len(sizes) > 1:
         raise InputError("`fit` takes one --size.")
-    where, destination = _choose_device(device), _check_destination(Path(out))
+    where, destination = choose_device(device), check_destination(Path(out))
 
     progress("Checking the labels")
     names = metres = None
@@ -211,7 +211,7 @@ def _segmentation_data(
     return data, names
 
 
-def _choose_device(name: str | None) -> torch.device:
+def choose_device(name: str | None) -> torch.device:
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if not (match := re.fullmatch(r"cpu|cuda(?::(0|[1-9]\d{0,2}))?", name)):
@@ -221,7 +221,7 @@ def _choose_device(name: str | None) -> torch.device:
     return torch.device(name)
 
 
-def _check_destination(path: Path) -> Path:
+def check_destination(path: Path) -> Path:
     path = path.expanduser()
     if path.is_dir():
         raise InputError(f"--out must be a file, such as {path / 'head.safetensors'}; {path} is a folder.")

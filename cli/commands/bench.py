@@ -38,7 +38,7 @@ def command(
     if k is not None and not all(item.isdecimal() for item in _split(k)):
         raise InputError(f"--k takes numbers, such as 1,4; got {k!r}.")
     if plot is not None:
-        require("plots", "--plot", "matplotlib")
+        require("eval", "--plot", "matplotlib")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"--plot must end in .png, .svg or .pdf; got {plot}.")
     with steps() as progress:

@@ -20,7 +20,7 @@ from ...runtime.sizes import Size, format_size
 from ...runtime.validation import Progress, no_progress
 from ..datasets import DepthData, LabelledImages, SegmentationData
 from ..features import DEFAULT_MAX_PIXELS
-from ..fitting import _check_destination, _choose_device
+from ..fitting import check_destination, choose_device
 from .cache import StreamCache
 from .examples import TrainingSet
 from .held_out import HeldOut, score_held_out, split
@@ -78,7 +78,7 @@ def fit_fusion(
     if len(sizes) > 1:
         raise InputError("`fit-fusion` takes one --size.")
     metres = None if depth_range is None else options.read_depth_range(depth_range)
-    where, destination = _choose_device(device), _check_destination(Path(out))
+    where, destination = choose_device(device), check_destination(Path(out))
     if destination.resolve() == Path(head).expanduser().resolve():
         raise InputError(f"--out would overwrite the head {head}, which the fusion needs. Give another file.")
     kept = None if cache_dir is None else Path(cache_dir).expanduser()
