@@ -62,7 +62,8 @@ class Selection:
 
     def announce(self) -> None:
         # A warning, so that ending up on a slower backend shows even where logging is not set up.
-        logger.log(logging.WARNING if self.passed_over else logging.INFO, "%s", self)
+        # As text, since a kept log record would keep the session, and its GPU memory, alive.
+        logger.log(logging.WARNING if self.passed_over else logging.INFO, "%s", str(self))
 
 
 def check_backend_name(backend: str) -> None:

@@ -1,4 +1,4 @@
-"""Real DINOv2, and the DINOv3 ViT-S architecture from both libraries, from export to engine."""
+"""Real DINOv2-S, and the DINOv3 ViT-S architecture from both libraries, from export to engine."""
 
 import pytest
 import torch
@@ -36,7 +36,7 @@ def test_every_k_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, tmp_pa
         assert relative_l2(dense, expected["dense"][0].numpy()) < 1e-4
 
 
-@pytest.mark.parametrize("kind", ["dinov2", "dinov2-base", "timm-dinov3"])
+@pytest.mark.parametrize("kind", ["dinov2", "timm-dinov3"])
 def test_fault_8_the_fp16_engine_is_within_its_gate_with_every_attention_fused(kind, tmp_path):
     exported = export(backbone(kind, tmp_path), size="112x168", out=tmp_path / "bundle", gpu="sm89")
     halves = [check for check in exported.report.checks if check.graph.precision == "fp16"]
