@@ -10,6 +10,7 @@ from ...runtime.errors import InputError
 from ..quiet import quiet_libraries
 from ..variant import Variant
 from ..vit import ATTENTION_DOMAIN
+from .repeats import expand_repeats, marked_repeats
 
 INPUT_NAME = "image"
 # TensorRT 10.3 takes up to opset 20. At 18, GELU is the Erf pattern that every runtime fuses.
@@ -21,7 +22,7 @@ _CONTROL_FLOW = ("If", "Loop", "Scan")
 def trace(baked: nn.Module, variant: Variant) -> ir.Model:
     example = torch.zeros(variant.batch, *variant.size, 3, dtype=torch.uint8)
     try:
-        with quiet_libraries(), torch.no_grad():
+        with quiet_libraries(), torch.no_grad(), marked_repeats(baked):
             program = torch.onnx.export(
                 baked,
                 (example,),
@@ -34,6 +35,7 @@ def trace(baked: nn.Module, variant: Variant) -> ir.Model:
             )
             assert program is not None
             model = program.model
+            expand_repeats(model.graph)
             _tidy(model)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().split("\n")[0]
