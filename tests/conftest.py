@@ -3,10 +3,12 @@ import json
 import shutil
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
 from huggingface_hub import constants as hub_constants
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from phasebake.cli.app import main
 from phasebake.exporter import export
@@ -21,6 +23,14 @@ def private_user_cache(tmp_path_factory, monkeypatch):
     """Each test gets an empty phasebake cache, and keeps the real model cache."""
     monkeypatch.setenv("HF_HOME", hub_constants.HF_HOME)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_operator_table():
+    """torch.onnx parses its operator library again for each trace, which is half the time of a tiny one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib)))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,8 @@
+import atexit
+import gc
 import shlex
+from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -59,7 +63,7 @@ def command(
     """Export a bundle, prove that it matches PyTorch, and build its engines."""
     settings: dict[str, Any] = dict(locals())
     require_exporter("Exporting")
-    with steps() as progress:
+    with steps() as progress, _rare_collections():
         progress("Importing PyTorch")
         from ...exporter import export
 
@@ -75,3 +79,15 @@ def command(
     else:
         print(f"No engines were built: {exported.why_no_engines}")
         print(f"On the machine with the GPU, run: phasebake build {shlex.quote(str(exported.path))}")
+
+
+@contextmanager
+def _rare_collections() -> Generator[None]:
+    """Importing and tracing make millions of lasting objects, and each full collection walks them all."""
+    atexit.register(gc.freeze)
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

@@ -10,7 +10,7 @@ from ...runtime.errors import InputError
 from ..quiet import quiet_libraries
 from ..variant import Variant
 from ..vit import ATTENTION_DOMAIN
-from .repeats import expand_repeats, marked_repeats
+from .repeats import Repeats
 
 INPUT_NAME = "image"
 # TensorRT 10.3 takes up to opset 20. At 18, GELU is the Erf pattern that every runtime fuses.
@@ -21,8 +21,9 @@ _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 def trace(baked: nn.Module, variant: Variant) -> ir.Model:
     example = torch.zeros(variant.batch, *variant.size, 3, dtype=torch.uint8)
+    repeats = Repeats(baked)
     try:
-        with quiet_libraries(), torch.no_grad(), marked_repeats(baked):
+        with quiet_libraries(), torch.no_grad(), repeats.marked():
             program = torch.onnx.export(
                 baked,
                 (example,),
@@ -35,7 +36,7 @@ def trace(baked: nn.Module, variant: Variant) -> ir.Model:
             )
             assert program is not None
             model = program.model
-            expand_repeats(model.graph)
+            repeats.expand(model.graph)
             _tidy(model)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().split("\n")[0]

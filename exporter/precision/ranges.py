@@ -1,5 +1,6 @@
 """Measure, in FP32, how large each tensor of the baked ViT gets."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import cast
@@ -10,7 +11,8 @@ from torch import Tensor, nn
 from ..vit import Affine, Attention, Block, Vit, attend
 from .plan import KeyCentre, Part
 
-QUERIES_AT_ONCE = 256
+# A tile of logits this small stays in the cache.
+QUERIES_AT_ONCE, KEYS_AT_ONCE = 256, 1024
 
 
 @dataclass
@@ -76,8 +78,10 @@ def _attention(attention: Attention, stream: Tensor, seen: StageRange) -> Tensor
         x.reshape(-1, attention.heads, x.shape[-1] // attention.heads).transpose(0, 1)
         for x in (query, centred, seen.centre.key)
     )
-    for some in queries.split(QUERIES_AT_ONCE, dim=1):
-        logits = some @ keys.mT
+    for some, others in itertools.product(
+        queries.split(QUERIES_AT_ONCE, dim=1), keys.split(KEYS_AT_ONCE, dim=1)
+    ):
+        logits = some @ others.mT
         extremes = torch.stack([logits.amin(dim=-1), logits.amax(dim=-1)], dim=-1)
         seen.see("centred_logits", extremes)
         seen.see("logits", extremes + some @ centre.mT)

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from phasebake.exporter.graph import repeats
 from phasebake.exporter.graph import trace as tracing
+from phasebake.exporter.graph.repeats import Repeats
 from phasebake.exporter.loading import load_model
 from phasebake.exporter.precision.plan import Plan, Stage
 from phasebake.exporter.variant import Variant, phase_set
@@ -33,12 +33,12 @@ def test_only_blocks_that_differ_in_nothing_but_weights_are_copied(
     variant = Variant(phase_set(4, patch), (40, 50), patch, phase_chunk=chunk)
     # Blocks 0 and 4 are alike, as are 2 and 3. Block 1 differs from those two by one number.
     stages = {(1, "mlp"): Stage(scale=2.0), (2, "mlp"): Stage(scale=4.0), (3, "mlp"): Stage(scale=4.0)}
-    baked, made, copy = model.bake(variant, Plan("fp16", blocks=stages)), [], repeats._copy_before
-    monkeypatch.setattr(repeats, "_copy_before", lambda *arguments: made.append(1) or copy(*arguments))
+    baked, made, copy = model.bake(variant, Plan("fp16", blocks=stages)), [], Repeats._copy
+    monkeypatch.setattr(Repeats, "_copy", lambda *arguments: made.append(1) or copy(*arguments))
     copied = tracing.trace(baked, variant)
     assert len(made) == copies
     names = [name for node in ir.to_proto(copied).graph.node for name in node.output]
     assert len(set(names)) == len(names)
 
-    monkeypatch.setattr(tracing, "marked_repeats", nullcontext)
+    monkeypatch.setattr(Repeats, "marked", lambda _: nullcontext())
     assert list(steps(copied)) == list(steps(tracing.trace(baked, variant)))
