@@ -39,24 +39,18 @@ class Run:
         return flags.replace("--train-head False", "--freeze-head").replace(" True", "")
 
 
-# Scored on held-out training images, to choose lattice's defaults.
-HOLD_OUT = 0.2
+# Positions among CamVid's training images: a whole video, then half of each of the other two.
+# Frames that are held out between their neighbours would flatter whatever overfits.
+FOLDS = [[*range(13, 33)], [*range(7), *range(54, 74)], [*range(7, 13), *range(33, 54)]]
+# Scored on each fold, with a head and a fusion that were trained on the rest.
 CHOICES = [
-    Run(
-        "camvid",
-        "lattice",
-        k,
-        {"kernel": side, "train_head": head, "class_balance": balance, "learning_rate": rate},
-    )
-    for k, sides, head, balance, rate in (
-        (2, (1, 3, 5, 7, 9, 11), False, 0, 0.001),
-        (4, (5, 7), False, 0, 0.001),
-        (2, (5, 7), True, 0, 0.001),
-        (4, (5,), True, 0, 0.001),
-        (4, (5,), True, 0.3, 0.001),
-        (4, (5,), True, 0.3, 0.003),
-    )
-    for side in sides
+    Run("camvid", "lattice", 2),
+    Run("camvid", "lattice", 4),
+    *(Run("camvid", "lattice", 4, {"kernel": side}) for side in (1, 3, 7, 9)),
+    Run("camvid", "lattice", 4, {"train_head": False}),
+    Run("camvid", "lattice", 4, {"dropout": 0}),
+    Run("camvid", "lattice", 4, {"iou_loss": 0}),
+    Run("camvid", "lattice", 4, {"class_balance": 0}),
 ]
 # Scored on the test images. The uniform rows use the bundles of scripts/accuracy.
 RUNS = [
@@ -66,6 +60,7 @@ RUNS = [
     Run("camvid", "lattice", 1),
     Run("camvid", "lattice", 2, seeds=3),
     Run("camvid", "lattice", 4, seeds=3),
+    Run("camvid", "lattice", 4, {"kernel": 1}),
     Run("camvid", "lattice", 2, {"boundary_loss": 1}),
     Run("camvid", "attention", 4),
     Run("camvid", "tuned-attention", 4, {"steps": 74}),

@@ -69,6 +69,19 @@ def command(
             show_default="0.3 for lattice, else 0",
         ),
     ] = None,
+    iou_loss: Annotated[
+        float | None,
+        typer.Option(
+            help="The weight of the soft IoU loss, for segmentation.", show_default="1 for lattice, else 0"
+        ),
+    ] = None,
+    dropout: Annotated[
+        float | None,
+        typer.Option(
+            help="The share of features hidden from a segmentation head that lattice trains.",
+            show_default="0.3",
+        ),
+    ] = None,
     seed: int = 0,
     device: Annotated[
         str | None, typer.Option(help="cpu, or a GPU such as cuda:1.", show_default="a GPU if there is one")

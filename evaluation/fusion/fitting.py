@@ -3,7 +3,7 @@
 import math
 import tempfile
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ...exporter import options
@@ -24,7 +24,8 @@ from ..fitting import check_destination, choose_device
 from .cache import StreamCache
 from .examples import TrainingSet
 from .held_out import HeldOut, score_held_out, split
-from .training import RECIPES, Recipe, train
+from .recipes import Changes, recipe_for
+from .training import train
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ def fit_fusion(
     steps: int | None = None,
     learning_rate: float | None = None,
     class_balance: float | None = None,
+    iou_loss: float | None = None,
+    dropout: float | None = None,
     seed: int = 0,
     device: str | None = None,
     cache_dir: StrPath | None = None,
@@ -72,8 +75,8 @@ def fit_fusion(
     options.check_count("--steps", steps, 10**7)
     options.check_count("--kernel", kernel, MAX_KERNEL)
     options.check_count("--tuned-blocks", tuned_blocks, 64)
-    _check_numbers(seed, hold_out, boundary_loss, k)
-    recipe = _recipe(name, steps, learning_rate, class_balance, boundary_loss)
+    _check_numbers(seed, hold_out)
+    changes = Changes(steps, learning_rate, class_balance, boundary_loss, iou_loss, dropout)
     sizes = [None] if size is None else options.read_sizes(size)
     if len(sizes) > 1:
         raise InputError("`fit-fusion` takes one --size.")
@@ -90,8 +93,7 @@ def fit_fusion(
     settings = Settings(kernel=kernel, train_head=train_head, tuned_blocks=tuned_blocks)
     fused = new_fusion(model, name, k, settings, seed).to(where)
     assert isinstance(model, HeadedBackbone)
-    if (boundary_loss or class_balance) and model.info.task != "segmentation":
-        raise InputError("--boundary-loss and --class-balance need a segmentation head.")
+    recipe = recipe_for(fused, changes)
     progress("Checking the labels")
     data = _read_data(fused, images, labels, ignore_index, layout, depth_scale)
     variant = Variant(fused.phases, sizes[0] or _own_size(data), model.info.patch_size)
@@ -114,27 +116,11 @@ def fit_fusion(
     )
 
 
-def _recipe(
-    name: str, steps: int | None, learning_rate: float | None, class_balance: float | None, boundary: float
-) -> Recipe:
-    if learning_rate is not None and not 0 < learning_rate <= 1:
-        raise InputError(f"--learning-rate must be above 0 and at most 1; got {learning_rate:g}.")
-    if class_balance is not None and not 0 <= class_balance <= 1:
-        raise InputError(f"--class-balance must be from 0 to 1; got {class_balance:g}.")
-    given = {"steps": steps, "learning_rate": learning_rate, "class_balance": class_balance}
-    changes = {field: value for field, value in given.items() if value is not None}
-    return replace(RECIPES[name], boundary_weight=boundary, **changes)
-
-
-def _check_numbers(seed: int, hold_out: float, boundary_loss: float, k: int) -> None:
+def _check_numbers(seed: int, hold_out: float) -> None:
     if not 0 <= seed < 2**32:
         raise InputError(f"--seed must be from 0 to {2**32 - 1}; got {seed}.")
     if not 0 <= hold_out < 1:
         raise InputError(f"--hold-out is a share of the images, such as 0.2; got {hold_out:g}.")
-    if not 0 <= boundary_loss < math.inf:
-        raise InputError(f"--boundary-loss is a weight of 0 or more, such as 1; got {boundary_loss:g}.")
-    if boundary_loss and k == 1:
-        raise InputError("--boundary-loss compares phases, so it needs a K above 1.")
 
 
 def _read_data(

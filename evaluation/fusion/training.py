@@ -1,7 +1,6 @@
-"""The one training loop, and each fusion's recipe for it."""
+"""The one training loop."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,35 +13,11 @@ from ...runtime.errors import CheckFailed
 from ...runtime.validation import Progress
 from . import losses
 from .examples import Item, TrainingSet
+from .recipes import Recipe
 
 CALIBRATION_IMAGES = 8
 WEIGHT_DECAY = 1e-2
 WARM_UP = 0.05
-
-
-@dataclass(frozen=True)
-class Recipe:
-    steps: int
-    images_a_step: int
-    pixels_an_image: int
-    learning_rate: float
-    tuned_share: float = 0.0
-    """Of the learning rate, for weights of the backbone or head."""
-    class_balance: float = 0.0
-    """A class's pixels weigh as its frequency to minus this power."""
-    boundary_weight: float = 0.0
-
-
-_ATTENTION = Recipe(150, 4, 256, 1e-3)
-_TUNING = Recipe(100, 1, 1024, 1e-3, tuned_share=0.01)
-RECIPES = {
-    "lattice": Recipe(400, 4, 4096, 3e-3, tuned_share=0.3, class_balance=0.3),
-    "attention": _ATTENTION,
-    "reliability": _ATTENTION,
-    "tuned-attention": _TUNING,
-    "tuned-spatial": _TUNING,
-    "gated-residual": Recipe(400, 4, 2048, 3e-3),
-}
 
 
 def train(
@@ -61,7 +36,7 @@ def train(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: _rate((step + 1) / (recipe.steps + 1))
     )
-    weights = examples.class_weights(recipe.class_balance)
+    weights, iou = examples.class_weights(recipe.class_balance), losses.IouLoss()
     queue: list[int] = []
     history: list[float] = []
     tenth = math.ceil(recipe.steps / 10)
@@ -70,7 +45,7 @@ def train(
         for _ in range(recipe.images_a_step):
             queue = queue or random.permutation(len(examples)).tolist()
             item = examples[queue.pop()]
-            share = _loss(fusion, item, variant, recipe, weights, random) / recipe.images_a_step
+            share = _loss(fusion, item, variant, recipe, weights, iou, random) / recipe.images_a_step
             share.backward()
             total += share.detach()
         optimiser.step()
@@ -92,6 +67,7 @@ def _loss(
     variant: Variant,
     recipe: Recipe,
     weights: Tensor,
+    iou: losses.IouLoss,
     random: np.random.Generator,
 ) -> Tensor:
     drawn = torch.from_numpy(random.integers(len(item.labelled), size=recipe.pixels_an_image))
@@ -99,11 +75,14 @@ def _loss(
     pixels, is_depth = torch.stack([flat % width, flat // width], dim=1), fusion.info.task == "depth"
     if is_depth:
         pixels = losses.with_neighbours(pixels, item.target)
-    prediction = fusion.at_pixels(item.cached, variant, pixels)
+    cached = fusion.with_dropout(item.cached, recipe.dropout, random) if recipe.dropout else item.cached
+    prediction = fusion.at_pixels(cached, variant, pixels)
     targets = item.target[pixels[:, 1], pixels[:, 0]]
     if is_depth:
         return losses.depth_loss(prediction.values[:, 0], targets)
     loss = F.cross_entropy(prediction.values.T[None], targets.long()[None], weights, reduction="none").mean()
+    if recipe.iou_weight:
+        loss = loss + recipe.iou_weight * iou(prediction.values, targets.long())
     if recipe.boundary_weight:
         band = losses.near_boundary(pixels, item.target)
         loss = loss + recipe.boundary_weight * losses.boundary_loss(prediction, band)

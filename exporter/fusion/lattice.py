@@ -8,6 +8,7 @@ at zero, so training starts from the uniform mean exactly, at the borders too.
 import copy
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -93,6 +94,10 @@ class Lattice(TrainedFusion[LatticeFilter]):
         self.learned.centre = maps.mean(dim=(0, 2, 3))[:, None, None]
         self.learned.scale = (maps - self.learned.centre).std().clamp(min=1e-3)
 
+    def with_dropout(self, cached: Cached, share: float, random: np.random.Generator) -> Cached:
+        tokens = cached["tokens"]
+        return cached | {"kept": tokens.new_tensor(random.random(tokens.shape[-1]) >= share) / (1 - share)}
+
     def at_pixels(self, cached: Cached, variant: Variant, pixels: Tensor) -> Prediction:
         maps = self._maps(cached, variant)
         by_phase = sample_aligned(maps, variant, pixels)
@@ -102,7 +107,7 @@ class Lattice(TrainedFusion[LatticeFilter]):
     def _maps(self, cached: Cached, variant: Variant) -> Tensor:
         if "tokens" in cached:  # with its BatchNorm folded in, the head is one small product
             assert isinstance(self.head, SegmentationHead)
-            folded = self.head.folded()
+            folded = self.head.folded(cached.get("kept", 1.0))
             return F.linear(cached["tokens"], folded.weight.float(), folded.bias.float()).permute(0, 3, 1, 2)
         return cached["maps"] if "maps" in cached else self.head_maps(self.features(cached, variant))
 

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -69,6 +70,10 @@ class TrainedFusion(Fusion, Generic[Learned]):
 
     def calibrate(self, examples: Sequence[Cached], variant: Variant) -> None:
         """Set the fixed scales from a few images, before training."""
+
+    def with_dropout(self, cached: Cached, share: float, random: np.random.Generator) -> Cached:
+        """`cached`, with that share of the features hidden from the head."""
+        raise NotImplementedError(f"{self.fusion_name} has no dropout")
 
     @abstractmethod
     def at_pixels(self, cached: Cached, variant: Variant, pixels: Tensor) -> Prediction:

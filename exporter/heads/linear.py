@@ -41,9 +41,9 @@ class LinearHead(Head):
             x = F.batch_norm(x, mean, variance, gain, shift, eps=BATCH_NORM_EPS)
         return F.conv2d(x, self.weight[..., None, None], self.bias)
 
-    def folded(self) -> Linear:
-        """The convolution with the BatchNorm folded in, in FP64."""
-        weight, bias = self.weight.double(), self.bias.double()
+    def folded(self, kept: Tensor | float = 1.0) -> Linear:
+        """The convolution with the BatchNorm folded in, in FP64. `kept` scales its inputs, for dropout."""
+        weight, bias = self.weight.double() * kept, self.bias.double()
         if self.batch_norm is None:
             return Linear(weight, bias)
         mean, variance, gain, shift = self.batch_norm.double()

@@ -18,6 +18,7 @@ from phasebake.exporter.fusion.loading import TRAINED
 from phasebake.exporter.fusion.trained import Prediction
 from phasebake.exporter.loading import load_model
 from phasebake.runtime.errors import InputError
+from tests import tiny
 from tests.fusion.cases import fresh, photos, variant_for
 
 
@@ -92,11 +93,41 @@ def test_a_full_disk_is_refused_unless_the_activations_are_there(fit, tmp_path, 
 
 
 @pytest.mark.parametrize("name", ["lattice", "reliability"])
-def test_boundary_loss_changes_what_is_learned(fit, name):
-    plain, banded = (
-        {k: t.clone() for k, t in load_file(fit(name, boundary_loss=w).path).items()} for w in (0, 10)
+@pytest.mark.parametrize("loss", ["boundary_loss", "iou_loss"])
+def test_each_loss_changes_what_is_learned(fit, name, loss):
+    plain, changed = (
+        {k: t.clone() for k, t in load_file(fit(name, **{loss: w}).path).items()} for w in (0, 10)
     )
-    assert any(not torch.equal(plain[key], banded[key]) for key in plain)
+    assert any(not torch.equal(plain[key], changed[key]) for key in plain)
+
+
+def test_a_dropped_feature_does_not_train_its_column_of_the_head(fit, tiny_backbone, tiny_head):
+    start = load_model(tiny_backbone, tiny_head).head.weight
+
+    def untrained_columns(dropout):
+        moved = load_file(fit(steps=1, dropout=dropout).path)["head.weight"] - start
+        return int((moved.abs().amax(dim=0) < 1e-3).sum())  # weight decay alone moves less
+
+    assert untrained_columns(0) == 0 < tiny.WIDTH // 2 < untrained_columns(0.9) < tiny.WIDTH
+
+
+def test_iou_loss_is_the_soft_iou_of_recent_images():
+    classes = torch.tensor([0, 1]).repeat_interleave(5000)
+    right = 20.0 * torch.nn.functional.one_hot(classes)
+    assert losses.IouLoss()(right, classes) == pytest.approx(0, abs=2e-3)
+    assert losses.IouLoss()(right[:1].expand_as(right), classes) == pytest.approx(0.75, abs=2e-3)
+    loss, unsure = losses.IouLoss(), torch.zeros_like(right, requires_grad=True)
+    loss(right, classes)
+    later = loss(unsure, classes)
+    assert 0.01 < later < 0.1, "alone, this image would give 2/3"
+    later.backward()
+    assert torch.equal(unsure.grad.argmin(dim=1), classes)
+
+
+@pytest.mark.parametrize("option", ["boundary_loss", "iou_loss", "class_balance", "dropout"])
+def test_depth_refuses_the_options_of_segmentation(fit, option):
+    with pytest.raises(InputError, match="segmentation head"):
+        fit("lattice", "depth", train_head=True, **{option: 0.5})
 
 
 def test_class_balance_raises_the_rarest_class(fit, tiny_backbone, tiny_head, labelled):
@@ -171,6 +202,11 @@ def test_held_out_images_are_spread_and_scored_as_the_reference_is(fit, tiny_bac
         (["--boundary-loss", "1", "--k", "1"], "K above 1"),
         (["--boundary-loss", "nan"], "weight of 0 or more"),
         (["--class-balance", "2"], "from 0 to 1"),
+        (["--iou-loss", "-1"], "weight of 0 or more"),
+        (["--dropout", "1"], "from 0 to under 1"),
+        (["--dropout", "nan"], "from 0 to under 1"),
+        (["--dropout", "0.3", "--freeze-head"], "a segmentation head that it trains"),
+        (["--dropout", "0.3", "--fusion", "attention"], "--dropout needs lattice"),
         (["--learning-rate", "0"], "above 0"),
         (["--hold-out", "20"], "share of the images"),
         (["--hold-out", "0.95"], "leaves none"),
