@@ -40,6 +40,7 @@ from tests import planted, tiny
 
 GPU_BACKENDS = ("tensorrt", "ort-cuda", "ort-tensorrt")
 PLANTS = ("unplanted", "key_bias", "query_key_weights", "residual_stream")
+TABLE_KS = (1, 2, 4, 8, 16)
 ON_GPU = Placement(gpu=0)
 Figures = dict[str, Any]
 
@@ -104,7 +105,7 @@ class Checks:
             "dinov3-base",
             partial(tiny.make_backbone, "dinov3", num_hidden_layers=12, **sizes),
             head=write_head(self.work / "head.pth", width=768, classes=19),
-            k=[1, 2, 4, 8, 16],
+            k=TABLE_KS,
             images=[tiny.photo((512, 512), "astronaut")],
         )
         eager = EagerModels(bundle, 0)

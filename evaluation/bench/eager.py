@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ...exporter import export
 from ...exporter.baked import compact_labels
 from ...exporter.loading import model_of
-from ...exporter.model import DenseModel
+from ...exporter.model import Calibration, DenseModel
 from ...exporter.precision.plan import DTYPES, Plan
 from ...exporter.replay import fused_model_of, variant_of
 from ...runtime.backends.session import Session
@@ -97,11 +97,13 @@ class EagerModels:
 
     @cached_property
     def plans(self) -> dict[Precision, Plan]:
+        precision = self._bundle.manifest.precision if self._device.type == "cuda" else "fp32"
+        return self._model.plans(("fp32", precision), self._calibration())
+
+    def _calibration(self) -> Calibration:
         bundle = self._bundle
         graphs = [bundle.find_graph(bundle.ks[-1], size, "fp32", "ort") for size in bundle.sizes]
-        calibration = [(variant_of(bundle, graph), stored_reference(bundle, graph)[0]) for graph in graphs]
-        on_gpu = self._device.type == "cuda"
-        return self._model.plans(("fp32", bundle.manifest.precision if on_gpu else "fp32"), calibration)
+        return [(variant_of(bundle, graph), stored_reference(bundle, graph)[0]) for graph in graphs]
 
 
 def export_baseline(

@@ -34,7 +34,7 @@ def depth_loss(depths: Tensor, metres: Tensor) -> Tensor:
 class IouLoss:
     """One minus the mean soft IoU of the recent images, with this image's part of its gradient.
 
-    mIoU is a ratio of totals over a data set. One image's own IoU would overrate a class that it barely holds.
+    mIoU is a ratio of totals over a data set. One image's IoU would overrate a class that it barely holds.
     """
 
     def __init__(self) -> None:
