@@ -18,6 +18,17 @@ from tests import doubles, tiny
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_configure():
+    # Importing and tracing make millions of lasting objects, and each full collection walks them all.
+    gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def earlier_objects_left_alone():
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def private_user_cache(tmp_path_factory, monkeypatch):
     """Each test gets an empty phasebake cache, and keeps the real model cache."""
