@@ -20,7 +20,7 @@ Results = Mapping[str, Any]
 
 PLOT = "fusion-accuracy.png"
 SUMMARIES = {"miou": metrics.segmentation_scores, "rmse": metrics.depth_scores}
-MARKERS = "sD^v<>PX"
+MARKERS = "sD^v<>PX*"
 MISSING = "not measured"
 SECTION = """
 [fusion.md](fusion.md) describes each. Pick `lattice` for segmentation when you have labels: it adds one
@@ -146,15 +146,21 @@ def _engines(results: Results) -> str:
 
 
 def _choices(results: Results) -> str:
-    ks = sorted({run.k for run in CHOICES})
-    rows: dict[str, dict[int, str]] = {"uniform": {}}
+    rows: dict[tuple[str, int], list[float]] = {}
     for run in CHOICES:
-        scores = results.get(f"{run.name}-held-out")
-        rows.setdefault(run.flags, {})[run.k] = f"{scores['fused']:.2f}" if scores else MISSING
-        if scores:
-            rows["uniform"][run.k] = f"{scores['uniform']:.2f}"
-    cells = ([f"`{label}`", *(by_k.get(k, "-") for k in ks)] for label, by_k in rows.items())
-    return table(["held-out mIoU", *(f"K={k}" for k in ks)], cells)
+        folds = results.get(f"{run.name}-held-out", [])
+        rows.setdefault(("uniform", run.k), [fold["uniform"] for fold in folds])
+        rows[_label(run), run.k] = [fold["fused"] for fold in folds]
+    cells = (
+        [
+            f"`{label}`",
+            str(k),
+            f"{np.mean(folds):.2f}" if folds else MISSING,
+            ", ".join(f"{f:.2f}" for f in folds),
+        ]
+        for (label, k), folds in rows.items()
+    )
+    return table(["fusion", "K", "held-out mIoU", "by fold"], cells)
 
 
 def _draw(panel: Axes, name: str, lines: Sequence[Line]) -> None:
