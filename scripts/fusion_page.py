@@ -23,10 +23,9 @@ SUMMARIES = {"miou": metrics.segmentation_scores, "rmse": metrics.depth_scores}
 MARKERS = "sD^v<>PX*"
 MISSING = "not measured"
 SECTION = """
-[fusion.md](fusion.md) describes each. Pick `lattice` for segmentation when you have labels: it adds one
-small convolution, and at K=2 it beats uniform K=4 on the held-out images below. Keep the uniform mean when
-you have none, and for depth unless `--hold-out` shows a gain on your own data. `embedding-average` is a
-negative control.
+[fusion.md](fusion.md) describes each. Pick `lattice` when you have labels, and keep the uniform mean when
+you have none. For segmentation take K=2, which beats uniform K=4 in half the time. For depth the gain is
+small, so check it with `--hold-out` on your own data. `embedding-average` is a negative control.
 
 {plot}
 
@@ -37,16 +36,18 @@ the seeds in brackets, or else one seed. *FP16 error* is the relative L2 distanc
 with each operator rounded to FP16; the gate is 1e-2. {engines}.
 
 Each fusion has its [default settings](fusion.md#fit-fusion) but for those shown, and trains on the head's
-own training images. No fit took over {minutes} minutes or {gigabytes:.1f} GB, on a busy machine and with
-CamVid's activations already cached. The paper's variants train briefly, with settings that were not tuned,
-so their rows are not their best. Only `lattice` retrains the head and balances the classes, so part of its
-gain needs no further phase: K=1 is the control for that.
+own training images. No fit took over {minutes} minutes or {gigabytes:.1f} GB on one core; the fits share one
+cache of activations. The paper's variants train briefly, with settings that were not tuned, so their rows
+are not their best. Only `lattice` retrains the segmentation head, with dropout and losses that suit mIoU.
+Most of its gain comes from that, and not from the filter's reach: K=1 and `--kernel 1` are the controls.
 
 ### Choosing `lattice`'s defaults
 
-The defaults are the last row. These scores are one seed each, on 15 CamVid training images that neither the
-head nor the fusion had seen. The last two rows were tried after the test images had been scored once,
-without class balance, and gave a smaller gain. So the test images have been used for two recipes.
+The defaults were chosen among some thirty settings, by cross-validation on CamVid's training images. The
+three folds are one whole video, and twice a half of each of the other two; neither the head nor the fusion
+sees the fold that scores it. Each row with an option changes that one default, with one seed, and seeds
+alone move the test score by a few tenths. The test images chose no setting, but have scored three recipes
+in all, so the gain above may be a little flattered.
 
 {choices}
 
