@@ -12,7 +12,6 @@ from phasebake.runtime.bundle import Bundle
 from tests import tiny
 
 SIZE = (75, 118)
-EVERY_K = [1, 2, 4, 8, 16]
 
 
 def backbone(kind, folder):
@@ -21,9 +20,9 @@ def backbone(kind, folder):
     )
 
 
-@pytest.mark.parametrize(("kind", "ks"), [("dinov2", EVERY_K), ("dinov3", EVERY_K), ("timm-dinov3", [4])])
-def test_each_k_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, ks, tmp_path):
-    photo = tiny.photo(SIZE)
+@pytest.mark.parametrize("kind", ["dinov2", "dinov3", "timm-dinov3"])
+def test_every_k_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, tmp_path):
+    ks, photo = [1, 2, 4, 8, 16], tiny.photo(SIZE)
     options = {"size": SIZE, "precision": "fp32", "images": [tiny.photo(SIZE, "astronaut")], "engines": False}
     bundle = Bundle(export(backbone(kind, tmp_path), k=ks, out=tmp_path / "bundle", **options))
     model = model_of(bundle)
