@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..evaluation.bench.results import Figures, Results
-from ..runtime.engine_store import Engine
+from ..runtime.bundle.engine_store import Engine
 from ..runtime.sizes import format_size
-from ..runtime.validation import Check, Report
+from ..runtime.verify.validation import Check, Report
 from .output import figure, print_table
 
 

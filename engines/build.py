@@ -9,11 +9,18 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..runtime.bundle import Bundle
-from ..runtime.engine_store import ENGINE_FOLDER, Engine, EngineKey, EngineRecord, engines_in, this_platform
+from ..runtime.bundle.engine_store import (
+    ENGINE_FOLDER,
+    Engine,
+    EngineKey,
+    EngineRecord,
+    engines_in,
+    this_platform,
+)
+from ..runtime.bundle.manifest import Graph
 from ..runtime.errors import InputError, PhasebakeError
 from ..runtime.files import atomic_path, digest_of, file_sha256, write_atomic
-from ..runtime.manifest import Graph
-from ..runtime.validation import Progress, no_progress
+from ..runtime.verify.validation import Progress, no_progress
 from . import worker
 from .limits import MAX_ELEMENTS, describe_excess, has_element_limit
 from .targets import BuildTarget

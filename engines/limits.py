@@ -1,6 +1,6 @@
 """TensorRT's limit on the size of a tensor."""
 
-from ..runtime.gpu import version_tuple
+from ..runtime.gpu.devices import version_tuple
 
 MAX_ELEMENTS = 1 << 31
 # NvInfer.h states the limit up to 10.10.

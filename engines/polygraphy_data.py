@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ..runtime.agreement import L2_GATES, LABEL_GATES
-from ..runtime.backends.ort_cpu import OrtCpuSession
+from ..runtime.backends.ort.on_cpu import OrtCpuSession
 from ..runtime.bundle import Bundle
 from ..runtime.errors import CheckFailed
 from ..runtime.extras import require
 from ..runtime.files import atomic_path
-from ..runtime.proof import check_session, stored_reference
 from ..runtime.sizes import Size
+from ..runtime.verify.agreement import L2_GATES, LABEL_GATES
+from ..runtime.verify.first_load import check_session, stored_reference
 
 
 def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from ..runtime.engine_store import ANY_AMPERE_OR_LATER
+from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
+from ..runtime.bundle.manifest import Record
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
-from ..runtime.gpu import (
+from ..runtime.gpu.devices import (
     TENSORRT_MODULES,
     Builder,
     TensorRtLibrary,
@@ -14,7 +15,6 @@ from ..runtime.gpu import (
     load_tensorrt,
     tensorrt_libraries,
 )
-from ..runtime.manifest import Record
 
 
 class BuildTarget(Record):

@@ -9,13 +9,13 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..runtime.backends.selection import graph_for
 from ..runtime.bundle import Bundle
-from ..runtime.engine_store import ANY_AMPERE_OR_LATER, Engine, list_engines
+from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER, Engine, list_engines
+from ..runtime.bundle.manifest import Graph, TensorSpec
 from ..runtime.errors import BundleError, InputError
 from ..runtime.extras import require
-from ..runtime.gpu import version_tuple
-from ..runtime.manifest import Graph, TensorSpec
+from ..runtime.gpu.devices import version_tuple
+from ..runtime.selection import graph_for
 from ..runtime.sizes import format_size
 from ..runtime.version import VERSION
 

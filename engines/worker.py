@@ -7,10 +7,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..runtime.backends.cuda import cuda_call
-from ..runtime.engine_store import ANY_AMPERE_OR_LATER
-from ..runtime.gpu import load_tensorrt
-from ..runtime.manifest import Record
+from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
+from ..runtime.bundle.manifest import Record
+from ..runtime.gpu.cuda import cuda_call
+from ..runtime.gpu.devices import load_tensorrt
 from .kernel_counts import count_kernels
 from .targets import BuildTarget
 

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 from safetensors import safe_open
 
-from ..runtime.backends.selection import Placement, check_backend_name, select_session
-from ..runtime.bundle import Bundle, StrPath
+from ..runtime.bundle import Bundle
+from ..runtime.bundle.folder import StrPath
+from ..runtime.bundle.manifest import Depth
 from ..runtime.errors import BackendUnavailable, InputError
-from ..runtime.images import load_image
-from ..runtime.manifest import Depth
+from ..runtime.geometry.framing import nearest_size
+from ..runtime.media.images import load_image
+from ..runtime.selection import Placement, check_backend_name, select_session
 from ..runtime.sizes import Size, SizeLike, format_size, parse_size
-from ..runtime.sizing import nearest_size
-from ..runtime.validation import Progress, no_progress
+from ..runtime.verify.validation import Progress, no_progress
 from .accuracy_report import AccuracyReport, Difference, Row, Skipped
 from .datasets import DepthData, SegmentationData
 from .homography import find_pairs

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ..runtime.manifest import Record, Task
+from ..runtime.bundle.manifest import Record, Task
 from ..runtime.sizes import Size
 from .methods import Kind
 

@@ -11,11 +11,11 @@ from ..exporter.model import DenseModel
 from ..exporter.reference import aligned_maps, at_stride
 from ..exporter.variant import Variant, phase_set
 from ..runtime.bundle import DEFAULT_K, Bundle
+from ..runtime.bundle.manifest import ModelInfo
 from ..runtime.errors import InputError
-from ..runtime.images import ImageLike, load_image
-from ..runtime.manifest import ModelInfo
-from ..runtime.sizing import Fit, nearest_size, output_size
-from ..runtime.validation import Progress, no_progress
+from ..runtime.geometry.framing import Fit, nearest_size, output_size
+from ..runtime.media.images import ImageLike, load_image
+from ..runtime.verify.validation import Progress, no_progress
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..runtime import pictures
+from ..runtime.media import drawing
 from .diagnosis import Diagnosis
 from .figures import save_figure
 
@@ -46,7 +46,7 @@ def plot_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
     )
     if task == "segmentation":
         changed = diagnosis.single.argmax(axis=0) != diagnosis.mean.argmax(axis=0)
-        mask = pictures.resized(changed.astype(np.uint8) * 255, (height, width))[..., None] > 127
+        mask = drawing.resized(changed.astype(np.uint8) * 255, (height, width))[..., None] > 127
         marked = np.where(mask, np.array([255, 220, 0], np.uint8), diagnosis.image // 2)
         show(bottom[2], f"Labels that K={k} changes: {changed.mean():.1%}", marked)
     else:
@@ -59,13 +59,13 @@ def _results(diagnosis: Diagnosis) -> list[np.ndarray]:
     """K=1 and K, in the same colours."""
     model, both = diagnosis.model, (diagnosis.single, diagnosis.mean)
     if model.task == "segmentation":
-        image = pictures.resized(diagnosis.image, diagnosis.variance.shape)
+        image = drawing.resized(diagnosis.image, diagnosis.variance.shape)
         return [
-            pictures.overlay(image, dense.argmax(axis=0), model.class_names, legend=dense is diagnosis.single)
+            drawing.overlay(image, dense.argmax(axis=0), model.class_names, legend=dense is diagnosis.single)
             for dense in both
         ]
     if model.task == "depth":
-        limits, inverse = pictures.value_range(diagnosis.mean), bool(model.depth and model.depth.inverse)
-        return [pictures.depth_colours(dense, limits, inverse) for dense in both]
-    components = pictures.Pca.fit(diagnosis.mean)
+        limits, inverse = drawing.value_range(diagnosis.mean), bool(model.depth and model.depth.inverse)
+        return [drawing.depth_colours(dense, limits, inverse) for dense in both]
+    components = drawing.Pca.fit(diagnosis.mean)
     return [components.colours(dense) for dense in both]

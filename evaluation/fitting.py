@@ -20,11 +20,11 @@ from ..exporter.heads.linear import BATCH_NORM_EPS
 from ..exporter.heads.segmentation import SegmentationHead
 from ..exporter.heads.storage import TrainedOn
 from ..exporter.vit import Taps
-from ..runtime.bundle import StrPath
+from ..runtime.bundle.folder import StrPath
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.files import write_atomic
 from ..runtime.sizes import Size
-from ..runtime.validation import Progress, no_progress
+from ..runtime.verify.validation import Progress, no_progress
 from .datasets import DepthData, SegmentationData
 from .features import FeatureStore
 from .labels import read_class_names

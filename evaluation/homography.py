@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..runtime.errors import InputError
-from ..runtime.images import IMAGE_SUFFIXES
-from ..runtime.resampling import Axis, resample
+from ..runtime.geometry.resampling import Axis, resample
+from ..runtime.media.images import IMAGE_SUFFIXES
 from ..runtime.sizes import Size
 
 THRESHOLDS = (3, 5, 10)

@@ -12,16 +12,16 @@ from safetensors.numpy import load_file
 
 from ..engines.build import build_engines
 from ..engines.targets import resolve_targets
-from ..runtime.backends.ort_cpu import OrtCpuSession
-from ..runtime.backends.selection import Placement, graph_for, select_session
+from ..runtime.backends.ort.on_cpu import OrtCpuSession
 from ..runtime.backends.session import Session
 from ..runtime.bundle import Bundle
+from ..runtime.bundle.manifest import MANIFEST_NAME, Graph
 from ..runtime.errors import PhasebakeError
 from ..runtime.extras import require_exporter
 from ..runtime.files import digest_of, file_sha256
-from ..runtime.manifest import MANIFEST_NAME, Graph
+from ..runtime.selection import Placement, graph_for, select_session
 from ..runtime.sizes import Size, format_size
-from ..runtime.validation import Progress
+from ..runtime.verify.validation import Progress
 from .bench.timing import Entrant, Timing, time_in_turn
 from .shifts import ShiftedSession, integer_shifts, random_shifts
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ..runtime.bundle.manifest import Depth
 from ..runtime.errors import CheckFailed
 from ..runtime.files import digest_of
-from ..runtime.images import load_image
-from ..runtime.manifest import Depth
+from ..runtime.geometry.resampling import Axis, resample, resample_labels
+from ..runtime.media.images import load_image
 from ..runtime.predictor import Predictor
-from ..runtime.resampling import Axis, resample, resample_labels
 from ..runtime.sizes import Size
 from . import metrics
 from .datasets import DepthData, LabelledImages, SegmentationData

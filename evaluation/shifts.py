@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..runtime.backends.session import Session
-from ..runtime.manifest import Phase
-from ..runtime.resampling import Axis, argmax_labels, resample
+from ..runtime.bundle.manifest import Phase
+from ..runtime.geometry.resampling import Axis, argmax_labels, resample
 
 INTEGER_STEP = 4
 

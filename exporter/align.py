@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..runtime.manifest import Phase
+from ..runtime.bundle.manifest import Phase
 from ..runtime.sizes import Size
 from .variant import Variant
 

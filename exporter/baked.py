@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..runtime.manifest import ModelInfo
+from ..runtime.bundle.manifest import ModelInfo
 from ..runtime.sizes import Size
 from .align import aligner
 from .variant import Variant

@@ -9,11 +9,11 @@ import numpy as np
 
 from ..engines.limits import MAX_ELEMENTS, describe_excess, has_element_limit
 from ..engines.targets import BuildTarget
-from ..runtime.backends.ort_cpu import OrtCpuSession
+from ..runtime.backends.ort.on_cpu import OrtCpuSession
 from ..runtime.bundle import Bundle
+from ..runtime.bundle.manifest import Graph
 from ..runtime.errors import CheckFailed, InputError
-from ..runtime.manifest import Graph
-from ..runtime.validation import Progress, Report, validate
+from ..runtime.verify.validation import Progress, Report, validate
 from .model import DenseModel
 from .photos import probe_images
 from .variant import Variant

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..runtime.bundle.manifest import Depth, ModelInfo
 from ..runtime.errors import InputError
-from ..runtime.manifest import Depth, ModelInfo
 from .backbones.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Rgb, _loading, describe_source
 from .backbones.hub import Repository
 from .headed import HeadedBackbone

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from ..runtime.manifest import ModelInfo, Precision
+from ..runtime.bundle.manifest import ModelInfo, Precision
 from ..runtime.sizes import Size
 from .backbones.backbone import Backbone
 from .heads.head import Head

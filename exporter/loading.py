@@ -6,9 +6,10 @@ from typing import get_args
 
 from torch import nn
 
-from ..runtime.bundle import Bundle, StrPath
+from ..runtime.bundle import Bundle
+from ..runtime.bundle.folder import StrPath
+from ..runtime.bundle.manifest import ModelInfo, Task
 from ..runtime.errors import InputError
-from ..runtime.manifest import ModelInfo, Task
 from ..runtime.sizes import Size
 from . import dense_models
 from .backbones import from_transformers

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..runtime.manifest import ModelInfo, Precision
+from ..runtime.bundle.manifest import ModelInfo, Precision
 from ..runtime.sizes import Size
 from .baked import Baked
 from .precision.plan import Plan

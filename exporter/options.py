@@ -7,8 +7,8 @@ from contextlib import suppress
 from numbers import Integral
 from typing import Any, cast
 
+from ..runtime.bundle.manifest import Phase, Precision, Task
 from ..runtime.errors import InputError
-from ..runtime.manifest import Phase, Precision, Task
 from ..runtime.sizes import Size, format_size, parse_size
 
 SUPPORTED_K = (1, 2, 4, 8, 16)

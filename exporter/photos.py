@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..runtime.errors import InputError
-from ..runtime.images import ImageLike, list_images, load_image
+from ..runtime.media.images import ImageLike, list_images, load_image
 from ..runtime.sizes import Size
 
 Photos = ImageLike | Sequence[ImageLike]

@@ -10,13 +10,14 @@ from torch import nn
 
 from ..engines.build import build_engines
 from ..engines.targets import BuildTarget, resolve_targets
-from ..runtime.bundle import DEFAULT_K, Bundle, StrPath
-from ..runtime.engine_store import Engine
+from ..runtime.bundle import DEFAULT_K, Bundle
+from ..runtime.bundle.engine_store import Engine
+from ..runtime.bundle.folder import StrPath
+from ..runtime.bundle.manifest import Phase, Precision, Task
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
-from ..runtime.manifest import Phase, Precision, Task
 from ..runtime.sizes import Size
-from ..runtime.validation import Progress, Report, no_progress
+from ..runtime.verify.validation import Progress, Report, no_progress
 from . import options
 from .backbones.backbone import Rgb
 from .checks import check_tensor_sizes, validate_export

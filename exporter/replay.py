@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from ..runtime.bundle import Bundle
-from ..runtime.manifest import Graph
-from ..runtime.proof import Reference
+from ..runtime.bundle.manifest import Graph
+from ..runtime.verify.first_load import Reference
 from .fusion import apply_fusion
 from .loading import model_of
 from .model import DenseModel

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..runtime.agreement import L2_GATES, Sample, relative_l2
 from ..runtime.errors import CheckFailed
 from ..runtime.sizes import Size
+from ..runtime.verify.agreement import L2_GATES, Sample, relative_l2
 from .model import DenseModel
 from .variant import Variant
 

@@ -6,10 +6,10 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..runtime.bundle import read_manifest
-from ..runtime.engine_store import is_engine_file
+from ..runtime.bundle.engine_store import is_engine_file
+from ..runtime.bundle.folder import read_manifest
+from ..runtime.bundle.manifest import MANIFEST_NAME
 from ..runtime.errors import BundleError, InputError
-from ..runtime.manifest import MANIFEST_NAME
 
 _FILE_MANAGER_LITTER = (".DS_Store", "Thumbs.db")
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..runtime.bundle.manifest import Phase
 from ..runtime.errors import InputError
-from ..runtime.manifest import Phase
 from ..runtime.sizes import Size, format_size
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from ..runtime.bundle.manifest import ModelInfo, Precision
 from ..runtime.errors import InputError
-from ..runtime.manifest import ModelInfo, Precision
 from ..runtime.sizes import Size, format_size
 from .model import Calibration, DenseModel
 from .precision.plan import Plan, Stage

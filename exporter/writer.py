@@ -10,10 +10,10 @@ import onnx
 import onnx_ir as ir
 from safetensors.numpy import save
 
-from ..runtime.agreement import Sample
+from ..runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph, Manifest, Precision, Target, TensorSpec
 from ..runtime.files import file_sha256
-from ..runtime.manifest import MANIFEST_NAME, FileEntry, Graph, Manifest, Precision, Target, TensorSpec
 from ..runtime.sizes import Size, format_size
+from ..runtime.verify.agreement import Sample
 from ..runtime.version import VERSION
 from .graph.lower import count_attention, largest_tensor, lower, shape_of
 from .graph.trace import trace

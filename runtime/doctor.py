@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .backends.ort import ORT_WHEELS, import_onnxruntime, ort_errors, session_options, wheel_clash
-from .backends.ort_gpu import create_session, import_gpu_onnxruntime
+from .backends.ort.library import ORT_WHEELS, import_onnxruntime, ort_errors, session_options, wheel_clash
+from .backends.ort.on_gpu import create_session, import_gpu_onnxruntime
 from .errors import PhasebakeError
 from .extras import require, require_exporter
-from .gpu import find_gpu, tensorrt_libraries
+from .gpu.devices import find_gpu, tensorrt_libraries
 
 PACKAGES = (
     *("phasebake", "numpy", *ORT_WHEELS, "tensorrt", "tensorrt-rtx", "polygraphy", "cuda-bindings"),

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from .backends.session import Session
 from .bundle import Bundle
+from .bundle.manifest import Record
 from .errors import InputError
 from .files import digest_of, user_cache, write_atomic
-from .manifest import Record
 
 
 class Latency(Record):

@@ -8,17 +8,18 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from .backends.selection import Placement, Selection, select_session
 from .backends.session import Session
-from .bundle import Bundle, StrPath
+from .bundle import Bundle
+from .bundle.folder import StrPath
 from .errors import InputError, PhasebakeError
-from .images import ImageLike, load_image
+from .geometry.framing import Fit, check_dense_size, check_sizing, nearest_size
+from .geometry.tiling import run_images, tile
 from .latencies import largest_k_within
+from .media.images import ImageLike, load_image
 from .result import Result, choose_outputs
 from .rolling import Rolling
+from .selection import Placement, Selection, select_session
 from .sizes import Size, SizeLike, parse_size
-from .sizing import Fit, check_dense_size, check_sizing, nearest_size
-from .tiling import run_images, tile
 
 logger = logging.getLogger("phasebake")
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from .backends.session import Session
-from .images import ImageLike, load_image
-from .manifest import ModelInfo
-from .motion import cell_means, changed_cells, is_cut, stillness
-from .resampling import argmax_labels
+from .bundle.manifest import ModelInfo
+from .geometry.framing import Fit, check_dense_size
+from .geometry.resampling import argmax_labels
+from .geometry.tiling import PATCH_REACH, run_images
+from .media.images import ImageLike, load_image
+from .media.motion import cell_means, changed_cells, is_cut, stillness
 from .result import Result, choose_outputs
 from .sizes import Size
-from .sizing import Fit, check_dense_size
-from .tiling import PATCH_REACH, run_images
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from onnx.numpy_helper import to_array
 from onnx.utils import Extractor
 from safetensors.numpy import load_file, save
 
-from phasebake.runtime.agreement import relative_l2
-from phasebake.runtime.backends.ort_cpu import OrtCpuSession
+from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.files import digest_of, write_atomic
-from phasebake.runtime.manifest import Graph
-from phasebake.runtime.proof import stored_reference
+from phasebake.runtime.verify.agreement import relative_l2
+from phasebake.runtime.verify.first_load import stored_reference
 
 # Of the first block of DINOv2-S that any fusion changes.
 CUT_BEFORE = ".blocks.10.attention.norm.weight"

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from phasebake.evaluation.bench.eager import EagerModels
-from phasebake.runtime.backends.cuda import cuda_call
-from phasebake.runtime.backends.cuda_runner import CudaRunner
 from phasebake.runtime.backends.session import Session
+from phasebake.runtime.backends.tensorrt.cuda_runner import CudaRunner
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.manifest import Graph, TensorSpec
-from phasebake.runtime.proof import check_session, stored_reference
+from phasebake.runtime.bundle.manifest import Graph, TensorSpec
+from phasebake.runtime.gpu.cuda import cuda_call
+from phasebake.runtime.verify.first_load import check_session, stored_reference
 
 
 class GraphedTorchSession(Session):

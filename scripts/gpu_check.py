@@ -30,12 +30,12 @@ from phasebake.evaluation.bench.run import DEFAULT_ROWS, Candidate, bench
 from phasebake.exporter import export
 from phasebake.exporter.photos import probe_images
 from phasebake.runtime import doctor
-from phasebake.runtime.backends.selection import Placement, graph_for, open_graph
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import BackendUnavailable, PhasebakeError
-from phasebake.runtime.gpu import find_gpu
-from phasebake.runtime.proof import check_session, stored_reference
+from phasebake.runtime.gpu.devices import find_gpu
+from phasebake.runtime.selection import Placement, graph_for, open_graph
+from phasebake.runtime.verify.first_load import check_session, stored_reference
 from tests import planted, tiny
 
 GPU_BACKENDS = ("tensorrt", "ort-cuda", "ort-tensorrt")

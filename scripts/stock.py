@@ -15,8 +15,8 @@ from phasebake.exporter.quiet import quiet_libraries
 from phasebake.exporter.replay import variant_of
 from phasebake.exporter.variant import Variant
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph, Precision
 from phasebake.runtime.files import file_sha256
-from phasebake.runtime.manifest import MANIFEST_NAME, FileEntry, Graph, Precision
 
 
 class Stock(nn.Module):

@@ -12,7 +12,7 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from phasebake.cli.app import main
 from phasebake.exporter import export
-from phasebake.runtime.backends import cuda as cuda_backend
+from phasebake.runtime.gpu import cuda as cuda_backend
 from tests import doubles, tiny
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

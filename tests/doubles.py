@@ -19,7 +19,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnxruntime
 
-from phasebake.runtime.engine_store import EngineRecord, this_platform
+from phasebake.runtime.bundle.engine_store import EngineRecord, this_platform
 from phasebake.runtime.files import file_sha256
 
 Status = enum.IntEnum("cudaError_t", {"cudaSuccess": 0, "cudaErrorMemoryAllocation": 2})

@@ -5,10 +5,10 @@ import typer
 
 from ...evaluation.bench.files import write_csv, write_plot
 from ...evaluation.bench.run import DEFAULT_ROWS, ROW_NAMES, bench
-from ...runtime.backends.selection import Placement
 from ...runtime.bundle import Bundle
 from ...runtime.errors import InputError
 from ...runtime.extras import require
+from ...runtime.selection import Placement
 from ...runtime.sizes import parse_size
 from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
 from ..output import print_json, steps

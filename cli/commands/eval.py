@@ -57,7 +57,7 @@ def command(
     """Score each K on your labelled data, with its change against K=1 and its latency."""
     from ...evaluation.accuracy import CONTROLS, evaluate, make_scorer
     from ...evaluation.figures import check_figure_path
-    from ...runtime.backends.selection import Placement
+    from ...runtime.selection import Placement
 
     opened, plot = Bundle(bundle), plot and check_figure_path("--plot", plot)
     ks, metres = _numbers("--k", k, int, "2,4"), _numbers("--depth-range", depth_range, float, "0.001,10")

@@ -2,7 +2,7 @@ import os
 from typing import Any
 
 from ...runtime.bundle import Bundle
-from ...runtime.engine_store import Engine, list_engines
+from ...runtime.bundle.engine_store import Engine, list_engines
 from ...runtime.sizes import format_size
 from ..options import BundleArgument, CacheDirOption, JsonOption
 from ..output import print_json, print_table

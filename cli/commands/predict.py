@@ -10,7 +10,7 @@ from ..options import BackendOption, BundleArgument, CacheDirOption, DeviceOptio
 from ..output import print_json, say, steps
 
 if TYPE_CHECKING:
-    from ...runtime.run.runner import Summary
+    from ...runtime.jobs.runner import Summary
 
 
 def command(
@@ -48,12 +48,12 @@ def command(
     """Run a bundle on images and videos of any size, and write labels, depth or descriptors."""
     from PIL.Image import DecompressionBombWarning
 
+    from ...runtime.jobs.inputs import find_inputs, is_video
+    from ...runtime.jobs.records import name_jobs
+    from ...runtime.jobs.runner import Runner
+    from ...runtime.jobs.writers import SUFFIXES
+    from ...runtime.media.video import import_av
     from ...runtime.predictor import Predictor
-    from ...runtime.run.inputs import find_inputs, is_video
-    from ...runtime.run.records import name_jobs
-    from ...runtime.run.runner import Runner
-    from ...runtime.run.writers import SUFFIXES
-    from ...runtime.video import import_av
 
     warnings.simplefilter("ignore", DecompressionBombWarning)  # the runtime has a limit of its own
     out = out.expanduser()

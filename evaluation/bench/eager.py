@@ -17,10 +17,10 @@ from ...exporter.precision.plan import DTYPES, Plan
 from ...exporter.replay import fused_model_of, variant_of
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
+from ...runtime.bundle.manifest import Graph, Precision
 from ...runtime.errors import BackendUnavailable
-from ...runtime.manifest import Graph, Precision
-from ...runtime.proof import stored_reference
-from ...runtime.validation import Progress
+from ...runtime.verify.first_load import stored_reference
+from ...runtime.verify.validation import Progress
 
 Compute = Callable[[Tensor, Sequence[str]], dict[str, Tensor]]
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from ...runtime.backends.cuda import cuda_call
-from ...runtime.backends.cuda_runner import on_device
+from ...runtime.backends.tensorrt.cuda_runner import on_device
+from ...runtime.gpu.cuda import cuda_call
 
 SAMPLE_SECONDS = 0.002
 

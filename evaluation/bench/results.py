@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ...runtime.agreement import Agreement
 from ...runtime.bundle import Bundle
+from ...runtime.bundle.manifest import Record
 from ...runtime.doctor import installed_versions
-from ...runtime.gpu import find_gpu
-from ...runtime.manifest import Record
+from ...runtime.gpu.devices import find_gpu
 from ...runtime.sizes import Size, format_size
+from ...runtime.verify.agreement import Agreement
 from .memory import Peak
 from .timing import Entrant, Timing
 

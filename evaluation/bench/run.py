@@ -9,17 +9,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...runtime.backends.selection import GRAPH_TARGETS, Placement, graph_for, open_graph
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
+from ...runtime.bundle.manifest import Graph, Precision
 from ...runtime.errors import BackendUnavailable, InputError, PhasebakeError
 from ...runtime.extras import require_exporter
-from ...runtime.gpu import find_gpu
+from ...runtime.gpu.devices import find_gpu
 from ...runtime.latencies import Latency, store_latency
-from ...runtime.manifest import Graph, Precision
-from ...runtime.proof import check_session, stored_reference
+from ...runtime.selection import GRAPH_TARGETS, Placement, graph_for, open_graph
 from ...runtime.sizes import Size
-from ...runtime.validation import Progress, no_progress
+from ...runtime.verify.first_load import check_session, stored_reference
+from ...runtime.verify.validation import Progress, no_progress
 from .memory import added_memory
 from .results import Measured, Results, Row, summarise
 from .timing import Entrant, time_in_turn

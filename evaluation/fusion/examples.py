@@ -11,9 +11,9 @@ from torch import Tensor
 from ...exporter.fusion.trained import Cached, TrainedFusion
 from ...exporter.variant import Variant
 from ...runtime.errors import InputError
+from ...runtime.geometry.framing import Fit
 from ...runtime.sizes import Size
-from ...runtime.sizing import Fit
-from ...runtime.validation import Progress
+from ...runtime.verify.validation import Progress
 from ..datasets import VOID, Example, LabelledImages
 from .cache import StreamCache
 

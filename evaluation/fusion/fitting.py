@@ -13,11 +13,12 @@ from ...exporter.fusion.trained import TrainedFusion
 from ...exporter.headed import HeadedBackbone
 from ...exporter.loading import load_model
 from ...exporter.variant import Variant
-from ...runtime.bundle import DEFAULT_K, StrPath
+from ...runtime.bundle import DEFAULT_K
+from ...runtime.bundle.folder import StrPath
 from ...runtime.errors import InputError
 from ...runtime.files import write_atomic
 from ...runtime.sizes import Size, format_size
-from ...runtime.validation import Progress, no_progress
+from ...runtime.verify.validation import Progress, no_progress
 from ..datasets import DepthData, LabelledImages, SegmentationData
 from ..features import DEFAULT_MAX_PIXELS
 from ..fitting import check_destination, choose_device

@@ -12,7 +12,7 @@ from ...exporter.fusion.trained import TrainedFusion, features_of, sample_aligne
 from ...exporter.headed import HeadedBackbone
 from ...exporter.variant import Variant
 from ...runtime.errors import InputError
-from ...runtime.validation import Progress
+from ...runtime.verify.validation import Progress
 from .. import metrics
 from ..datasets import LabelledImages
 from .cache import StreamCache

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...exporter.fusion.trained import TrainedFusion
 from ...exporter.variant import Variant
 from ...runtime.errors import CheckFailed
-from ...runtime.validation import Progress
+from ...runtime.verify.validation import Progress
 from . import losses
 from .examples import Item, TrainingSet
 from .recipes import Recipe

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...runtime.bundle.manifest import Source
 from ...runtime.errors import InputError, PhasebakeError
-from ...runtime.manifest import Source
 from ..quiet import quiet_libraries
 from ..vit import Features, Taps
 from . import from_timm, from_transformers

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...runtime.manifest import Phase
+from ...runtime.bundle.manifest import Phase
 from ..variant import Variant
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...runtime.manifest import Phase
+from ...runtime.bundle.manifest import Phase
 from ...runtime.sizes import Size
 from ..align import axis_matrix, bilinear_matrix
 from ..backbones.weights import Linear

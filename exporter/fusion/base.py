@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from ...runtime.manifest import Precision, Task
+from ...runtime.bundle.manifest import Precision, Task
 from ..baked import Shift
 from ..headed import HeadedBackbone
 from ..model import Calibration

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ...runtime.manifest import Phase
+from ...runtime.bundle.manifest import Phase
 from ..align import Align
 from ..baked import Shift
 from ..precision.plan import Plan

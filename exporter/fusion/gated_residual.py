@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...runtime.manifest import Phase
+from ...runtime.bundle.manifest import Phase
 from ..align import Align
 from ..headed import HeadedBackbone
 from ..precision.plan import Plan

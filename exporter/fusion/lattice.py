@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...runtime.bundle.manifest import Phase
 from ...runtime.errors import InputError
-from ...runtime.manifest import Phase
 from ..headed import HeadedBackbone
 from ..heads.segmentation import SegmentationHead
 from ..precision.plan import Plan

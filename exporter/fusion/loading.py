@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from ...runtime.bundle import StrPath
+from ...runtime.bundle.folder import StrPath
 from ...runtime.errors import InputError
 from ..headed import HeadedBackbone
 from ..model import DenseModel

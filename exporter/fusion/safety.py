@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ...runtime.agreement import L2_GATES, relative_l2
+from ...runtime.bundle.manifest import PlanChange, Precision
 from ...runtime.errors import CheckFailed
-from ...runtime.manifest import PlanChange, Precision
+from ...runtime.verify.agreement import L2_GATES, relative_l2
 from ..model import Calibration
 from ..photos import fit_photo, probe_images
 from ..precision.arithmetic import TrueArithmetic

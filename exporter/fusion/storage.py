@@ -10,9 +10,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from ...runtime.bundle.manifest import Phase, Record
 from ...runtime.errors import InputError
 from ...runtime.files import digest_of
-from ...runtime.manifest import Phase, Record
 from ..heads.head import Head
 
 METADATA_KEY = "phasebake-fusion"

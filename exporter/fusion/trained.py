@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...runtime.bundle.manifest import Phase
 from ...runtime.errors import InputError
-from ...runtime.manifest import Phase
 from ..headed import HeadedBackbone
 from ..variant import Variant
 from ..vit import Features

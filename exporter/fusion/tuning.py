@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from ...runtime.bundle.manifest import Phase
 from ...runtime.errors import InputError
-from ...runtime.manifest import Phase
 from ...runtime.sizes import Size
 from ..headed import HeadedBackbone
 from ..variant import Variant

@@ -5,7 +5,7 @@ import math
 import onnx
 from onnx import helper
 
-from ...runtime.manifest import Precision, Target
+from ...runtime.bundle.manifest import Precision, Target
 from ..vit import ATTENTION_DOMAIN
 from .fuse_gelu import ORT_DOMAIN, fuse_gelu
 from .unpack_qkv import unpack_qkv

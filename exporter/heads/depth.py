@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...runtime.manifest import Depth
+from ...runtime.bundle.manifest import Depth
 from ...runtime.sizes import Size
 from ..vit import Features, Taps
 from .linear import LinearHead

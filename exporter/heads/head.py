@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from ...runtime.manifest import Depth, Task
+from ...runtime.bundle.manifest import Depth, Task
 from ...runtime.sizes import Size
 from ..vit import Features, Taps
 

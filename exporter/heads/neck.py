@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...runtime.manifest import Depth
+from ...runtime.bundle.manifest import Depth
 from ...runtime.sizes import Size
 from ..vit import Features, Taps
 from .head import Head

@@ -9,8 +9,8 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from ...runtime.bundle.manifest import Record
 from ...runtime.errors import InputError
-from ...runtime.manifest import Record
 
 METADATA_KEY = "phasebake-head"
 FORMAT_VERSION = 1

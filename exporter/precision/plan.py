@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ...runtime.manifest import PlanChange, Precision
+from ...runtime.bundle.manifest import PlanChange, Precision
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 Part = Literal["attention", "mlp"]

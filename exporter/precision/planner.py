@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...runtime.agreement import L2_GATES, relative_l2
+from ...runtime.bundle.manifest import PlanChange, Precision
 from ...runtime.errors import CheckFailed
-from ...runtime.manifest import PlanChange, Precision
+from ...runtime.verify.agreement import L2_GATES, relative_l2
 from ..baked import Shift
 from ..photos import fit_photo, probe_images
 from ..variant import Variant

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..bundle.manifest import Graph
 from ..errors import InputError
-from ..manifest import Graph
 
 
 class Session(ABC):

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.engine_store import find_engine, list_engines
+from phasebake.runtime.bundle.engine_store import find_engine, list_engines
 from phasebake.runtime.errors import BackendUnavailable
-from phasebake.runtime.gpu import Gpu, TensorRtLibrary, find_gpu
+from phasebake.runtime.gpu.devices import Gpu, TensorRtLibrary, find_gpu
 
 TENSORRT_BUILDS = [Path(folder) for folder in os.environ["PHASEBAKE_TENSORRT_BUILDS"].split(":") if folder]
 NO_HEADERS = "the TensorRT backend was not compiled: give scripts/test-cpp a folder of {} headers"

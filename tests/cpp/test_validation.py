@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
-from phasebake.runtime.backends.ort_cpu import OrtCpuSession
+from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.proof import check_session, stored_reference
+from phasebake.runtime.verify.first_load import check_session, stored_reference
 from tests.cpp.edits import edit_reference, record_checksum, reference_name
 
 FIGURES = ("relative_l2", "largest_error", "edge_shift", "phase_loss", "label_agreement")

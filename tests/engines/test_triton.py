@@ -14,7 +14,7 @@ from tritonclient.utils import np_to_triton_dtype
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.engine_store import EngineRecord
+from phasebake.runtime.bundle.engine_store import EngineRecord
 from phasebake.runtime.files import file_sha256
 from tests import tiny
 

@@ -6,7 +6,7 @@ from PIL import Image
 from phasebake.evaluation.bench.run import bench
 from phasebake.evaluation.bench.timing import Timing
 from phasebake.runtime import Predictor
-from phasebake.runtime.backends.ort_cpu import OrtCpuSession
+from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.latencies import Latency, store_latency

@@ -4,8 +4,8 @@ from PIL import Image
 
 from phasebake.evaluation.diagnosis import diagnose
 from phasebake.runtime import Predictor
-from phasebake.runtime.agreement import relative_l2
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 from tests.evaluation.scenes import SIZE, save
 

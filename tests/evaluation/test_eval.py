@@ -14,7 +14,7 @@ from phasebake.evaluation.datasets import DepthData
 from phasebake.evaluation.scoring import DepthScorer, SegmentationScorer
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.manifest import Depth
+from phasebake.runtime.bundle.manifest import Depth
 from tests import tiny
 from tests.evaluation.scenes import SIZE, save, write_scenes
 

@@ -11,7 +11,7 @@ from phasebake.exporter.loading import load_model
 from phasebake.exporter.precision.plan import Plan
 from phasebake.exporter.variant import Variant, phase_set
 from phasebake.runtime import InputError, PhasebakeError
-from phasebake.runtime.agreement import relative_l2
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 
 

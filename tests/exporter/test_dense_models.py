@@ -11,10 +11,10 @@ from safetensors.torch import load_file, save_file
 from phasebake.exporter.loading import load_model, model_of
 from phasebake.exporter.precision.plan import Plan
 from phasebake.exporter.variant import Variant, phase_set
-from phasebake.runtime.agreement import relative_l2
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import Depth
 from phasebake.runtime.errors import InputError
-from phasebake.runtime.manifest import Depth
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 from tests.exporter.proof import IMAGENET, assert_exports_as, mean_of_four_phases
 

@@ -14,8 +14,8 @@ from phasebake.exporter import export, options, pipeline
 from phasebake.exporter.loading import load_model
 from phasebake.exporter.variant import Variant
 from phasebake.runtime import CheckFailed, InputError, Predictor
-from phasebake.runtime.agreement import relative_l2
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 
 QUICK = {"size": "42x56", "precision": "fp32", "engines": False}

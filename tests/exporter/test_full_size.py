@@ -7,8 +7,8 @@ from phasebake.exporter import export
 from phasebake.exporter.loading import model_of
 from phasebake.exporter.variant import Variant, phase_set
 from phasebake.runtime import Predictor
-from phasebake.runtime.agreement import relative_l2
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 
 SIZE = (75, 118)

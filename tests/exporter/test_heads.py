@@ -18,8 +18,8 @@ from phasebake.exporter.heads.storage import METADATA_KEY
 from phasebake.exporter.loading import load_model
 from phasebake.exporter.precision.plan import Plan
 from phasebake.exporter.variant import Variant, phase_set
-from phasebake.runtime.agreement import relative_l2
 from phasebake.runtime.errors import InputError
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 from tests.exporter.proof import assert_exports_as, mean_of_four_phases
 

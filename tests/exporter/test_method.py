@@ -14,7 +14,7 @@ from phasebake.exporter.loading import wrap_module
 from phasebake.exporter.precision.plan import Plan
 from phasebake.exporter.variant import Variant, phase_set
 from phasebake.runtime import InputError, Predictor
-from phasebake.runtime.agreement import relative_l2
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 
 RAW = {"mean": (0, 0, 0), "std": (1 / 255,) * 3}

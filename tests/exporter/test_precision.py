@@ -10,11 +10,11 @@ from torch import nn
 from phasebake.exporter import export, pipeline
 from phasebake.exporter.loading import load_model
 from phasebake.exporter.precision.plan import Plan
-from phasebake.runtime.agreement import relative_l2
-from phasebake.runtime.backends.ort_cpu import OrtCpuSession
+from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import CheckFailed
-from phasebake.runtime.validation import validate
+from phasebake.runtime.verify.agreement import relative_l2
+from phasebake.runtime.verify.validation import validate
 from tests import planted, tiny
 
 SIZE = (48, 64)

@@ -11,8 +11,8 @@ from phasebake.exporter import export
 from phasebake.exporter.fusion.loading import TRAINED
 from phasebake.exporter.loading import load_model
 from phasebake.runtime import Predictor
-from phasebake.runtime.agreement import relative_l2
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.verify.agreement import relative_l2
 from tests.fusion.cases import KINDS, SIZE, disturbed, photos, save, variant_for
 
 HAS_BUILDER = find_spec("tensorrt_rtx") is not None

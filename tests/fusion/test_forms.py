@@ -8,7 +8,7 @@ from phasebake.exporter.fusion.loading import TRAINED
 from phasebake.exporter.loading import load_model
 from phasebake.exporter.precision.arithmetic import TrueArithmetic
 from phasebake.exporter.precision.plan import Plan
-from phasebake.runtime.agreement import relative_l2
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 from tests.fusion.cases import EVERY_TASK, SIZE, disturbed, fresh, photos, variant_for
 

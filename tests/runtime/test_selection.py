@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 from phasebake.runtime import BackendUnavailable, InputError, Predictor
-from phasebake.runtime.agreement import relative_l2
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 
 

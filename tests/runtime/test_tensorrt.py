@@ -12,9 +12,9 @@ import tensorrt_rtx
 from cuda.bindings import runtime as real_cuda
 
 from phasebake.runtime import BackendUnavailable, CheckFailed, InputError, PhasebakeError, Predictor
-from phasebake.runtime.agreement import relative_l2
-from phasebake.runtime.backends.device_array import DeviceArray
+from phasebake.runtime.backends.tensorrt.device_array import DeviceArray
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import doubles, tiny
 
 IMAGE = tiny.photo((60, 90))

@@ -12,8 +12,8 @@ from phasebake.exporter.loading import load_model, wrap_module
 from phasebake.exporter.reference import aligned_maps, at_stride
 from phasebake.exporter.sampling import reference_sample, sample_positions
 from phasebake.exporter.variant import Variant, phase_set
-from phasebake.runtime.agreement import compare, relative_l2, take_sample
-from phasebake.runtime.backends.ort_cpu import OrtCpuSession
+from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
+from phasebake.runtime.verify.agreement import compare, relative_l2, take_sample
 from tests import tiny
 
 SIZE = (98, 126)

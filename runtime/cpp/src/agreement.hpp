@@ -1,4 +1,4 @@
-// Compare outputs with the reference's, by the method and the gates of runtime/agreement.py.
+// Compare outputs with the reference's, by the method and the gates of runtime/verify/agreement.py.
 #pragma once
 
 #include "reference.hpp"

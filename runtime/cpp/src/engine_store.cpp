@@ -1,4 +1,4 @@
-// runtime/engine_store.py defines the records, and which engines fit.
+// runtime/bundle/engine_store.py defines the records, and which engines fit.
 #include "engine_store.hpp"
 
 #include <sys/utsname.h>

@@ -1,4 +1,4 @@
-// The part of manifest.json that this library uses. runtime/manifest.py is the schema.
+// The part of manifest.json that this library uses. runtime/bundle/manifest.py is the schema.
 #pragma once
 
 #include <cstdint>

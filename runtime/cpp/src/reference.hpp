@@ -13,7 +13,7 @@ struct Array {
     std::size_t length(int axis) const { return std::size_t(shape[axis]); }
 };
 
-/// For I images, at n flat positions (m for labels) of the output map. runtime/agreement.py describes
+/// For I images, at n flat positions (m for labels) of the output map. runtime/verify/agreement.py describes
 /// the arrays. Those that the graph has no output for are left empty; the rest fit the graph.
 struct Reference {
     Array<std::uint8_t> images;              // [I, H, W, 3]

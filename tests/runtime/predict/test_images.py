@@ -8,8 +8,8 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from phasebake.runtime import InputError, Predictor
-from phasebake.runtime.agreement import relative_l2
-from phasebake.runtime.images import load_image
+from phasebake.runtime.media.images import load_image
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny
 
 PHOTO = tiny.photo((40, 100))

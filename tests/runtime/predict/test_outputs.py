@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from phasebake.runtime import CheckFailed, Predictor, Result, pictures
-from phasebake.runtime.manifest import Depth
-from phasebake.runtime.run.products import Painter
+from phasebake.runtime import CheckFailed, Predictor, Result
+from phasebake.runtime.bundle.manifest import Depth
+from phasebake.runtime.jobs.products import Painter
+from phasebake.runtime.media import drawing
 from tests import tiny
 
 PHOTO = tiny.photo((240, 320))
@@ -24,7 +25,7 @@ def painter(segmenter):
 
 def paint(painter, **outputs):
     size = next(iter(outputs.values())).shape[-2:]
-    return painter(pictures.resized(PHOTO, size), Result(outputs), size)
+    return painter(drawing.resized(PHOTO, size), Result(outputs), size)
 
 
 def test_labels_are_a_palette_png_whose_colours_the_record_names(predict, segmenter, save, tmp_path):
@@ -48,14 +49,14 @@ def test_labels_past_255_are_kept_in_16_bits(painter):
 
 
 def test_every_class_has_its_own_colour():
-    assert len(np.unique(pictures.label_palette(256), axis=0)) == 256
+    assert len(np.unique(drawing.label_palette(256), axis=0)) == 256
 
 
 def test_an_overlay_outlines_regions_where_they_lie_in_the_image():
     labels = np.zeros((60, 80), np.uint8)  # at a stride of 4
     labels[:, 30:] = 1
-    row = pictures.overlay(PHOTO, labels, legend=False)[100]
-    assert [np.flatnonzero((row == c).all(axis=1)).tolist() for c in pictures.label_palette(2)] == [
+    row = drawing.overlay(PHOTO, labels, legend=False)[100]
+    assert [np.flatnonzero((row == c).all(axis=1)).tolist() for c in drawing.label_palette(2)] == [
         [119],
         [120],
     ]
@@ -64,20 +65,20 @@ def test_an_overlay_outlines_regions_where_they_lie_in_the_image():
 def test_the_legend_shows_the_classes_present_and_stays_in_its_corner():
     labels = np.tile(np.repeat(np.array([2, 7], np.uint8), 160), (240, 1))
     names = [f"class {index}" for index in range(8)]
-    plain, named = pictures.overlay(PHOTO, labels, legend=False), pictures.overlay(PHOTO, labels, names)
+    plain, named = drawing.overlay(PHOTO, labels, legend=False), drawing.overlay(PHOTO, labels, names)
     covered = (plain != named).any(axis=2)
     assert 0 < covered.mean() < 0.1
-    swatches = [(named[covered] == colour).all(axis=1).sum() > 20 for colour in pictures.label_palette(8)]
+    swatches = [(named[covered] == colour).all(axis=1).sum() > 20 for colour in drawing.label_palette(8)]
     assert np.flatnonzero(swatches).tolist() == [2, 7]
-    assert not np.array_equal(named, pictures.overlay(PHOTO, labels, names[::-1]))
+    assert not np.array_equal(named, drawing.overlay(PHOTO, labels, names[::-1]))
 
 
 @pytest.mark.parametrize("size", [(1, 1), (20, 400), (240, 320)])
 def test_no_legend_hides_most_of_a_picture(size):
     labels = np.random.default_rng(0).integers(150, size=size, dtype=np.uint8)
-    image, names = pictures.resized(PHOTO, size), ["道路\n" + "é" * 99] * 150
+    image, names = drawing.resized(PHOTO, size), ["道路\n" + "é" * 99] * 150
     assert (
-        pictures.overlay(image, labels, names) != pictures.overlay(image, labels, legend=False)
+        drawing.overlay(image, labels, names) != drawing.overlay(image, labels, legend=False)
     ).mean() < 0.3
 
 
@@ -117,8 +118,8 @@ def test_depth_that_is_not_finite_is_not_written(painter):
 
 def test_near_is_light_whichever_way_the_values_run():
     values = np.array([[1, 2, 3]], np.float32)
-    assert (np.diff(pictures.depth_colours(values).sum(axis=2, dtype=int)) < 0).all()
-    assert (np.diff(pictures.depth_colours(values, inverse=True).sum(axis=2, dtype=int)) > 0).all()
+    assert (np.diff(drawing.depth_colours(values).sum(axis=2, dtype=int)) < 0).all()
+    assert (np.diff(drawing.depth_colours(values, inverse=True).sum(axis=2, dtype=int)) > 0).all()
 
 
 def test_descriptors_keep_their_stride_and_their_picture_the_input_s_size(
@@ -138,7 +139,7 @@ def test_the_first_colour_is_the_strongest_component():
     random = np.random.default_rng(0)
     pattern = random.normal(size=(20, 30))
     dense = random.normal(size=(16, 1, 1)) * pattern + 0.05 * random.normal(size=(16, 20, 30))
-    red = pictures.Pca.fit(dense).colours(dense)[..., 0]
+    red = drawing.Pca.fit(dense).colours(dense)[..., 0]
     assert abs(np.corrcoef(red.ravel(), pattern.ravel())[0, 1]) > 0.98
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from phasebake.runtime import InputError, PhasebakeError, Predictor
-from phasebake.runtime.backends.device_array import DeviceArray
+from phasebake.runtime.backends.tensorrt.device_array import DeviceArray
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.latencies import Latency, store_latency
 from tests import doubles, tiny

@@ -5,9 +5,9 @@ import pytest
 
 from phasebake.exporter import export
 from phasebake.runtime import InputError, Predictor
-from phasebake.runtime.agreement import relative_l2
-from phasebake.runtime.backends.ort_cpu import OrtCpuSession
+from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.verify.agreement import relative_l2
 from tests import doubles, tiny
 from tests.runtime.predict.clips import write_clip
 

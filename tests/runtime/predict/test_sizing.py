@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phasebake.runtime import InputError, Predictor
-from phasebake.runtime.manifest import TensorSpec
-from phasebake.runtime.resampling import Axis, argmax_labels, resample, resample_labels
-from phasebake.runtime.sizing import Fit, nearest_size
-from phasebake.runtime.tiling import tile
+from phasebake.runtime.bundle.manifest import TensorSpec
+from phasebake.runtime.geometry.framing import Fit, nearest_size
+from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample, resample_labels
+from phasebake.runtime.geometry.tiling import tile
 from tests import tiny
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from phasebake.runtime import Predictor
-from phasebake.runtime.run import runner
-from phasebake.runtime.run.overlap import behind, groups_ahead
-from phasebake.runtime.video import Timing, VideoWriter, read_video
+from phasebake.runtime.jobs import runner
+from phasebake.runtime.jobs.overlap import behind, groups_ahead
+from phasebake.runtime.media.video import Timing, VideoWriter, read_video
 from tests import tiny
 from tests.runtime.predict.clips import read_clip, write_clip
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from .sizes import Size, format_size
+from ..sizes import Size, format_size
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = "phasebake-bundle"

@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import ValidationError
 
-from .errors import BundleError, InputError
-from .files import digest_of, file_sha256
+from ..errors import BundleError, InputError
+from ..files import digest_of, file_sha256
+from ..sizes import Size, format_size
 from .manifest import FORMAT, FORMAT_VERSION, MANIFEST_NAME, Graph, Manifest, Target
-from .sizes import Size, format_size
 
 StrPath = str | PathLike[str]
 DEFAULT_K = 4

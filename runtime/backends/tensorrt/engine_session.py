@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..bundle import Bundle
-from ..engine_store import Engine, find_engine
-from ..errors import BackendUnavailable, PhasebakeError
-from ..gpu import find_gpu, tensorrt_libraries
-from ..manifest import Graph
+from ...bundle import Bundle
+from ...bundle.engine_store import Engine, find_engine
+from ...bundle.manifest import Graph
+from ...errors import BackendUnavailable, PhasebakeError
+from ...gpu.devices import find_gpu, tensorrt_libraries
+from ..session import Session
 from .cuda_runner import CudaRunner, on_device
-from .session import Session
 
 
 class TensorRtSession(Session):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from .sizes import Size
+from ..sizes import Size
 
 # Frames are compared as the means of cells this wide, which averages sensor and codec noise away.
 CELL = 4

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from .errors import InputError
-from .sizes import Size, format_size
+from ..errors import InputError
+from ..sizes import Size, format_size
 
 ImageLike = str | PathLike[str] | Image.Image | np.ndarray
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp", ".ppm", ".pgm"})

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..bundle import Bundle
-from ..errors import BackendUnavailable, PhasebakeError
-from ..extras import install_command
-from ..files import digest_of, user_cache
-from ..gpu import find_gpu, load_tensorrt
-from ..manifest import Graph
-from .ort import import_onnxruntime, ort_errors, session_options, wheel_clash
-from .session import Session
+from ...bundle import Bundle
+from ...bundle.manifest import Graph
+from ...errors import BackendUnavailable, PhasebakeError
+from ...extras import install_command
+from ...files import digest_of, user_cache
+from ...gpu.devices import find_gpu, load_tensorrt
+from ..session import Session
+from .library import import_onnxruntime, ort_errors, session_options, wheel_clash
 
 logger = logging.getLogger("phasebake")
 

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from .errors import InputError
-from .manifest import Graph
+from ..bundle.manifest import Graph
+from ..errors import InputError
+from ..sizes import Size, format_size
 from .resampling import Axis, resample, resample_labels
-from .sizes import Size, format_size
 
 SIZINGS = ("resize", "tile")
 MAX_DENSE_BYTES = 1 << 31

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..bundle import Bundle
-from ..errors import PhasebakeError
-from ..extras import require
-from ..manifest import Graph
-from .ort import import_onnxruntime, ort_errors, session_options
-from .session import Session
+from ...bundle import Bundle
+from ...bundle.manifest import Graph
+from ...errors import PhasebakeError
+from ...extras import require
+from ..session import Session
+from .library import import_onnxruntime, ort_errors, session_options
 
 
 class OrtCpuSession(Session):

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..bundle import StrPath
-from ..images import IMAGE_SUFFIXES, is_listed, list_files
-from ..video import VIDEO_SUFFIXES
+from ..bundle.folder import StrPath
+from ..media.images import IMAGE_SUFFIXES, is_listed, list_files
+from ..media.video import VIDEO_SUFFIXES
 from .records import is_result
 
 _SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES

@@ -5,15 +5,16 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..bundle import Bundle, StrPath
-from ..errors import BackendUnavailable, CheckFailed, InputError
-from ..manifest import Graph, Target
-from ..proof import prove_once
-from ..sizes import Size
-from .ort_cpu import OrtCpuSession
-from .ort_gpu import OrtGpuSession
-from .session import Session
-from .tensorrt import TensorRtSession
+from .backends.ort.on_cpu import OrtCpuSession
+from .backends.ort.on_gpu import OrtGpuSession
+from .backends.session import Session
+from .backends.tensorrt.engine_session import TensorRtSession
+from .bundle import Bundle
+from .bundle.folder import StrPath
+from .bundle.manifest import Graph, Target
+from .errors import BackendUnavailable, CheckFailed, InputError
+from .sizes import Size
+from .verify.first_load import prove_once
 
 logger = logging.getLogger("phasebake")
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 import numpy as np
 from safetensors.numpy import load_file
 
+from ..backends.session import Session
+from ..bundle import Bundle
+from ..bundle.manifest import Graph
+from ..errors import CheckFailed
+from ..files import digest_of, user_cache, write_atomic
 from .agreement import Agreement, Sample, compare, take_sample
-from .backends.session import Session
-from .bundle import Bundle
-from .errors import CheckFailed
-from .files import digest_of, user_cache, write_atomic
-from .manifest import Graph
 
 Reference = tuple[np.ndarray, Sample]
 """uint8 [I, H, W, 3] images, and the reference's outputs for them."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
-from .backends.cuda import CudaError, cuda_call
-from .errors import BackendUnavailable
-from .extras import install_command, is_installed, require
+from ..errors import BackendUnavailable
+from ..extras import install_command, is_installed, require
+from .cuda import CudaError, cuda_call
 
 Builder = Literal["tensorrt", "rtx"]
 TENSORRT_MODULES: dict[Builder, str] = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, PhasebakeError
-from ..manifest import TensorSpec
-from .cuda import CudaError, cuda_call, cudart
+from ...bundle.manifest import TensorSpec
+from ...errors import InputError, PhasebakeError
+from ...gpu.cuda import CudaError, cuda_call, cudart
 from .device_array import DeviceArray, read_interface
 
 

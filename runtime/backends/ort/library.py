@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from importlib import import_module, metadata
 from typing import Any
 
-from ..errors import PhasebakeError
-from ..extras import require
+from ...errors import PhasebakeError
+from ...extras import require
 
 ORT_WHEELS = ("onnxruntime", "onnxruntime-gpu")
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from ..pictures import label_palette
+from ..media.drawing import label_palette
+from ..media.video import Timing, VideoWriter
 from ..result import Result
-from ..video import Timing, VideoWriter
 from .products import KINDS, Products
 from .records import Staging
 

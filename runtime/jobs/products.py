@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import pictures
+from ..bundle.manifest import Depth, ModelInfo
 from ..errors import CheckFailed
-from ..manifest import Depth, ModelInfo
-from ..motion import cell_means, is_cut
-from ..resampling import argmax_labels
+from ..geometry.resampling import argmax_labels
+from ..media import drawing
+from ..media.motion import cell_means, is_cut
 from ..result import Result
 from ..sizes import Size
 
@@ -40,7 +40,7 @@ class Painter:
     def __init__(self, model: ModelInfo, video: bool) -> None:
         self._model, self._video = model, video
         self._limits: dict[str, tuple[float, float]] = {}
-        self._pca: tuple[pictures.Pca, np.ndarray] | None = None
+        self._pca: tuple[drawing.Pca, np.ndarray] | None = None
         self._classes: set[int] = set()
 
     def __call__(self, image: np.ndarray, result: Result, size: Size) -> Products:
@@ -51,10 +51,10 @@ class Painter:
         elif self._model.task == "depth":
             self._add_depth(products, result.dense[0], size)
         else:
-            products.planes["pca"] = pictures.resized(self._pca_colours(image, result.dense), size)
+            products.planes["pca"] = drawing.resized(self._pca_colours(image, result.dense), size)
         if "variance" in result.outputs:
-            colours = pictures.heat_colours(result.variance, self._steady("variance", result.variance))
-            products.planes["variance"] = pictures.resized(colours, size)
+            colours = drawing.heat_colours(result.variance, self._steady("variance", result.variance))
+            products.planes["variance"] = drawing.resized(colours, size)
         return products
 
     def _add_labels(self, products: Products, image: np.ndarray, result: Result) -> None:
@@ -63,9 +63,9 @@ class Painter:
         )
         names = self._model.class_names or ()
         products.planes["labels"] = labels if labels.dtype == np.uint8 else labels.astype(np.uint16)
-        products.planes["overlay"] = pictures.overlay(image, labels, names)
-        self._classes.update(np.flatnonzero(pictures.class_areas(labels)).tolist())
-        palette = pictures.label_palette(max(256, max(self._classes) + 1))
+        products.planes["overlay"] = drawing.overlay(image, labels, names)
+        self._classes.update(np.flatnonzero(drawing.class_areas(labels)).tolist())
+        palette = drawing.label_palette(max(256, max(self._classes) + 1))
         products.facts["classes"] = [
             {
                 "index": i,
@@ -95,11 +95,11 @@ class Painter:
             facts |= {"scale": scale, "offset": offset}
         products.facts["depth"] = facts
         limits = self._steady("depth", values)
-        colours = pictures.resized(pictures.depth_colours(values, limits, depth.inverse), size)
-        products.planes["depth-colour"] = pictures.with_depth_legend(colours, limits if metric else None)
+        colours = drawing.resized(drawing.depth_colours(values, limits, depth.inverse), size)
+        products.planes["depth-colour"] = drawing.with_depth_legend(colours, limits if metric else None)
 
     def _steady(self, kind: str, values: np.ndarray) -> tuple[float, float]:
-        own = pictures.value_range(values)
+        own = drawing.value_range(values)
         low, high = (
             before + _ADAPTATION * (now - before)
             for before, now in zip(self._limits.get(kind, own), own, strict=True)
@@ -108,7 +108,7 @@ class Painter:
         return low, high
 
     def _pca_colours(self, image: np.ndarray, dense: np.ndarray) -> np.ndarray:
-        scene = cell_means(pictures.resized(image, (32, 32)))
+        scene = cell_means(drawing.resized(image, (32, 32)))
         if self._pca is None or is_cut(scene, self._pca[1]):
-            self._pca = pictures.Pca.fit(dense, like=self._pca and self._pca[0]), scene
+            self._pca = drawing.Pca.fit(dense, like=self._pca and self._pca[0]), scene
         return self._pca[0].colours(dense)

@@ -11,12 +11,12 @@ import numpy as np
 
 from ..errors import InputError
 from ..files import digest_of
-from ..images import load_image
+from ..geometry.framing import check_dense_size
+from ..media.images import load_image
+from ..media.video import read_video
 from ..predictor import Predictor
 from ..result import Result
 from ..sizes import Size, format_size
-from ..sizing import check_dense_size
-from ..video import read_video
 from .inputs import is_video
 from .overlap import behind, groups_ahead
 from .products import Painter

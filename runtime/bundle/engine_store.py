@@ -9,12 +9,12 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from .bundle import Bundle
-from .errors import BackendUnavailable
-from .files import file_sha256, user_cache
-from .gpu import Gpu, TensorRtLibrary, version_tuple
+from ..errors import BackendUnavailable
+from ..files import file_sha256, user_cache
+from ..gpu.devices import Gpu, TensorRtLibrary, version_tuple
+from ..sizes import Size
+from .folder import Bundle
 from .manifest import Graph, Precision, Record
-from .sizes import Size
 
 ENGINE_FOLDER = "engines"
 ANY_AMPERE_OR_LATER = "sm80+"

@@ -7,15 +7,15 @@ from typing import Any
 
 import psutil
 
+from ..backends.ort.on_cpu import OrtCpuSession
+from ..backends.session import Session
+from ..bundle import Bundle
+from ..bundle.manifest import Graph
+from ..errors import BackendUnavailable, InputError
+from ..selection import GRAPH_TARGETS, Placement, check_backend_name, open_graph
+from ..sizes import format_size
 from .agreement import L2_GATES, Agreement
-from .backends.ort_cpu import OrtCpuSession
-from .backends.selection import GRAPH_TARGETS, Placement, check_backend_name, open_graph
-from .backends.session import Session
-from .bundle import Bundle
-from .errors import BackendUnavailable, InputError
-from .manifest import Graph
-from .proof import Reference, check_session, stored_reference
-from .sizes import format_size
+from .first_load import Reference, check_session, stored_reference
 
 OVERFLOW_NOTE = (
     "An FP16 pass on ort-cpu does not check overflow: that backend computes in FP32. "

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .errors import InputError, PhasebakeError
-from .extras import require
+from ..errors import InputError, PhasebakeError
+from ..extras import require
 from .images import check_pixels
 
 VIDEO_SUFFIXES = frozenset(

@@ -7,10 +7,10 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from .backends.session import Session
+from ..backends.session import Session
+from ..sizes import Size
+from .framing import output_size, reflect_to
 from .resampling import Axis, argmax_labels, resample, resample_labels
-from .sizes import Size
-from .sizing import output_size, reflect_to
 
 # How far a pixel, or a window's padding, shows in the upsampled map of the patches that hold it, in patches.
 PATCH_REACH = 1.5

@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
+from ..sizes import Size
 from .legend import Entry, draw_legend, legend_rows
-from .sizes import Size
 
 # Dark to light, so that the order survives greyscale and colour blindness.
 _HEAT_STOPS = ((8, 8, 40), (70, 20, 120), (170, 45, 115), (240, 110, 60), (252, 190, 70), (252, 250, 200))

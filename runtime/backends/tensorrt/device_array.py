@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..manifest import TensorSpec
-from .cuda import CudaError, cuda_call
+from ...bundle.manifest import TensorSpec
+from ...errors import InputError
+from ...gpu.cuda import CudaError, cuda_call
 
 LEGACY_DEFAULT_STREAM = 1
 

@@ -1,0 +1,1 @@
+"""The `tensorrt` backend: an engine, replayed as a CUDA graph."""

@@ -1,0 +1,1 @@
+"""What this machine has: CUDA, its GPUs, and TensorRT libraries."""

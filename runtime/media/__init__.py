@@ -1,0 +1,1 @@
+"""Read images and video, and draw results."""

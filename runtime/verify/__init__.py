@@ -1,0 +1,1 @@
+"""Prove that a graph or an engine agrees with PyTorch."""
