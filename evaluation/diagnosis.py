@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..exporter.loading import model_of
-from ..exporter.model import DenseModel
-from ..exporter.reference import aligned_maps, at_stride
-from ..exporter.variant import Variant, phase_set
+from ..exporter.method.reference import aligned_maps, at_stride
+from ..exporter.method.variant import Variant, phase_set
+from ..exporter.model.dense import DenseModel
+from ..exporter.model.sources import model_of
 from ..runtime.bundle import DEFAULT_K, Bundle
 from ..runtime.bundle.manifest import ModelInfo
 from ..runtime.errors import InputError

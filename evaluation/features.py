@@ -11,8 +11,8 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..exporter.backbones.backbone import Backbone
-from ..exporter.vit import Taps
+from ..exporter.families.backbone import Backbone
+from ..exporter.vit.layers import Taps
 from ..runtime.errors import CheckFailed
 from ..runtime.sizes import Size
 from .datasets import LabelledImages

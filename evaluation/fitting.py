@@ -14,12 +14,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..exporter import options
-from ..exporter.backbones.backbone import load_backbone
-from ..exporter.heads.depth import BinsToDepth, DepthHead
-from ..exporter.heads.linear import BATCH_NORM_EPS
-from ..exporter.heads.segmentation import SegmentationHead
-from ..exporter.heads.storage import TrainedOn
-from ..exporter.vit import Taps
+from ..exporter.families.backbone import load_backbone
+from ..exporter.model.heads.depth import BinsToDepth, DepthHead
+from ..exporter.model.heads.head_file import TrainedOn
+from ..exporter.model.heads.linear import BATCH_NORM_EPS
+from ..exporter.model.heads.segmentation import SegmentationHead
+from ..exporter.vit.layers import Taps
 from ..runtime.bundle.folder import StrPath
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.files import write_atomic

@@ -26,7 +26,7 @@ from .bench.timing import Entrant, Timing, time_in_turn
 from .shifts import ShiftedSession, integer_shifts, random_shifts
 
 if TYPE_CHECKING:
-    from ..exporter.heads.depth import DepthAverage
+    from ..exporter.model.heads.depth import DepthAverage
 
 Kind = Literal["phases", "random-shifts", "integer-shifts", "enlarged", "other-average"]
 # How near the enlarged image's latency must come to that of the K phases.
@@ -148,7 +148,7 @@ class Opener:
     ) -> None:
         require_exporter("Making a graph that the bundle lacks")
         self._progress(f"Exporting K={k} at {format_size(size)} from the bundle's source")
-        from ..exporter.loading import model_of
+        from ..exporter.model.sources import model_of
         from ..exporter.pipeline import export
 
         export(

@@ -19,16 +19,16 @@ from ..runtime.extras import require
 from ..runtime.sizes import Size
 from ..runtime.verify.validation import Progress, Report, no_progress
 from . import options
-from .backbones.backbone import Rgb
-from .checks import check_tensor_sizes, validate_export
-from .fusion import apply_fusion, fusion_k
-from .loading import DepthAverage, is_dino_model, load_model, wrap_module
-from .model import DenseModel
-from .photos import Photos, fit_photo, load_photos
-from .sampling import Sampler
-from .staging import check_destination, staged
-from .variant import Variant, check_phases, phase_set
-from .writer import BundleWriter
+from .bundling.checks import check_tensor_sizes, validate_export
+from .bundling.sampling import Sampler
+from .bundling.staging import check_destination, staged
+from .bundling.writer import BundleWriter
+from .calibration import Photos, fit_photo, load_photos
+from .families.backbone import Rgb
+from .method.variant import Variant, check_phases, phase_set
+from .model.dense import DenseModel
+from .model.fusions.catalogue import apply_fusion, fusion_k
+from .model.sources import DepthAverage, is_dino_model, load_model, wrap_module
 
 CALIBRATION_PHOTOS = 16
 REFERENCE_PHOTOS = 4

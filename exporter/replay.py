@@ -8,12 +8,12 @@ import numpy as np
 from ..runtime.bundle import Bundle
 from ..runtime.bundle.manifest import Graph
 from ..runtime.verify.first_load import Reference
-from .fusion import apply_fusion
-from .loading import model_of
-from .model import DenseModel
-from .photos import fit_photo
-from .sampling import Sampler
-from .variant import Variant
+from .bundling.sampling import Sampler
+from .calibration import fit_photo
+from .method.variant import Variant
+from .model.dense import DenseModel
+from .model.fusions.catalogue import apply_fusion
+from .model.sources import model_of
 
 
 def variant_of(bundle: Bundle, graph: Graph) -> Variant:

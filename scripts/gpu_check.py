@@ -28,7 +28,7 @@ from phasebake.evaluation.bench.eager import EagerModels
 from phasebake.evaluation.bench.results import Row, describe_hardware
 from phasebake.evaluation.bench.run import DEFAULT_ROWS, Candidate, bench
 from phasebake.exporter import export
-from phasebake.exporter.photos import probe_images
+from phasebake.exporter.calibration import probe_images
 from phasebake.runtime import doctor
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle

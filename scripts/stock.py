@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from phasebake.exporter.loading import model_of
-from phasebake.exporter.model import DenseModel
-from phasebake.exporter.precision.plan import DTYPES
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.dense import DenseModel
+from phasebake.exporter.model.sources import model_of
 from phasebake.exporter.quiet import quiet_libraries
 from phasebake.exporter.replay import variant_of
-from phasebake.exporter.variant import Variant
+from phasebake.exporter.vit.plan import DTYPES
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph, Precision
 from phasebake.runtime.files import file_sha256

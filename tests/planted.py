@@ -2,7 +2,7 @@
 
 import torch
 
-from phasebake.exporter.backbones.backbone import IMAGENET_MEAN, IMAGENET_STD
+from phasebake.exporter.families.backbone import IMAGENET_MEAN, IMAGENET_STD
 from tests import tiny
 
 LOGIT = 1e6

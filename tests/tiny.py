@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from skimage import data
 from torch import nn
 
-from phasebake.exporter.photos import fit_photo
+from phasebake.exporter.calibration import fit_photo
 
 WIDTH = 32
 _SMALL = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 2}

@@ -38,7 +38,7 @@ def command(
         if images is not None:
             require_exporter("A fresh reference for --images")
             progress("Loading the PyTorch model")
-            from ...exporter.photos import load_photos
+            from ...exporter.calibration import load_photos
             from ...exporter.replay import fresh_references
 
             references = fresh_references(opened, load_photos(images, MAX_FRESH_PHOTOS))

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from ...exporter import export
-from ...exporter.baked import compact_labels
-from ...exporter.loading import model_of
-from ...exporter.model import Calibration, DenseModel
-from ...exporter.precision.plan import DTYPES, Plan
+from ...exporter.method.baked import compact_labels
+from ...exporter.model.dense import Calibration, DenseModel
+from ...exporter.model.sources import model_of
 from ...exporter.replay import fused_model_of, variant_of
+from ...exporter.vit.plan import DTYPES, Plan
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Graph, Precision

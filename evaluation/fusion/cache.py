@@ -18,9 +18,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from ...exporter.headed import HeadedBackbone
-from ...exporter.reference import views
-from ...exporter.variant import Variant
+from ...exporter.method.reference import views
+from ...exporter.method.variant import Variant
+from ...exporter.model.headed import HeadedBackbone
 from ...runtime.errors import InputError
 from ...runtime.files import digest_of, write_atomic
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...exporter.fusion.trained import Cached, TrainedFusion
-from ...exporter.variant import Variant
+from ...exporter.method.variant import Variant
+from ...exporter.model.fusions.trained import Cached, TrainedFusion
 from ...runtime.errors import InputError
 from ...runtime.geometry.framing import Fit
 from ...runtime.sizes import Size

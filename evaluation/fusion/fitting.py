@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ...exporter import options
-from ...exporter.fusion.loading import new_fusion, trained_kind
-from ...exporter.fusion.storage import MAX_KERNEL, Settings
-from ...exporter.fusion.trained import TrainedFusion
-from ...exporter.headed import HeadedBackbone
-from ...exporter.loading import load_model
-from ...exporter.variant import Variant
+from ...exporter.method.variant import Variant
+from ...exporter.model.fusions.catalogue import new_fusion, trained_kind
+from ...exporter.model.fusions.fusion_file import MAX_KERNEL, Settings
+from ...exporter.model.fusions.trained import TrainedFusion
+from ...exporter.model.headed import HeadedBackbone
+from ...exporter.model.sources import load_model
 from ...runtime.bundle import DEFAULT_K
 from ...runtime.bundle.folder import StrPath
 from ...runtime.errors import InputError

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...exporter.fusion.trained import TrainedFusion, features_of, sample_aligned
-from ...exporter.headed import HeadedBackbone
-from ...exporter.variant import Variant
+from ...exporter.method.variant import Variant
+from ...exporter.model.fusions.trained import TrainedFusion, features_of, sample_aligned
+from ...exporter.model.headed import HeadedBackbone
 from ...runtime.errors import InputError
 from ...runtime.verify.validation import Progress
 from .. import metrics

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from ...exporter.fusion.trained import TrainedFusion
+from ...exporter.model.fusions.trained import TrainedFusion
 from ...runtime.errors import InputError
 
 

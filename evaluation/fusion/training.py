@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...exporter.fusion.trained import TrainedFusion
-from ...exporter.variant import Variant
+from ...exporter.method.variant import Variant
+from ...exporter.model.fusions.trained import TrainedFusion
 from ...runtime.errors import CheckFailed
 from ...runtime.verify.validation import Progress
 from . import losses

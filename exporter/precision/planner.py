@@ -12,16 +12,16 @@ from torch import Tensor
 from ...runtime.bundle.manifest import PlanChange, Precision
 from ...runtime.errors import CheckFailed
 from ...runtime.verify.agreement import L2_GATES, relative_l2
-from ..baked import Shift
-from ..photos import fit_photo, probe_images
-from ..variant import Variant
+from ..calibration import fit_photo, probe_images
+from ..method.baked import Shift
+from ..method.variant import Variant
+from ..vit.plan import Part, Plan, Stage
 from .arithmetic import TrueArithmetic
-from .plan import Part, Plan, Stage
 from .ranges import Ranges, StageRange
 
 if TYPE_CHECKING:
-    from ..headed import HeadedBackbone
-    from ..model import Calibration
+    from ..model.dense import Calibration
+    from ..model.headed import HeadedBackbone
 
 # An eighth of FP16's 65504, as headroom for unseen images.
 SAFE_MAGNITUDE = {"fp16": 8192.0, "bf16": math.inf, "fp32": math.inf}

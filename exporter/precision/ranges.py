@@ -8,8 +8,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from ..vit import Affine, Attention, Block, Vit, attend
-from .plan import KeyCentre, Part
+from ..vit.layers import Affine, Attention, Block, Vit, attend
+from ..vit.plan import KeyCentre, Part
 
 # A tile of logits this small stays in the cache.
 QUERIES_AT_ONCE, KEYS_AT_ONCE = 256, 1024

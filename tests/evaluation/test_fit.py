@@ -6,10 +6,10 @@ import torch.nn.functional as F
 from phasebake.evaluation.datasets import SegmentationData
 from phasebake.evaluation.features import FeatureStore
 from phasebake.evaluation.fitting import _sample, fit
-from phasebake.exporter.backbones.backbone import Backbone, load_backbone
-from phasebake.exporter.loading import load_model
-from phasebake.exporter.variant import Variant
-from phasebake.exporter.vit import Taps
+from phasebake.exporter.families.backbone import Backbone, load_backbone
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.vit.layers import Taps
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError

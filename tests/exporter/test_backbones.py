@@ -7,9 +7,9 @@ import torch
 from huggingface_hub import errors as hub_errors
 from safetensors.torch import load_file, save_file
 
-from phasebake.exporter.loading import load_model
-from phasebake.exporter.precision.plan import Plan
-from phasebake.exporter.variant import Variant, phase_set
+from phasebake.exporter.method.variant import Variant, phase_set
+from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError, PhasebakeError
 from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny

@@ -8,9 +8,9 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from phasebake.exporter.loading import load_model, model_of
-from phasebake.exporter.precision.plan import Plan
-from phasebake.exporter.variant import Variant, phase_set
+from phasebake.exporter.method.variant import Variant, phase_set
+from phasebake.exporter.model.sources import load_model, model_of
+from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Depth
 from phasebake.runtime.errors import InputError

@@ -11,8 +11,8 @@ from torch import nn
 
 import phasebake.exporter
 from phasebake.exporter import export, options, pipeline
-from phasebake.exporter.loading import load_model
-from phasebake.exporter.variant import Variant
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.sources import load_model
 from phasebake.runtime import CheckFailed, InputError, Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from phasebake.exporter import export
-from phasebake.exporter.loading import model_of
-from phasebake.exporter.variant import Variant, phase_set
+from phasebake.exporter.method.variant import Variant, phase_set
+from phasebake.exporter.model.sources import model_of
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2

@@ -12,12 +12,12 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch import nn
 
-from phasebake.exporter.heads.depth import DEFAULT_AVERAGE
-from phasebake.exporter.heads.meta import _layers
-from phasebake.exporter.heads.storage import METADATA_KEY
-from phasebake.exporter.loading import load_model
-from phasebake.exporter.precision.plan import Plan
-from phasebake.exporter.variant import Variant, phase_set
+from phasebake.exporter.method.variant import Variant, phase_set
+from phasebake.exporter.model.heads.depth import DEFAULT_AVERAGE
+from phasebake.exporter.model.heads.head_file import METADATA_KEY
+from phasebake.exporter.model.heads.meta import _layers
+from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny

@@ -9,10 +9,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from phasebake.exporter import align, export
-from phasebake.exporter.loading import wrap_module
-from phasebake.exporter.precision.plan import Plan
-from phasebake.exporter.variant import Variant, phase_set
+from phasebake.exporter import export
+from phasebake.exporter.method import align
+from phasebake.exporter.method.variant import Variant, phase_set
+from phasebake.exporter.model.sources import wrap_module
+from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.verify.agreement import relative_l2
 from tests import tiny

@@ -8,8 +8,8 @@ from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 from phasebake.exporter import export, pipeline
-from phasebake.exporter.loading import load_model
-from phasebake.exporter.precision.plan import Plan
+from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import CheckFailed

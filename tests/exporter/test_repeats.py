@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from phasebake.exporter.graph import trace as tracing
-from phasebake.exporter.graph.repeats import Repeats
-from phasebake.exporter.loading import load_model
-from phasebake.exporter.precision.plan import Plan, Stage
-from phasebake.exporter.variant import Variant, phase_set
+from phasebake.exporter.method.variant import Variant, phase_set
+from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.tracing import trace as tracing
+from phasebake.exporter.tracing.repeats import Repeats
+from phasebake.exporter.vit.plan import Plan, Stage
 from tests import tiny
 
 

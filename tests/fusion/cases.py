@@ -3,10 +3,9 @@
 import numpy as np
 import torch
 
-from phasebake.exporter.fusion import apply_fusion
-from phasebake.exporter.fusion.loading import TRAINED, UNTRAINED, new_fusion
-from phasebake.exporter.fusion.storage import Settings
-from phasebake.exporter.variant import Variant, phase_set
+from phasebake.exporter.method.variant import Variant, phase_set
+from phasebake.exporter.model.fusions.catalogue import TRAINED, UNTRAINED, apply_fusion, new_fusion
+from phasebake.exporter.model.fusions.fusion_file import Settings
 from tests import tiny
 
 SIZE = (45, 62)

@@ -3,8 +3,8 @@ import pytest
 import torch
 from PIL import Image
 
-from phasebake.exporter.heads.depth import DepthHead
-from phasebake.exporter.vit import Taps
+from phasebake.exporter.model.heads.depth import DepthHead
+from phasebake.exporter.vit.layers import Taps
 from tests import tiny
 from tests.fusion.cases import SIZE
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from phasebake.exporter import export
-from phasebake.exporter.fusion.loading import TRAINED
-from phasebake.exporter.loading import load_model
+from phasebake.exporter.model.fusions.catalogue import TRAINED
+from phasebake.exporter.model.sources import load_model
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2

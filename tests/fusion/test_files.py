@@ -7,10 +7,9 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from phasebake.exporter.fusion import apply_fusion, fusion_k
-from phasebake.exporter.fusion.loading import TRAINED
-from phasebake.exporter.fusion.storage import METADATA_KEY
-from phasebake.exporter.loading import load_model, wrap_module
+from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion, fusion_k
+from phasebake.exporter.model.fusions.fusion_file import METADATA_KEY
+from phasebake.exporter.model.sources import load_model, wrap_module
 from phasebake.runtime.errors import InputError
 from tests import tiny
 from tests.fusion.cases import disturbed, photos, save, variant_for

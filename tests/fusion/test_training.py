@@ -12,11 +12,10 @@ from phasebake.evaluation.datasets import VOID, DepthData, Example, Segmentation
 from phasebake.evaluation.fusion import examples, losses
 from phasebake.evaluation.fusion.fitting import fit_fusion
 from phasebake.evaluation.fusion.held_out import split
-from phasebake.exporter.backbones.backbone import Backbone
-from phasebake.exporter.fusion import apply_fusion
-from phasebake.exporter.fusion.loading import TRAINED
-from phasebake.exporter.fusion.trained import Prediction
-from phasebake.exporter.loading import load_model
+from phasebake.exporter.families.backbone import Backbone
+from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion
+from phasebake.exporter.model.fusions.trained import Prediction
+from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.errors import InputError
 from tests import tiny
 from tests.fusion.cases import fresh, photos, variant_for

@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 from torch import nn
 
-from phasebake.exporter.loading import load_model, wrap_module
-from phasebake.exporter.reference import aligned_maps, at_stride
-from phasebake.exporter.sampling import reference_sample, sample_positions
-from phasebake.exporter.variant import Variant, phase_set
+from phasebake.exporter.bundling.sampling import reference_sample, sample_positions
+from phasebake.exporter.method.reference import aligned_maps, at_stride
+from phasebake.exporter.method.variant import Variant, phase_set
+from phasebake.exporter.model.sources import load_model, wrap_module
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.verify.agreement import compare, relative_l2, take_sample
 from tests import tiny

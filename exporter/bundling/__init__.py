@@ -1,0 +1,1 @@
+"""Write a bundle, check it, and move it into place."""

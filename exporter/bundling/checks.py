@@ -1,0 +1,69 @@
+"""What an export refuses: at once where the options tell, else after running what it wrote."""
+
+import logging
+import math
+from collections.abc import Sequence
+from contextlib import closing
+
+import numpy as np
+
+from ...engines.limits import MAX_ELEMENTS, describe_excess, has_element_limit
+from ...engines.targets import BuildTarget
+from ...runtime.backends.ort.on_cpu import OrtCpuSession
+from ...runtime.bundle import Bundle
+from ...runtime.bundle.manifest import Graph
+from ...runtime.errors import CheckFailed, InputError
+from ...runtime.verify.validation import Progress, Report, validate
+from ..calibration import probe_images
+from ..method.variant import Variant
+from ..model.dense import DenseModel
+
+logger = logging.getLogger("phasebake")
+
+MAX_DENSE_VALUES = 1 << 29
+
+
+def check_tensor_sizes(
+    model: DenseModel, variants: Sequence[Variant], targets: Sequence[BuildTarget]
+) -> None:
+    for variant in variants:
+        values = variant.batch * model.channels * math.prod(variant.output_size)
+        if values > MAX_DENSE_VALUES and variant.outputs != ("labels",):
+            labels = "--outputs labels, " if model.info.task == "segmentation" else ""
+            raise InputError(
+                f"The dense map of {variant.name} takes {4 * values / 2**30:.1f} GiB; the limit is 2 GiB. "
+                f"Use {labels}a larger --output-stride, or a smaller --size or --batch."
+            )
+        scores = variant.batch * variant.phases_at_once * model.attention_scores(variant.canvas)
+        if scores >= MAX_ELEMENTS:
+            if any(has_element_limit(target.builder, target.version) for target in targets):
+                raise InputError(describe_excess(variant.name, scores))
+            logger.warning("%s", describe_excess(variant.name, scores))
+
+
+def validate_export(bundle: Bundle, try_probes: bool, progress: Progress) -> Report:
+    """Every graph, in its true arithmetic, against the reference."""
+    report = validate(bundle, backend="ort-cpu", true_arithmetic=True, progress=progress)
+    for check in report.checks:
+        graph = check.graph
+        failures = list(check.agreement.failures) if check.agreement else []
+        if try_probes and check.rounded and not failures and _overflows_on_probes(bundle, graph):
+            failures.append("it overflows on a flat or noisy image")
+        if failures:
+            wider = {"fp16": " Use --precision bf16 or fp32.", "bf16": " Use --precision fp32.", "fp32": ""}
+            raise CheckFailed(
+                f"{graph.label} does not match PyTorch: {'; '.join(failures)}. "
+                f"No bundle was written.{wider[graph.precision]}"
+            )
+    if not report.passed:
+        raise CheckFailed(f"No graph could be validated ({report.checks[0].skipped}). No bundle was written.")
+    return report
+
+
+def _overflows_on_probes(bundle: Bundle, graph: Graph) -> bool:
+    floats = [output.name for output in graph.outputs if output.dtype == "float32"]
+    if not floats:  # labels alone cannot show it; their agreement on the photos is the only check
+        return False
+    with closing(OrtCpuSession(bundle, graph, rounded=True)) as session:
+        runs = (session.run(np.stack([image] * graph.batch), floats) for image in probe_images(graph.size))
+        return not all(np.isfinite(array).all() for outputs in runs for array in outputs.values())

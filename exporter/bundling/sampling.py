@@ -1,0 +1,117 @@
+"""Reduce the reference's outputs to the fixed sample that a bundle stores."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...runtime.errors import CheckFailed
+from ...runtime.sizes import Size
+from ...runtime.verify.agreement import L2_GATES, Sample, relative_l2
+from ..method.variant import Variant
+from ..model.dense import DenseModel
+
+DENSE_VALUES_PER_IMAGE = 1 << 18
+POSITION_RANGE = (128, 8192)
+LABEL_POSITIONS = 16384
+SIGNATURE_CHANNELS = 8
+
+
+def sample_positions(size: Size, count: int) -> Tensor:
+    """Flat positions: the corners, an eighth on the border, and the rest anywhere."""
+    height, width = size
+    if count >= height * width:
+        return torch.arange(height * width)
+    grid = np.arange(height * width).reshape(size)
+    border = np.concatenate([grid[0], grid[-1], grid[:, 0], grid[:, -1]])
+    random = np.random.default_rng(0)
+    corners = grid[[0, 0, -1, -1], [0, -1, 0, -1]]
+    chosen = [corners, random.choice(border, count // 8), random.choice(grid.size, count - count // 8)]
+    return torch.from_numpy(np.unique(np.concatenate(chosen)))
+
+
+class Sampler:
+    """Samples a model's reference, in FP64 where FP32 PyTorch would itself be off."""
+
+    def __init__(self, model: DenseModel, in_fp64: bool, beyond_fp32: bool) -> None:
+        self._model, self._beyond_fp32 = model, beyond_fp32
+        self._reference = copy.deepcopy(model).double() if in_fp64 else model
+
+    def __call__(self, images: np.ndarray, variant: Variant) -> Sample:
+        sample = reference_sample(self._reference, images, variant)
+        if not self._beyond_fp32:
+            return sample
+        # The error then comes from a few near ties between logits, so it varies widely between equally
+        # exact implementations. Hence the factor.
+        own_error = max(map(relative_l2, reference_sample(self._model, images, variant).dense, sample.dense))
+        return replace(sample, gate_floor=np.array([min(10 * own_error, L2_GATES["fp16"])], np.float32))
+
+
+@torch.no_grad()
+def reference_sample(model: DenseModel, images: np.ndarray, variant: Variant) -> Sample:
+    """Run the reference on uint8 [I, H, W, 3] images."""
+    channels = model.channels
+    count = int(np.clip(DENSE_VALUES_PER_IMAGE // channels, *POSITION_RANGE))
+    fixed = {
+        "positions": sample_positions(variant.output_size, count),
+        "signature_channels": torch.linspace(0, channels - 1, min(channels, SIGNATURE_CHANNELS)).long(),
+    }
+    if "labels" in variant.outputs:
+        fixed["label_positions"] = sample_positions(variant.output_size, LABEL_POSITIONS)
+    rows = [_sample_image(model, torch.tensor(image[None]), variant, **fixed) for image in images]
+    arrays = fixed | {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+    return Sample(
+        **{name: (a.float() if a.is_floating_point() else a.int()).numpy() for name, a in arrays.items()}
+    )
+
+
+def _sample_image(
+    model: DenseModel,
+    image: Tensor,
+    variant: Variant,
+    positions: Tensor,
+    signature_channels: Tensor,
+    label_positions: Tensor | None = None,
+) -> dict[str, Tensor]:
+    # Without the dense map, the labels alone must show a fault, so its signatures are stored as labels.
+    fault_positions = label_positions if "dense" not in variant.outputs else None
+    watched = positions if fault_positions is None else torch.cat([positions, fault_positions])
+    by_phase: list[Tensor] = []
+    outputs = model.reference(image, variant, lambda aligned: by_phase.append(_at(aligned[0], watched)))
+    dense = outputs["dense"][0]
+    if not (dense.min().isfinite() and dense.max().isfinite()):
+        raise CheckFailed("The PyTorch model itself gives NaN or infinity: its weights are damaged.")
+
+    here = _at(dense, watched)
+    moves = ((1, 0), (-1, 0), (0, 1), (0, -1))
+    shifted = torch.stack([(_at(dense, watched, *move) - here) / variant.stride for move in moves])
+    dropped = _dropped_phase_errors(model, by_phase) if len(by_phase) > 1 else shifted[:0]
+    count = len(positions)
+    sample = {
+        "dense": here[:, :count],
+        "shift_signatures": ((shifted[0::2] - shifted[1::2]) / 2)[:, signature_channels, :count],
+        "phase_signatures": dropped[:, signature_channels, :count],
+    }
+    if "variance" in outputs:
+        sample["variance"] = _at(outputs["variance"], positions)[0]
+    if label_positions is not None:
+        sample["labels"] = _at(dense, label_positions).argmax(dim=0)
+    if fault_positions is not None:
+        sample["shifted_labels"] = (here + shifted)[..., count:].argmax(dim=1)
+        sample["dropped_labels"] = (here + dropped)[..., count:].argmax(dim=1)
+    return sample
+
+
+def _dropped_phase_errors(model: DenseModel, by_phase: list[Tensor]) -> Tensor:
+    maps = torch.stack(by_phase)[..., None]  # [K, C, n, 1], the layout that `finish` takes
+    mean, without = maps.mean(dim=0, keepdim=True), (maps.sum(dim=0) - maps) / (len(maps) - 1)
+    return (model.finish(without) - model.finish(mean) if model.finish else without - mean)[..., 0]
+
+
+def _at(maps: Tensor, positions: Tensor, dx: int = 0, dy: int = 0) -> Tensor:
+    _, height, width = maps.shape
+    return maps[
+        :, (positions // width + dy).clamp(0, height - 1), (positions % width + dx).clamp(0, width - 1)
+    ]

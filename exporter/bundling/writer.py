@@ -1,0 +1,123 @@
+"""Write the files of a bundle, and last its manifest."""
+
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from safetensors.numpy import save
+
+from ...runtime.bundle.manifest import (
+    MANIFEST_NAME,
+    FileEntry,
+    Graph,
+    Manifest,
+    Precision,
+    Target,
+    TensorSpec,
+)
+from ...runtime.files import file_sha256
+from ...runtime.sizes import Size, format_size
+from ...runtime.verify.agreement import Sample
+from ...runtime.version import VERSION
+from ..method.variant import Variant
+from ..model.dense import DenseModel
+from ..passes.lower import count_attention, largest_tensor, lower, shape_of
+from ..tracing.trace import trace
+from ..vit.plan import Plan
+from .weight_file import WeightFile
+
+LAYOUTS = {"image": "NHWC", "dense": "NCHW", "labels": "NHW", "variance": "NHW"}
+RECORDED_LIBRARIES = ("torch", "transformers", "timm", "onnx", "onnxscript")
+
+
+class BundleWriter:
+    """Writes into a private folder, which the caller moves into place."""
+
+    def __init__(self, root: Path, model: DenseModel) -> None:
+        self.root, self.model = root, model
+        self._graphs: list[Graph] = []
+        self._weights: dict[Precision, WeightFile] = {}
+        for folder in ("graphs", "references"):
+            (root / folder).mkdir()
+
+    def add_inputs(self, size: Size, images: np.ndarray) -> None:
+        (self.root / _input_name(size)).write_bytes(save({"images": np.ascontiguousarray(images)}))
+
+    def add_reference(self, variant: Variant, sample: Sample) -> None:
+        (self.root / _reference_name(variant)).write_bytes(sample.to_bytes())
+
+    def add_graphs(self, variant: Variant, plan: Plan, for_gpu: bool) -> None:
+        """Trace once, and write the graph for ONNX Runtime and, `for_gpu`, the portable one."""
+        precision = plan.precision
+        weights_name = f"graphs/weights-{precision}.bin"
+        if precision not in self._weights:
+            self._weights[precision] = WeightFile(self.root / weights_name)
+        traced = trace(self.model.bake(variant, plan), variant)
+        self._weights[precision].take_weights(traced)
+        proto = ir.to_proto(traced)
+        attention = count_attention(proto)
+        # With nothing to fuse the two graphs would be one. ONNX Runtime's fused attention needs FP16 or FP32.
+        has_own = attention > 0 and precision != "bf16"
+        targets: Sequence[Target] = (
+            ["portable"] if not has_own else ["ort", "portable"] if for_gpu else ["ort"]
+        )
+        for target in targets:
+            lowered = lower(proto, target, precision)
+            path = f"graphs/{variant.name}-{precision}-{target}.onnx"
+            (self.root / path).write_bytes(lowered.SerializeToString())
+            self._graphs.append(
+                Graph(
+                    path=path,
+                    weights=(weights_name,),
+                    reference_input=_input_name(variant.size),
+                    reference=_reference_name(variant),
+                    k=variant.k,
+                    phases=variant.active_phases,
+                    fusion=self.model.fusion_name,
+                    rolling_phase=variant.rolling_phase,
+                    size=variant.size,
+                    canvas=variant.canvas,
+                    batch=variant.batch,
+                    phase_chunk=variant.phase_chunk,
+                    precision=precision,
+                    target=target,
+                    input=_spec(lowered.graph.input[0]),
+                    outputs=tuple(map(_spec, lowered.graph.output)),
+                    largest_tensor=largest_tensor(lowered),
+                    attention_blocks=attention,
+                )
+            )
+
+    def finish(self, **fields: Any) -> None:
+        for role, content in self.model.files().items():
+            fields[role] = f"{role}.safetensors"
+            (self.root / fields[role]).write_bytes(content)
+        files = {
+            path.relative_to(self.root).as_posix(): FileEntry(
+                sha256=file_sha256(path), bytes=path.stat().st_size
+            )
+            for path in sorted(self.root.rglob("*"))
+            if path.is_file()
+        }
+        versions = {"phasebake": VERSION} | {name: metadata.version(name) for name in RECORDED_LIBRARIES}
+        manifest = Manifest(
+            model=self.model.info, graphs=tuple(self._graphs), versions=versions, files=files, **fields
+        )
+        (self.root / MANIFEST_NAME).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def _input_name(size: Size) -> str:
+    return f"references/input-{format_size(size)}.safetensors"
+
+
+def _reference_name(variant: Variant) -> str:
+    return f"references/{variant.name}.safetensors"
+
+
+def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+    dtype: Any = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
+    return TensorSpec(name=value.name, dtype=dtype, shape=shape_of(value), layout=LAYOUTS[value.name])

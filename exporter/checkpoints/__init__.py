@@ -1,0 +1,1 @@
+"""Find a checkpoint's files, and read what travels with its weights."""

@@ -1,1 +1,0 @@
-"""From a baked model to ONNX files."""

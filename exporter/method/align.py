@@ -1,0 +1,106 @@
+"""Upsample, crop, mean and output stride, folded into two constant matrices.
+
+All four are linear and separable. With the phases' low-resolution maps interleaved into one lattice `L`,
+the result is `rows @ L @ columns`, and no K x C x H x W tensor ever exists.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ...runtime.bundle.manifest import Phase
+from ...runtime.sizes import Size
+from .variant import Variant
+
+# Labels are taken from strips of at most this many logits, so that memory does not grow as C x H x W.
+STRIP_ELEMENTS = 1 << 25
+
+
+def bilinear_matrix(source: int, target: int) -> Tensor:
+    """[target, source] weights of a bilinear resize with half-pixel centres and no antialiasing."""
+    centres = ((torch.arange(target, dtype=torch.float64) + 0.5) * source / target - 0.5).clamp(0, source - 1)
+    return (1 - (centres[:, None] - torch.arange(source)).abs()).clamp(min=0)
+
+
+def axis_matrix(variant: Variant, axis: int, samples: int, offsets: Sequence[int]) -> Tensor:
+    """[output, samples * offsets] weights along one axis, with the offsets varying fastest."""
+    length = variant.size[axis]
+    upsample = bilinear_matrix(samples, variant.canvas[axis])
+    matrix = torch.stack([upsample[offset : offset + length] for offset in offsets], dim=-1).flatten(1)
+    return matrix if variant.stride == 1 else bilinear_matrix(length, variant.output_size[axis]) @ matrix
+
+
+class Align(nn.Module):
+    """The mean of [K * N, C, h, w] maps, phase-major, in the image's coordinates."""
+
+    rows: Tensor
+    columns: Tensor
+    order: Tensor
+
+    def __init__(self, variant: Variant, phases: Sequence[Phase], map_size: Size, dtype: torch.dtype) -> None:
+        super().__init__()
+        dxs, dys = sorted({dx for dx, _ in phases}), sorted({dy for _, dy in phases})
+        self.k, self.blocks = len(phases), (len(dys), len(dxs))
+        # Index K stands for the zeros of an absent phase.
+        order = [phases.index((dx, dy)) if (dx, dy) in phases else self.k for dy in dys for dx in dxs]
+        self.in_order = order == list(range(self.k))
+        rows = axis_matrix(variant, 0, map_size[0], dys) / self.k
+        self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
+        self.register_buffer("order", torch.tensor(order))
+        self.register_buffer("rows", rows.to(dtype))
+        self.register_buffer("columns", axis_matrix(variant, 1, map_size[1], dxs).T.contiguous().to(dtype))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        lattice = self._blocks(maps).permute(2, 3, 4, 0, 5, 1)
+        return self.rows @ (lattice.reshape(*lattice.shape[:2], self.rows.shape[1], -1) @ self.columns)
+
+    def labels(self, maps: Tensor) -> Tensor:
+        """`forward(maps).argmax(1)` with the classes last, where ArgMax reads memory in order."""
+        lattice = self._blocks(maps).permute(2, 4, 0, 5, 1, 3)
+        batch, classes = lattice.shape[0], lattice.shape[-1]
+        height, width = self.rows.shape[0], self.columns.shape[1]
+        lattice = lattice.reshape(batch, self.rows.shape[1], -1, classes)
+        step = max(1, STRIP_ELEMENTS // (batch * width * classes))
+        strips = []
+        for top in range(0, height, step):
+            reach = self.reach[top : top + step]
+            band = slice(min(first for first, _ in reach), max(last for _, last in reach))
+            widened = (self.columns.T @ lattice[:, band]).flatten(2)
+            logits = self.rows[top : top + step, band] @ widened
+            strips.append(logits.reshape(batch, -1, width, classes).argmax(dim=-1))
+        return torch.cat(strips, dim=1)
+
+    def _blocks(self, maps: Tensor) -> Tensor:
+        """[dy, dx, N, C, h, w]"""
+        maps = maps.to(self.rows.dtype).reshape(self.k, -1, *maps.shape[1:])
+        if not self.in_order:
+            maps = torch.cat([maps, torch.zeros_like(maps[:1])]).index_select(0, self.order)
+        return maps.reshape(*self.blocks, *maps.shape[1:])
+
+
+class CropAlign(nn.Module):
+    """`Align` for maps that already cover the canvas pixel for pixel, where matrices would only copy."""
+
+    def __init__(self, variant: Variant, phases: Sequence[Phase]) -> None:
+        super().__init__()
+        self.phases, self.size = tuple(phases), variant.size
+
+    def forward(self, maps: Tensor) -> Tensor:
+        (height, width), by_phase = self.size, maps.float().chunk(len(self.phases))
+        crops = [
+            m[..., dy : dy + height, dx : dx + width]
+            for m, (dx, dy) in zip(by_phase, self.phases, strict=True)
+        ]
+        return sum(crops[1:], crops[0]) / len(crops)
+
+    def labels(self, maps: Tensor) -> Tensor:
+        return self(maps).argmax(dim=1)
+
+
+def aligner(
+    variant: Variant, phases: Sequence[Phase], map_size: Size, dtype: torch.dtype
+) -> Align | CropAlign:
+    if map_size == variant.canvas and variant.stride == 1:
+        return CropAlign(variant, phases)
+    return Align(variant, phases, map_size, dtype)

@@ -1,0 +1,92 @@
+"""The model that gets traced: uint8 images in, the K phases as one batch, the outputs out."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...runtime.bundle.manifest import ModelInfo
+from ...runtime.sizes import Size
+from .align import aligner
+from .variant import Variant
+
+
+class Shift(nn.Module):
+    """Normalise and pad once; each view is a slice. Gives groups of [phases * N, 3, Hp, Wp] views."""
+
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, info: ModelInfo, variant: Variant) -> None:
+        super().__init__()
+        self.variant = variant
+        mean, std = (torch.tensor(v, dtype=torch.float64).view(3, 1, 1) for v in (info.mean, info.std))
+        self.register_buffer("gain", (1 / (255 * std)).float())
+        self.register_buffer("offset", (-mean / std).float())
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        phases, group = self.variant.active_phases, self.variant.phases_at_once
+        (height, width), (canvas_height, canvas_width) = self.variant.size, self.variant.canvas
+        dxs, dys = zip(*phases, strict=True)
+        left, top = max(dxs), max(dys)
+        # Cast first: TensorRT does not transpose uint8.
+        pixels = image.float().permute(0, 3, 1, 2) * self.gain + self.offset
+        padding = (left, canvas_width - width - min(dxs), top, canvas_height - height - min(dys))
+        padded = F.pad(pixels, padding, mode="reflect")
+        views = [
+            padded[:, :, top - dy : top - dy + canvas_height, left - dx : left - dx + canvas_width]
+            for dx, dy in phases
+        ]
+        return [torch.cat(views[start : start + group]) for start in range(0, len(views), group)]
+
+
+def compact_labels(labels: Tensor, classes: int) -> Tensor:
+    # TensorRT converts to uint8 only from a float.
+    return labels.float().to(torch.uint8) if classes <= 256 else labels.int()
+
+
+class Baked(nn.Module):
+    """`predict` maps views to maps of `map_size`. Returns the variant's outputs, in its order."""
+
+    def __init__(
+        self,
+        info: ModelInfo,
+        variant: Variant,
+        predict: nn.Module,
+        map_size: Size,
+        dtype: torch.dtype,
+        finish: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.variant, self.predict, self.finish = variant, predict, finish
+        self.shift = Shift(info, variant)
+        phases = variant.active_phases
+        # A stride folds into the matrices only if nothing non-linear lies between the mean and it.
+        self.align = aligner(replace(variant, stride=1) if finish else variant, phases, map_size, dtype)
+        spread = phases if "variance" in variant.outputs else ()
+        self.align_each = nn.ModuleList(
+            aligner(variant, [phase], map_size, torch.float32) for phase in spread
+        )
+        self.align_centre = aligner(variant, phases, map_size, torch.float32) if spread else None
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        maps = torch.cat([self.predict(views) for views in self.shift(image)])
+        wanted, outputs = self.variant.outputs, {}
+        if "dense" in wanted or self.finish:
+            dense = self.align(maps)
+            if self.finish:
+                dense = self.finish(dense.float())
+                if self.variant.stride > 1:
+                    dense = F.interpolate(dense, size=self.variant.output_size, mode="bilinear")
+            outputs["dense"] = dense.float()
+            if "labels" in wanted:
+                outputs["labels"] = compact_labels(dense.argmax(dim=1), dense.shape[1])
+        else:
+            outputs["labels"] = compact_labels(self.align.labels(maps), maps.shape[1])
+        if self.align_centre:
+            centre, by_phase = self.align_centre(maps), maps.chunk(len(self.align_each))
+            deviations = (align(one) - centre for align, one in zip(self.align_each, by_phase, strict=True))
+            squares = [(deviation * deviation).sum(dim=1) for deviation in deviations]
+            outputs["variance"] = sum(squares[1:], squares[0]) / len(squares)
+        return tuple(outputs[name] for name in wanted)

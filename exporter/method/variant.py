@@ -1,0 +1,89 @@
+"""Phase sets, and the geometry of one exported graph."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...runtime.bundle.manifest import Phase
+from ...runtime.errors import InputError
+from ...runtime.sizes import Size, format_size
+
+
+def phase_set(k: int, patch: int) -> tuple[Phase, ...]:
+    half, quarter = patch // 2, patch // 4
+
+    def square(*offsets: int) -> tuple[Phase, ...]:
+        return tuple((dx, dy) for dy in offsets for dx in offsets)
+
+    phases = {
+        1: ((0, 0),),
+        2: ((0, 0), (half, half)),
+        4: square(0, half),
+        8: square(0, half) + square(quarter, half + quarter),
+        16: square(0, quarter, half, half + quarter),
+    }[k]
+    if len(set(phases)) < k:
+        raise InputError(f"A patch of {patch} pixels is too small for K={k}.")
+    return phases
+
+
+def check_phases(phases: Sequence[Phase], patch: int) -> tuple[Phase, ...]:
+    for phase in phases:
+        if not all(0 <= offset < patch for offset in phase):
+            raise InputError(f"The phase {phase} is outside the patch: offsets run from 0 to {patch - 1}.")
+        if phases.count(phase) > 1:
+            raise InputError(f"The phase {phase} is listed twice.")
+    return tuple(phases)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """All that shapes a graph, apart from the weights and their precision."""
+
+    phases: tuple[Phase, ...]
+    size: Size
+    patch: int
+    stride: int = 1
+    batch: int = 1
+    outputs: tuple[str, ...] = ("dense",)
+    phase_chunk: int | None = None
+    rolling_phase: int | None = None
+    """Run only this one of the phases, on the canvas of them all."""
+
+    def __post_init__(self) -> None:
+        # Reflection cannot reach further than the image is long.
+        if any(
+            side < self.patch or padded >= 2 * side
+            for side, padded in zip(self.size, self.canvas, strict=True)
+        ):
+            raise InputError(
+                f"{format_size(self.size)} is too small for K={self.k} with {self.patch}-pixel patches. "
+                f"Any size from {2 * self.patch}x{2 * self.patch} up works."
+            )
+
+    @property
+    def k(self) -> int:
+        return len(self.phases)
+
+    @property
+    def active_phases(self) -> tuple[Phase, ...]:
+        return self.phases if self.rolling_phase is None else (self.phases[self.rolling_phase],)
+
+    @property
+    def canvas(self) -> Size:
+        height = self.size[0] + max(dy for _, dy in self.phases)
+        width = self.size[1] + max(dx for dx, _ in self.phases)
+        return self.patch * math.ceil(height / self.patch), self.patch * math.ceil(width / self.patch)
+
+    @property
+    def output_size(self) -> Size:
+        return math.ceil(self.size[0] / self.stride), math.ceil(self.size[1] / self.stride)
+
+    @property
+    def phases_at_once(self) -> int:
+        return min(self.phase_chunk or self.k, len(self.active_phases))
+
+    @property
+    def name(self) -> str:
+        rolling = "" if self.rolling_phase is None else f"-phase{self.rolling_phase}"
+        return f"k{self.k}{rolling}-{format_size(self.size)}"

@@ -1,0 +1,1 @@
+"""Dense models: a backbone with a head and a fusion, or a whole module."""

@@ -1,0 +1,68 @@
+"""What the exporter needs of a dense model: its reference, its baked form, and a precision plan."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...runtime.bundle.manifest import ModelInfo, Precision
+from ...runtime.sizes import Size
+from ..method.baked import Baked
+from ..method.reference import marginalize
+from ..method.variant import Variant
+from ..vit.plan import Plan
+
+Calibration = Sequence[tuple[Variant, np.ndarray]]
+"""For each size, a variant and uint8 [I, H, W, 3] photos."""
+
+
+class DenseModel(nn.Module, ABC):
+    """`forward` is the source library's own computation: normalised views to [B, C, h, w] maps."""
+
+    pixel_mean: Tensor
+    pixel_std: Tensor
+    fusion_name = "uniform"
+
+    def __init__(self, info: ModelInfo, channels: int) -> None:
+        super().__init__()
+        self.info, self.channels = info, channels
+        self.register_buffer("pixel_mean", torch.tensor(info.mean).view(3, 1, 1))
+        self.register_buffer("pixel_std", torch.tensor(info.std).view(3, 1, 1))
+
+    @property
+    def finish(self) -> nn.Module | None:
+        """A step on each pixel of the mean."""
+        return None
+
+    @abstractmethod
+    def forward(self, views: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def bake_map(self, canvas: Size, plan: Plan) -> nn.Module:
+        """`forward` on one canvas, written for export."""
+
+    @abstractmethod
+    def map_size(self, canvas: Size) -> Size: ...
+
+    @abstractmethod
+    def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]: ...
+
+    def attention_scores(self, canvas: Size) -> int:
+        """Elements in one view's attention matrices, where that is known before tracing."""
+        return 0
+
+    def files(self) -> dict[str, bytes]:
+        """Safetensors that the bundle keeps, under the keys "head" and "fusion"."""
+        return {}
+
+    def reference(
+        self, images: Tensor, variant: Variant, observe: Callable[[Tensor], None] | None = None
+    ) -> dict[str, Tensor]:
+        return marginalize(self, images, variant, observe)
+
+    def bake(self, variant: Variant, plan: Plan) -> nn.Module:
+        """uint8 [N, H, W, 3] images to a tuple of the variant's outputs."""
+        predict, size = self.bake_map(variant.canvas, plan), self.map_size(variant.canvas)
+        return Baked(self.info, variant, predict, size, plan.align_dtype, self.finish).eval()

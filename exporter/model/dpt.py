@@ -1,0 +1,162 @@
+"""Whole dense models from transformers: DPT, for depth or segmentation, and Depth Anything."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...runtime.bundle.manifest import Depth, ModelInfo
+from ...runtime.errors import InputError
+from ..checkpoints.hub import Repository
+from ..families.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Rgb, _loading, describe_source
+from ..vit.layers import Taps
+from .dense import DenseModel
+from .headed import HeadedBackbone
+from .heads.neck import NeckHead
+from .wrapped import WrappedModule
+
+MODEL_TYPES = ("dpt", "depth_anything")
+CLASSES = ("DPTForDepthEstimation", "DPTForSemanticSegmentation", "DepthAnythingForDepthEstimation")
+# No output depends on these, and published checkpoints leave them out.
+_UNUSED_WEIGHTS = ("mask_token", "fusion_stage.layers.0.residual_layer1.", "auxiliary_head.")
+_HALF: Rgb = (0.5, 0.5, 0.5)
+
+
+def read_dense_model(repository: Repository) -> Any:
+    named = repository.read_json("config.json").get("architectures") or ["model of no named class"]
+    if named[0] not in CLASSES:
+        raise InputError(f"{repository.location} is a {named[0]}, not one of {', '.join(CLASSES)}.")
+    folder = repository.fetch_weights()
+    with _loading(repository):
+        import transformers
+
+        model, report = getattr(transformers, named[0]).from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True
+        )
+    missing, weights = sorted(report["missing_keys"]), model.state_dict()
+    if needed := [key for key in missing if not any(part in key for part in _UNUSED_WEIGHTS)]:
+        raise InputError(f"{repository.location} lacks {len(needed)} of its weights, such as {needed[0]}.")
+    for key in missing:
+        weights[key].zero_()  # transformers drew it at random, which would change the weights' digest
+    return model
+
+
+def as_dense_model(
+    model: Any, repository: Repository | None, depth_range: tuple[float, float] | None
+) -> DenseModel:
+    """One on a DINOv2 goes through the baked ViT, for its precision plan and fused attention."""
+    model = model.eval().requires_grad_(False)
+    config, encoder = model.config, getattr(getattr(model, "backbone", None), "config", None)
+    on_dinov2 = getattr(encoder, "model_type", None) == "dinov2"
+    usual = (IMAGENET_MEAN, IMAGENET_STD) if on_dinov2 or config.model_type != "dpt" else (_HALF, _HALF)
+    mean, std = _preprocessing(repository, *usual)
+    # The licence differs from one checkpoint to the next, and their files do not record it.
+    source = describe_source(model, repository, "transformers", None)
+    segments = type(model).__name__ == "DPTForSemanticSegmentation"
+    if segments and depth_range:
+        raise InputError(f"--depth-range needs a depth model; {source.location} segments.")
+    depth = None if segments else _describe_depth(config, on_dinov2, depth_range)
+
+    # Stage 0 is the embeddings, which the baked ViT does not tap.
+    if depth and on_dinov2 and 0 not in model.backbone.out_indices:
+        backbone = Backbone(_bare_dinov2(model.backbone), repository, mean, std)
+        backbone.source = source
+        stages = sorted(stage % (backbone.depth + 1) for stage in model.backbone.out_indices)
+        taps = Taps(tuple(stage - 1 for stage in stages), model.backbone.config.apply_layernorm)
+        return _OnDinov2(model, backbone, NeckHead(model, taps, depth))
+
+    patch = getattr(encoder, "patch_size", config.patch_size)
+    info = ModelInfo(
+        source=source,
+        task="segmentation" if segments else "depth",
+        patch_size=patch,
+        mean=mean,
+        std=std,
+        class_names=tuple(config.id2label[i] for i in range(config.num_labels)) if segments else None,
+        depth=depth,
+    )
+    return WrappedModule(_Maps(model, patch), info, (8 * patch, 8 * patch))
+
+
+class _OnDinov2(HeadedBackbone):
+    """Its reference is the whole of transformers' model, untouched."""
+
+    def __init__(self, model: nn.Module, backbone: Backbone, head: NeckHead) -> None:
+        super().__init__(backbone, head)
+        self.whole = model
+
+    def forward(self, views: Tensor) -> Tensor:
+        return self.whole(pixel_values=views).predicted_depth[:, None]
+
+
+class _Maps(nn.Module):
+    """A model's map, on a canvas of any shape.
+
+    Left alone, DPT's neck takes the tokens for a square: it fails on most other grids, and scrambles
+    those whose count is a square number. The hybrid's embeddings take their training size only.
+    On an odd grid the map is larger than the canvas, and covers it stretched.
+    """
+
+    def __init__(self, model: Any, patch: int) -> None:
+        super().__init__()
+        self.model: Any = model
+        self.patch = patch
+
+    def forward(self, views: Tensor) -> Tensor:
+        grid = {"patch_height": views.shape[2] // self.patch, "patch_width": views.shape[3] // self.patch}
+        hooks = [_set_arguments(self.model.neck, grid)]
+        if getattr(self.model.config, "is_hybrid", False):
+            hooks.append(_set_arguments(self.model.dpt.embeddings, {"interpolate_pos_encoding": True}))
+        try:
+            maps = self.model(pixel_values=views)[0]
+            return maps if maps.ndim == 4 else maps[:, None]
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+
+def _set_arguments(module: nn.Module, arguments: dict[str, Any]) -> Any:
+    """Replace all but the first argument of each call, until the returned hook is removed."""
+    return module.register_forward_pre_hook(
+        lambda _, given, named: (given[:1], named | arguments), with_kwargs=True
+    )
+
+
+def _describe_depth(config: Any, on_dinov2: bool, given: tuple[float, float] | None) -> Depth:
+    if config.model_type == "dpt":
+        # DPT's configuration does not say. Intel's give disparity; those on DINOv2 grow with distance.
+        return Depth(unit="metres", range=given) if given else Depth(unit="relative", inverse=not on_dinov2)
+    metric = config.depth_estimation_type == "metric"
+    depth = (
+        Depth(unit="metres", range=(0, config.max_depth)) if metric else Depth(unit="relative", inverse=True)
+    )
+    if given not in (None, depth.range):
+        own = f"0 to {config.max_depth:g} m" if metric else "relative depth"
+        raise InputError(f"This Depth Anything gives {own}, by its configuration. Leave --depth-range out.")
+    return depth
+
+
+def _bare_dinov2(backbone: Any) -> nn.Module:
+    """A Dinov2Model that shares the weights of a Dinov2Backbone."""
+    import transformers
+
+    with torch.device("meta"):
+        model = transformers.Dinov2Model(backbone.config)
+    model.load_state_dict(backbone.state_dict(), assign=True)
+    return model
+
+
+def _preprocessing(repository: Repository | None, mean: Rgb, std: Rgb) -> tuple[Rgb, Rgb]:
+    """The mean and deviation of pixels from 0 to 1. The arguments stand where the checkpoint gives none."""
+    name = "preprocessor_config.json"
+    settings = repository.read_json(name) if repository and (repository.folder / name).is_file() else {}
+    # Meta's DPT checkpoints normalise pixels that run to 255.
+    white = 255 * settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 255
+
+    def channels(values: Any) -> Rgb:
+        red, green, blue = [values] * 3 if isinstance(values, int | float) else values
+        return red / white, green / white, blue / white
+
+    if not settings.get("do_normalize", True):
+        return channels(0), channels(1)
+    return channels(settings.get("image_mean", mean)), channels(settings.get("image_std", std))

@@ -1,0 +1,1 @@
+"""Ways to combine the phases other than the uniform mean. See docs/fusion.md."""

@@ -1,0 +1,88 @@
+"""Keep a fusion in half precision only where measurement shows that it is safe there."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ....runtime.bundle.manifest import PlanChange, Precision
+from ....runtime.errors import CheckFailed
+from ....runtime.verify.agreement import L2_GATES, relative_l2
+from ...calibration import fit_photo, probe_images
+from ...method.variant import Variant
+from ...precision.arithmetic import TrueArithmetic
+from ...precision.planner import PROOF_GRID, SAFE_MAGNITUDE
+from ...vit.plan import Plan, Stage
+from ..dense import Calibration
+
+if TYPE_CHECKING:
+    from .base import Fusion
+
+# The backbone's rounding takes the rest of the gate.
+SHARE_OF_GATE = 0.25
+MAX_PHOTOS = 4
+
+
+def make_safe(
+    fusion: "Fusion", plans: dict[Precision, Plan], calibration: Calibration
+) -> dict[Precision, Plan]:
+    """The plans, with all that follows the backbone in FP32 where it nears overflow or rounds badly."""
+    narrow = [plan for plan in plans.values() if plan.precision != "fp32" and not plan.head.wide]
+    if not narrow:
+        return plans
+    (variant, photos), patch = calibration[0], fusion.info.patch_size
+    small = Variant(variant.phases, (PROOF_GRID[0] * patch, PROOF_GRID[1] * patch), patch, variant.stride)
+    fitted = [fit_photo(photo, small.size) for photo in photos[:MAX_PHOTOS]]
+    exact = fusion.bake(small, plans["fp32"])
+    features = exact.encode(torch.from_numpy(np.stack([*fitted, *probe_images(small.size)])))
+    with _Peak() as seen:
+        expected = exact.stage(features)
+    if not expected.isfinite().all():
+        raise CheckFailed(f"The {fusion.fusion_name} fusion gives NaN or infinity even in FP32.")
+
+    def objection(plan: Plan) -> str | None:
+        if seen.peak > SAFE_MAGNITUDE[plan.precision]:
+            return f"values reach {seen.peak:.2g}"
+        stage = fusion.bake_stage(small, plan)
+        with TrueArithmetic():
+            maps = stage(features).float()
+        error = max(map(relative_l2, maps[: len(fitted)].numpy(), expected.numpy()))
+        if not maps.isfinite().all() or error > SHARE_OF_GATE * L2_GATES[plan.precision]:
+            return f"its own error in true {plan.precision} arithmetic was {error:.1e}"
+        return None
+
+    safe = dict(plans)
+    for plan in narrow:
+        if reason := objection(plan):
+            safe[plan.precision] = _widen(plan, reason)
+    return safe
+
+
+def _widen(plan: Plan, reason: str) -> Plan:
+    change = PlanChange(
+        precision=plan.precision, where="head and fusion", change="run in FP32", reason=reason
+    )
+    return replace(plan, head=Stage(wide=True), changes=(*plan.changes, change))
+
+
+class _Peak(TorchFunctionMode):
+    """The largest magnitude that any operation takes or gives."""
+
+    peak = 0.0
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for value in (*args, result):
+            if isinstance(value, Tensor) and value.is_floating_point():
+                self.peak = max(self.peak, float(value.abs().max()))
+        return result

@@ -1,0 +1,56 @@
+"""What the exporter needs of a head."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from ....runtime.bundle.manifest import Depth, Task
+from ....runtime.sizes import Size
+from ...vit.layers import Features, Taps
+
+
+class Head(nn.Module, ABC):
+    """`forward` is the reference: the taps' features to a [B, C, h, w] map."""
+
+    task: Task
+    taps: Taps
+    channels: int
+    """Of the final result, after `finish`."""
+    class_names: tuple[str, ...] | None = None
+    depth: Depth | None = None
+
+    @property
+    def finish(self) -> nn.Module | None:
+        """A step on each pixel of the mean, for heads that average something other than their result."""
+        return None
+
+    @abstractmethod
+    def forward(self, features: list[Features]) -> Tensor: ...
+
+    @abstractmethod
+    def bake(self, dtype: torch.dtype) -> nn.Module:
+        """The same function, written for export. It takes FP32 features; `dtype` is safe for its products."""
+
+    def map_size(self, grid: Size) -> Size:
+        return grid
+
+    def to_bytes(self) -> bytes | None:
+        """The head as a safetensors file, if the backbone's checkpoint does not already hold it."""
+        return None
+
+
+class Descriptors(Head):
+    """No head: the final-norm patch tokens."""
+
+    task = "descriptors"
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.channels, self.taps = width, Taps((depth - 1,))
+
+    def forward(self, features: list[Features]) -> Tensor:
+        return features[0].patches.permute(0, 3, 1, 2).contiguous()
+
+    def bake(self, dtype: torch.dtype) -> nn.Module:
+        return self

@@ -1,0 +1,52 @@
+"""phasebake's own head file: safetensors, with a versioned record in its metadata."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from ....runtime.bundle.manifest import Record
+from ....runtime.errors import InputError
+
+METADATA_KEY = "phasebake-head"
+FORMAT_VERSION = 1
+
+
+class TrainedOn(Record):
+    """The backbone that a head was fitted on."""
+
+    location: str
+    weights_sha256: str
+
+
+class HeadRecord(Record):
+    format_version: Literal[1] = FORMAT_VERSION
+    task: Literal["segmentation", "depth"]
+    backbone: TrainedOn | None = None
+    layers: Annotated[tuple[int, ...], Field(min_length=1)]
+    normed: bool
+    class_token: bool = False
+    class_names: tuple[str, ...] | None = None
+    depth_range: tuple[float, float] | None = None
+    upsample: Annotated[int, Field(ge=1, le=16)] = 1
+
+
+def head_to_bytes(record: HeadRecord, tensors: dict[str, Tensor]) -> bytes:
+    return save(
+        {name: t.contiguous() for name, t in tensors.items()}, {METADATA_KEY: record.model_dump_json()}
+    )
+
+
+def read_safetensors(path: Path) -> tuple[HeadRecord | None, dict[str, Tensor]]:
+    with safe_open(path, "pt") as file:
+        text = (file.metadata() or {}).get(METADATA_KEY)
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+    if text is None:
+        return None, tensors
+    if (version := json.loads(text)["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"{path} is a newer head (format {version}). Upgrade phasebake.")
+    return HeadRecord.model_validate_json(text), tensors

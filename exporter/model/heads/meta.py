@@ -1,0 +1,88 @@
+"""The layouts of Meta's linear heads. Their files hold weights alone, so the rest follows from the shapes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ....runtime.errors import InputError
+from ...families.backbone import Backbone
+from .head_file import HeadRecord
+from .linear import BATCH_NORM_PARTS
+
+
+@dataclass(frozen=True)
+class Layout:
+    task: Literal["segmentation", "depth"]
+    conv: str
+    norm: str
+    class_token: tuple[bool, ...] = (False,)
+    """The settings that Meta's code allows."""
+    spread: bool = True
+    """Whether four layers are spread over the backbone, or are its last four."""
+    normed: bool = True
+    upsample: int = 1
+
+
+LAYOUTS = (
+    # DINOv2
+    Layout("segmentation", "decode_head.conv_seg", "decode_head.bn", spread=False),
+    Layout("depth", "decode_head.conv_depth", "decode_head.bn", (True,), normed=False, upsample=4),
+    # DINOv3
+    Layout("segmentation", "segmentation_model.1.conv", "segmentation_model.1.batchnorm_layer"),
+    Layout("depth", "conv_depth", "batchnorm_layer", (False, True)),
+)
+
+
+def read_meta_head(
+    path: Path, state: dict[str, Tensor], backbone: Backbone
+) -> tuple[HeadRecord, dict[str, Tensor]]:
+    """The record and tensors that phasebake's own file would hold."""
+    # Training on several GPUs wraps the head in a `module`.
+    state = {".".join(p for p in name.split(".") if p != "module"): t for name, t in state.items()}
+    layout = next((layout for layout in LAYOUTS if f"{layout.conv}.weight" in state), None)
+    if layout is None:
+        known = ", ".join(f"{layout.conv}.weight" for layout in LAYOUTS)
+        raise InputError(
+            f"{path} is not a linear head: it has none of {known}. "
+            f"Its tensors include: {', '.join(list(state)[:3]) or 'none'}."
+        )
+    _check_is_linear(path, state, layout)
+    tensors = {"weight": state[f"{layout.conv}.weight"].flatten(1), "bias": state[f"{layout.conv}.bias"]}
+    if any(name.startswith(f"{layout.norm}.") for name in state):
+        parts = [state[f"{layout.norm}.{part}"] for part in BATCH_NORM_PARTS]
+        if len({part.shape for part in parts}) > 1:
+            raise InputError(f"The head {path} is damaged: its tensors' shapes do not agree.")
+        tensors["batch_norm"] = torch.stack(parts)
+
+    readings = [(count, token) for count in (1, 4) for token in layout.class_token]
+    width = tensors["weight"].shape[1]
+    # With no reading of the right width, the first goes on to be refused with the widths named.
+    count, token = next((r for r in readings if r[0] * (1 + r[1]) * backbone.width == width), readings[0])
+    record = HeadRecord(
+        task=layout.task,
+        layers=_layers(count, layout.spread, backbone.depth),
+        normed=layout.normed,
+        class_token=token,
+        upsample=layout.upsample,
+    )
+    return record, tensors
+
+
+def _check_is_linear(path: Path, state: dict[str, Tensor], layout: Layout) -> None:
+    """Meta's DPT heads end in a convolution of the same name, after layers that would go unread."""
+    parent = layout.conv.rpartition(".")[0]
+    own = (f"{layout.conv}.", f"{layout.norm}.")
+    others = [name for name in state if name.startswith(parent) and not name.startswith(own)]
+    if others or state[f"{layout.conv}.weight"].shape[2:] != (1, 1):
+        found = f"it also holds {others[0]}" if others else f"{layout.conv} is not a 1x1 convolution"
+        raise InputError(f"{path} is not a linear head: {found}.")
+
+
+def _layers(count: int, spread: bool, depth: int) -> tuple[int, ...]:
+    if count == 1 or not spread:
+        return tuple(range(depth - count, depth))
+    # Meta trained its ViT-L heads on block 4 where even spacing gives 5.
+    return (4, 11, 17, 23) if depth == 24 else tuple(quarter * (depth // 4) - 1 for quarter in (1, 2, 3, 4))

@@ -1,0 +1,54 @@
+"""The neck and head of a DPT or Depth Anything model, as a head on its DINOv2."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ....runtime.bundle.manifest import Depth
+from ....runtime.sizes import Size
+from ...vit.layers import Features, Taps
+from .head import Head
+
+
+class NeckHead(Head):
+    """Holds transformers' own modules, which are traced as they are."""
+
+    task = "depth"
+    channels = 1
+
+    def __init__(self, model: Any, taps: Taps, depth: Depth) -> None:
+        super().__init__()
+        self.taps, self.depth, self._width = taps, depth, model.backbone.config.hidden_size
+        self.decoder = _Decoder(model.neck, model.head, model.config.model_type == "depth_anything")
+        self._map_sizes: dict[Size, Size] = {}
+
+    def forward(self, features: list[Features]) -> Tensor:
+        return self.decoder(features)
+
+    def bake(self, dtype: torch.dtype) -> nn.Module:
+        return self.decoder if dtype == torch.float32 else copy.deepcopy(self.decoder).to(dtype)
+
+    @torch.no_grad()
+    def map_size(self, grid: Size) -> Size:
+        if grid not in self._map_sizes:
+            blank = Features(torch.zeros(1, *grid, self._width), torch.zeros(1, self._width))
+            *_, height, width = self([blank] * len(self.taps.layers)).shape
+            self._map_sizes[grid] = height, width
+        return self._map_sizes[grid]
+
+
+class _Decoder(nn.Module):
+    def __init__(self, neck: nn.Module, head: nn.Module, head_takes_grid: bool) -> None:
+        super().__init__()
+        self.neck, self.head, self.head_takes_grid = neck, head, head_takes_grid
+
+    def forward(self, features: list[Features]) -> Tensor:
+        dtype, grid = next(self.neck.parameters()).dtype, features[0].patches.shape[1:3]
+        sequences = [
+            torch.cat([tap.class_token[:, None], tap.patches.flatten(1, 2)], dim=1).to(dtype)
+            for tap in features
+        ]
+        maps = self.neck(sequences, *grid)
+        return (self.head(maps, *grid) if self.head_takes_grid else self.head(maps))[:, None]

@@ -1,0 +1,130 @@
+"""Read a head from phasebake's file or from one of Meta's checkpoints, and check that it fits."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ....runtime.errors import InputError
+from ...families.backbone import Backbone
+from ...vit.layers import Taps
+from .depth import DepthAverage, DepthHead
+from .head_file import HeadRecord, read_safetensors
+from .linear import LinearHead
+from .meta import read_meta_head
+from .segmentation import SegmentationHead
+
+# Meta's checkpoints hold NumPy scalars beside the weights. These build values and run no code.
+_NUMPY_SCALAR = np.float64().__reduce__()[0]
+_HARMLESS = [
+    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
+    (_NUMPY_SCALAR, "numpy._core.multiarray.scalar"),
+    np.dtype,
+    *(type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")),
+]
+
+HeadFile = tuple[HeadRecord | None, dict[str, Tensor]]
+
+
+def read_head_file(path: Path) -> HeadFile:
+    if not path.is_file():
+        raise InputError(f"There is no head file {path}.")
+    try:
+        with path.open("rb") as file, torch.serialization.safe_globals(_HARMLESS):
+            if file.read(9)[8:] == b"{":  # safetensors' JSON header follows an 8-byte length
+                return read_safetensors(path)
+            file.seek(0)  # given a path, torch would go by its suffix
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        state = content.get("state_dict") or content.get("model") or content
+        return None, {name: value for name, value in state.items() if isinstance(value, Tensor)}
+    except InputError:
+        raise
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{path} is damaged, or holds objects other than weights, and phasebake never runs a pickle. "
+            "Save its state dict alone."
+        ) from error
+    except Exception as error:  # torch and safetensors raise many kinds for a damaged file
+        raise InputError(f"{path} is not a readable head: {' '.join(str(error).split())[:200]}") from error
+
+
+def load_head(
+    path: Path,
+    backbone: Backbone,
+    depth_range: tuple[float, float] | None = None,
+    depth_average: DepthAverage | None = None,
+) -> LinearHead:
+    record, tensors = read_head_file(path)
+    try:
+        if record is None:
+            record, tensors = read_meta_head(path, tensors, backbone)
+        weight, bias, batch_norm = tensors["weight"], tensors["bias"], tensors.get("batch_norm")
+    except KeyError as error:
+        raise InputError(f"The head {path} is incomplete: it lacks {error}.") from error
+    _check_tensors(path, record, weight, bias, batch_norm)
+    _check_backbone(path, record, weight.shape[1], backbone)
+    taps = Taps(record.layers, record.normed)
+    if record.task == "segmentation":
+        if depth_range or depth_average:
+            raise InputError(f"--depth-range and --depth-average need a depth head; {path} segments.")
+        return SegmentationHead(weight, bias, batch_norm, taps, record.class_names, record.backbone)
+    return DepthHead(
+        weight,
+        bias,
+        batch_norm,
+        taps,
+        _depth_range(path, record.depth_range, depth_range),
+        class_token=record.class_token,
+        upsample=record.upsample,
+        average=depth_average,
+        trained_on=record.backbone,
+    )
+
+
+def _check_tensors(
+    path: Path, record: HeadRecord, weight: Tensor, bias: Tensor, batch_norm: Tensor | None
+) -> None:
+    if (
+        weight.ndim != 2
+        or bias.shape != weight.shape[:1]
+        or (batch_norm is not None and batch_norm.shape != (4, weight.shape[1]))
+        or (record.class_names is not None and len(record.class_names) != len(weight))
+    ):
+        raise InputError(f"The head {path} is damaged: its tensors' shapes do not agree.")
+    if not all(tensor.isfinite().all() for tensor in (weight, bias, batch_norm) if tensor is not None):
+        raise InputError(f"The head {path} is damaged: it holds NaN or infinity.")
+    if record.task == "depth" and len(weight) < 2:
+        raise InputError(f"The head {path} regresses depth directly; only heads with depth bins are read.")
+
+
+def _check_backbone(path: Path, record: HeadRecord, width: int, backbone: Backbone) -> None:
+    source, trained_on = backbone.source, record.backbone
+    if trained_on and trained_on.weights_sha256 != source.weights_sha256:
+        raise InputError(
+            f"The head {path} was fitted on {trained_on.location}, and the weights of {source.location} "
+            "are different. Use that backbone, or run `phasebake fit` on this one."
+        )
+    given = backbone.width * len(record.layers) * (2 if record.class_token else 1)
+    if width != given or not all(0 <= layer < backbone.depth for layer in record.layers):
+        raise InputError(
+            f"The head {path} takes {width} features, but {source.location} gives "
+            f"{backbone.width} a layer, in {backbone.depth} layers. Use the backbone that it was trained on."
+        )
+
+
+def _depth_range(
+    path: Path, stored: tuple[float, float] | None, given: tuple[float, float] | None
+) -> tuple[float, float]:
+    if stored and given and stored != given:
+        raise InputError(
+            f"The head {path} was made for {stored[0]:g} to {stored[1]:g} m, and another range would "
+            "rescale its depths. Leave --depth-range out."
+        )
+    if chosen := stored or given:
+        return chosen
+    raise InputError(
+        f"The depth head {path} does not record the range that it was trained for. "
+        "Give --depth-range: 0.001,10 for Meta's NYU heads, 0.001,80 for the KITTI ones."
+    )

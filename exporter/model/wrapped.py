@@ -1,0 +1,65 @@
+"""Any nn.Module, traced as it is inside the shift and the alignment."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ...runtime.bundle.manifest import ModelInfo, Precision
+from ...runtime.errors import InputError
+from ...runtime.sizes import Size, format_size
+from ..vit.plan import Plan, Stage
+from .dense import Calibration, DenseModel
+
+
+class WrappedModule(DenseModel):
+    """`canvas` is one that the module accepts: it is run there once, to learn its channels."""
+
+    def __init__(self, module: nn.Module, info: ModelInfo, canvas: Size) -> None:
+        # A copy, so that the caller's module keeps its mode, device and type.
+        module = copy.deepcopy(module).cpu().float().eval().requires_grad_(False)
+        self._shapes = {canvas: _output_shape(module, canvas)}
+        super().__init__(info, self._shapes[canvas][1])
+        self.module = module
+
+    def forward(self, views: Tensor) -> Tensor:
+        return _as_maps(self.module(views))
+
+    def bake_map(self, canvas: Size, plan: Plan) -> nn.Module:
+        return _InPrecision(self.module, plan.dtype)
+
+    def map_size(self, canvas: Size) -> Size:
+        if canvas not in self._shapes:
+            self._shapes[canvas] = _output_shape(self.module, canvas)
+        return self._shapes[canvas][2], self._shapes[canvas][3]
+
+    def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]:
+        # Nothing is known of the module's insides, so its exported graph is what gets tried for overflow.
+        return {precision: Plan(precision, head=Stage(wide=True)) for precision in precisions}
+
+
+class _InPrecision(nn.Module):
+    def __init__(self, module: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+        self.module = module if dtype == torch.float32 else copy.deepcopy(module).to(dtype)
+
+    def forward(self, views: Tensor) -> Tensor:
+        return _as_maps(self.module(views.to(self.dtype)))
+
+
+def _as_maps(output: Tensor) -> Tensor:
+    return output[:, None] if output.ndim == 3 else output
+
+
+@torch.no_grad()
+def _output_shape(module: nn.Module, canvas: Size) -> torch.Size:
+    try:
+        output = module(torch.zeros(1, 3, *canvas))
+    except Exception as error:  # the module is the caller's, and may raise anything
+        raise InputError(f"The module fails on a {format_size(canvas)} canvas: {error}") from error
+    if not isinstance(output, Tensor) or not (output.ndim == 4 or output.shape == (1, *canvas)):
+        got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise InputError(f"The module must return one [N, C, h, w] tensor; it returned {got}.")
+    return _as_maps(output).shape

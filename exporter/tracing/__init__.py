@@ -1,0 +1,1 @@
+"""From a baked model to an ONNX graph."""

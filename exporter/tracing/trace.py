@@ -1,0 +1,66 @@
+"""Trace a baked model to ONNX."""
+
+import onnx_ir as ir
+import torch
+from onnx_ir.passes import common as passes
+from onnxscript import optimizer
+from torch import nn
+
+from ...runtime.errors import InputError
+from ..method.variant import Variant
+from ..quiet import quiet_libraries
+from ..vit.layers import ATTENTION_DOMAIN
+from .repeats import Repeats
+
+INPUT_NAME = "image"
+# TensorRT 10.3 takes up to opset 20. At 18, GELU is the Erf pattern that every runtime fuses.
+OPSET = 18
+IR_VERSION = 9
+_CONTROL_FLOW = ("If", "Loop", "Scan")
+
+
+def trace(baked: nn.Module, variant: Variant) -> ir.Model:
+    example = torch.zeros(variant.batch, *variant.size, 3, dtype=torch.uint8)
+    repeats = Repeats(baked)
+    try:
+        with quiet_libraries(), torch.no_grad(), repeats.marked():
+            program = torch.onnx.export(
+                baked,
+                (example,),
+                input_names=[INPUT_NAME],
+                output_names=list(variant.outputs),
+                opset_version=OPSET,
+                dynamo=True,
+                optimize=False,
+                verbose=False,
+            )
+            assert program is not None
+            model = program.model
+            repeats.expand(model.graph)
+            _tidy(model)
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().split("\n")[0]
+        raise InputError(f"torch.onnx cannot trace this model: {cause}") from error
+    for node in model.graph:
+        if node.op_type in _CONTROL_FLOW or node.domain not in ("", ATTENTION_DOMAIN):
+            raise InputError(
+                f"The model traces to the operator {node.op_type}. A portable graph has standard operators "
+                "and no control flow: remove what depends on the data."
+            )
+    model.ir_version = IR_VERSION
+    return model
+
+
+def _tidy(model: ir.Model) -> None:
+    passes.InlinePass()(model)
+    # Shapes are static, so all but the large constants fold. Those stay shared between graphs.
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    passes.IdentityEliminationPass()(model)
+    passes.RemoveUnusedOpsetsPass()(model)
+    # The metadata holds stack traces, with the paths of the machine that exported.
+    passes.ClearMetadataAndDocStringPass()(model)
+    outputs = (value for node in model.graph for value in node.outputs)
+    for value in (*model.graph.inputs, *model.graph.initializers.values(), *outputs):
+        value.metadata_props.clear()

@@ -1,0 +1,222 @@
+"""A ViT written for export: one canvas, every constant folded, precision set by a plan.
+
+The residual stream and LayerNorm are always FP32. That costs no fusion, and the stream is where
+DINO models hold their largest values.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...runtime.sizes import Size
+from .plan import Plan, Stage
+from .weights import BlockWeights, Linear, Norm, VitWeights
+
+ATTENTION_DOMAIN = "phasebake"
+
+
+@dataclass(frozen=True)
+class Taps:
+    """The blocks whose outputs a head reads, counted from 0, and whether the final norm is applied."""
+
+    layers: tuple[int, ...]
+    normed: bool = True
+
+
+class Features(NamedTuple):
+    patches: Tensor  # [B, rows, columns, D]
+    class_token: Tensor  # [B, D]
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+    """Attention over [B, T, D] with queries already scaled. Traces to one node, which each target lowers."""
+    if torch.onnx.is_in_onnx_export():
+        return torch.onnx.ops.symbolic(
+            f"{ATTENTION_DOMAIN}::Attention",
+            (query, key, value),
+            {"heads": heads},
+            dtype=value.dtype,
+            shape=value.shape,
+            version=1,
+        )
+    query, key, value = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value))
+    return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).flatten(2)
+
+
+class Affine(nn.Module):
+    """A product on [rows, D], computed in `dtype` at 1/`scale` of its size."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, linear: Linear, dtype: torch.dtype, scale: float = 1.0) -> None:
+        super().__init__()
+        self.scale = scale
+        self.register_buffer("weight", (linear.weight / scale).to(dtype).T.contiguous())
+        self.register_buffer("bias", (linear.bias / scale).to(dtype))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, x.to(self.weight.dtype), self.weight)
+
+    def full(self, x: Tensor) -> Tensor:
+        """The product at its true size, in FP32."""
+        return self(x).float() if self.scale == 1 else self(x).float() * self.scale
+
+
+class LayerNorm(nn.Module):
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, norm: Norm) -> None:
+        super().__init__()
+        self.eps = norm.eps
+        self.register_buffer("weight", norm.weight.float())
+        self.register_buffer("bias", norm.bias.float())
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
+
+
+class Stem(nn.Module):
+    """Views to the residual stream, [B * T, D]."""
+
+    prefix: Tensor
+    positions: Tensor | None
+
+    def __init__(self, weights: VitWeights, grid: Size, plan: Plan) -> None:
+        super().__init__()
+        self.patch, self.grid = weights.patch, grid
+        self.embed = Affine(weights.embed, plan.dtype_of(plan.stem), plan.stem.scale)
+        self.register_buffer("prefix", weights.prefix.float()[None])
+        self.register_buffer("positions", weights.position_table(grid))
+
+    def embed_patches(self, views: Tensor) -> Tensor:
+        batch, (rows, columns) = len(views), self.grid
+        patches = views.to(self.embed.weight.dtype).reshape(batch, 3, rows, self.patch, columns, self.patch)
+        flat = patches.permute(0, 2, 4, 1, 3, 5).reshape(batch * rows * columns, -1)
+        return self.embed.full(flat).reshape(batch, rows * columns, -1)
+
+    def to_stream(self, tokens: Tensor) -> Tensor:
+        if self.positions is not None:
+            tokens = tokens + self.positions
+        return torch.cat([self.prefix.expand(len(tokens), -1, -1), tokens], dim=1).flatten(0, 1)
+
+    def forward(self, views: Tensor) -> Tensor:
+        return self.to_stream(self.embed_patches(views))
+
+
+class Rotary(nn.Module):
+    """Rotary position encoding. The prefix tokens' rows are the identity, so they need no splitting off."""
+
+    cos: Tensor
+    sin: Tensor
+
+    def __init__(self, angles: Tensor, prefix: int, dtype: torch.dtype) -> None:
+        super().__init__()
+        angles = F.pad(angles, (0, 0, prefix, 0))[:, None]
+        self.register_buffer("cos", torch.cat([angles.cos(), angles.cos()], dim=-1).to(dtype))
+        self.register_buffer("sin", torch.cat([-angles.sin(), angles.sin()], dim=-1).to(dtype))
+
+    def forward(self, x: Tensor) -> Tensor:
+        heads = x.unflatten(-1, (-1, self.cos.shape[-1]))
+        first, second = heads.chunk(2, dim=-1)
+        return (heads * self.cos + torch.cat([second, first], dim=-1) * self.sin).flatten(2)
+
+
+class Attention(nn.Module):
+    key_centre: Tensor | None
+
+    def __init__(
+        self, weights: VitWeights, block: BlockWeights, grid: Size, plan: Plan, stage: Stage
+    ) -> None:
+        super().__init__()
+        self.heads, self.tokens = weights.heads, len(weights.prefix) + grid[0] * grid[1]
+        self.dtype = plan.dtype_of(stage)
+        angles = weights.rotary_angles(grid)
+        key, centre, product_dtype = block.key, None, self.dtype
+        # Softmax ignores a constant subtracted from every key. Without rotation it folds into the bias.
+        if stage.centre and angles is None:
+            key = Linear(key.weight, -key.weight.double() @ stage.centre.normed_input.double())
+        elif stage.centre:
+            centre, product_dtype = stage.centre.key.float(), torch.float32
+        query = block.query.times((weights.width // self.heads) ** -0.5)
+        self.norm = LayerNorm(block.attention_norm)
+        self.qkv = Affine(Linear.stack(query, key, block.value), product_dtype)
+        self.rotary = None if angles is None else Rotary(angles, len(weights.prefix), product_dtype)
+        self.out = Affine(block.attention_out, self.dtype, stage.scale)
+        self.register_buffer("key_centre", centre)
+
+    def project(self, normed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        packed = self.qkv(normed).unflatten(0, (-1, self.tokens))
+        # Slices, not reshape and unbind, which TensorRT 10.3 and 10.4 are reported to build wrongly.
+        query, key, value = packed.chunk(3, dim=-1)
+        if self.rotary:
+            query, key = self.rotary(query), self.rotary(key)
+        if self.key_centre is not None:
+            key = key - self.key_centre
+        return query.to(self.dtype), key.to(self.dtype), value.to(self.dtype)
+
+    def forward(self, stream: Tensor) -> Tensor:
+        return self.out.full(attend(*self.project(self.norm(stream)), self.heads).flatten(0, 1))
+
+
+class Mlp(nn.Module):
+    def __init__(self, block: BlockWeights, plan: Plan, stage: Stage) -> None:
+        super().__init__()
+        dtype = plan.dtype_of(stage)
+        self.activation = {"gelu": F.gelu, "silu": F.silu}[block.activation]
+        self.norm = LayerNorm(block.mlp_norm)
+        self.up = Affine(block.up, dtype)
+        self.gate = block.gate and Affine(block.gate, dtype)
+        self.down = Affine(block.down, dtype, stage.scale)
+
+    def hidden(self, normed: Tensor) -> Tensor:
+        normed = normed.to(self.up.weight.dtype)
+        if self.gate:
+            return self.activation(self.gate(normed)) * self.up(normed)
+        return self.activation(self.up(normed))
+
+    def forward(self, stream: Tensor) -> Tensor:
+        return self.down.full(self.hidden(self.norm(stream)))
+
+
+class Block(nn.Module):
+    def __init__(self, weights: VitWeights, index: int, grid: Size, plan: Plan) -> None:
+        super().__init__()
+        block = weights.blocks[index]
+        self.attention = Attention(weights, block, grid, plan, plan.stage(index, "attention"))
+        self.mlp = Mlp(block, plan, plan.stage(index, "mlp"))
+
+    def forward(self, stream: Tensor) -> Tensor:
+        stream = stream + self.attention(stream)
+        return stream + self.mlp(stream)
+
+
+class Vit(nn.Module):
+    """[B, 3, Hp, Wp] views to the FP32 features of each tap."""
+
+    def __init__(self, weights: VitWeights, canvas: Size, taps: Taps, plan: Plan) -> None:
+        super().__init__()
+        self.grid = (canvas[0] // weights.patch, canvas[1] // weights.patch)
+        self.taps, self.prefix = taps, len(weights.prefix)
+        self.stem = Stem(weights, self.grid, plan)
+        self.blocks = nn.ModuleList(Block(weights, i, self.grid, plan) for i in range(max(taps.layers) + 1))
+        self.norm = LayerNorm(weights.final_norm) if taps.normed else nn.Identity()
+
+    def features(self, stream: Tensor) -> Features:
+        tokens = self.norm(stream).unflatten(0, (-1, self.prefix + self.grid[0] * self.grid[1]))
+        return Features(tokens[:, self.prefix :].unflatten(1, self.grid), tokens[:, 0])
+
+    def encode(self, stream: Tensor) -> list[Features]:
+        tapped = {}
+        for index, block in enumerate(self.blocks):
+            stream = block(stream)
+            if index in self.taps.layers:
+                tapped[index] = self.features(stream)
+        return [tapped[index] for index in self.taps.layers]
+
+    def forward(self, views: Tensor) -> list[Features]:
+        return self.encode(self.stem(views))
