@@ -1,1 +1,1 @@
-"""Data sets, fitting, metrics and benchmarks."""
+"""Measure a bundle: its accuracy, its latency, and where its phases disagree."""

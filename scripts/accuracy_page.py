@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from phasebake.evaluation.accuracy_report import (
+from phasebake.evaluation.accuracy.report import (
     LOWER_IS_BETTER,
     SCORES,
     AccuracyReport,

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from phasebake.evaluation import metrics
-from phasebake.evaluation.accuracy_report import LOWER_IS_BETTER, SCORES, Difference
+from phasebake.evaluation.accuracy.report import LOWER_IS_BETTER, SCORES, Difference
 from phasebake.evaluation.figures import save_figure
 
 Results = Mapping[str, Any]

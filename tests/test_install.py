@@ -15,7 +15,7 @@ from PIL import Image
 from tests import tiny
 
 ROOT = Path(__file__).resolve().parents[1]
-PACKAGES = ("cli", "engines", "evaluation", "exporter", "runtime")
+PACKAGES = ("cli", "engines", "evaluation", "exporter", "runtime", "training")
 
 
 def run(*command, cwd):

@@ -25,8 +25,8 @@ def command(
     require_exporter("Diagnosing")
     with steps() as progress:
         progress("Importing PyTorch")
-        from ...evaluation.diagnosis import diagnose
-        from ...evaluation.diagnosis_plot import plot_diagnosis
+        from ...evaluation.diagnose.diagnosis import diagnose
+        from ...evaluation.diagnose.panels import plot_diagnosis
 
         found = diagnose(opened, image, k, progress)
         plot_diagnosis(found, out)

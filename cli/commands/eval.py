@@ -9,7 +9,7 @@ from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOpti
 from ..output import print_json, print_table, say, steps
 
 if TYPE_CHECKING:
-    from ...evaluation.accuracy_report import AccuracyReport
+    from ...evaluation.accuracy.report import AccuracyReport
 
 
 def command(
@@ -55,7 +55,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Score each K on your labelled data, with its change against K=1 and its latency."""
-    from ...evaluation.accuracy import CONTROLS, evaluate, make_scorer
+    from ...evaluation.accuracy.evaluate import CONTROLS, evaluate, make_scorer
     from ...evaluation.figures import check_figure_path
     from ...runtime.selection import Placement
 
@@ -91,7 +91,7 @@ def command(
     else:
         _print_report(report)
     if plot:
-        from ...evaluation.accuracy_plot import plot_accuracy
+        from ...evaluation.accuracy.latency_plot import plot_accuracy
 
         plot_accuracy(report, plot)
         say(f"Wrote {plot}")
@@ -105,7 +105,7 @@ def _numbers(flag: str, text: str | None, kind: type, example: str) -> list:
 
 
 def _print_report(report: "AccuracyReport") -> None:
-    from ...evaluation.accuracy_report import SCORES, change_text
+    from ...evaluation.accuracy.report import SCORES, change_text
 
     headline = report.headline
     title = SCORES[headline][0]

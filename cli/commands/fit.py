@@ -46,7 +46,7 @@ def command(
     require_exporter("Fitting a head")
     with output.steps() as progress:
         progress("Importing PyTorch")
-        from ...evaluation.fitting import fit
+        from ...training.heads.fit_head import fit
 
         fitted = fit(**settings, progress=progress)
     span = fitted.depth_range

@@ -95,7 +95,7 @@ def command(
     require_exporter("Fitting a fusion")
     with output.steps() as progress:
         progress("Importing PyTorch")
-        from ...evaluation.fusion.fitting import fit_fusion
+        from ...training.fusions.fit_fusion import fit_fusion
 
         fitted = fit_fusion(**settings, progress=progress)
     print(

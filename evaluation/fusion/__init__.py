@@ -1,1 +1,1 @@
-"""Train a fusion on activations that the frozen backbone gives once."""
+"""Released under this path. The code is in `training/fusions`."""

@@ -1,8 +1,9 @@
 import pytest
 
-from phasebake.evaluation import methods, metrics
-from phasebake.evaluation.fitting import fit
+from phasebake.evaluation import metrics
+from phasebake.evaluation.accuracy import methods
 from phasebake.exporter import export
+from phasebake.training.heads.fit_head import fit
 from tests.evaluation.scenes import SIZE, write_scenes
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from phasebake.evaluation.accuracy_report import AccuracyReport, Difference, Row
+from phasebake.evaluation.accuracy.report import AccuracyReport, Difference, Row
 
 ROOT = Path(__file__).parents[2]
 page = runpy.run_path(str(ROOT / "scripts/accuracy_page.py"))

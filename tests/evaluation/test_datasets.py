@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from phasebake.evaluation.datasets import VOID, DepthData, SegmentationData
-from phasebake.evaluation.homography import find_pairs
-from phasebake.evaluation.labels import read_class_names
+from phasebake.evaluation.data.datasets import VOID, DepthData, SegmentationData
+from phasebake.evaluation.data.homography import find_pairs
+from phasebake.evaluation.data.labels import read_class_names
 from phasebake.runtime.errors import InputError
 from tests.evaluation.scenes import save
 

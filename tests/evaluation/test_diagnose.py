@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from phasebake.evaluation.diagnosis import diagnose
+from phasebake.evaluation.diagnose.diagnosis import diagnose
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2

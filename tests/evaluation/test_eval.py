@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 from sklearn.metrics import jaccard_score
 
-from phasebake.evaluation import measuring, methods
-from phasebake.evaluation.accuracy import evaluate, make_scorer
+from phasebake.evaluation.accuracy import measuring, methods
+from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
+from phasebake.evaluation.accuracy.scoring import DepthScorer, SegmentationScorer
 from phasebake.evaluation.bench.timing import Timing
-from phasebake.evaluation.datasets import DepthData
-from phasebake.evaluation.scoring import DepthScorer, SegmentationScorer
+from phasebake.evaluation.data.datasets import DepthData
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Depth

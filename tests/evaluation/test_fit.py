@@ -3,9 +3,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from phasebake.evaluation.datasets import SegmentationData
-from phasebake.evaluation.features import FeatureStore
-from phasebake.evaluation.fitting import _sample, fit
+from phasebake.evaluation.data.datasets import SegmentationData
 from phasebake.exporter.families.backbone import Backbone, load_backbone
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.sources import load_model
@@ -13,6 +11,8 @@ from phasebake.exporter.vit.layers import Taps
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
+from phasebake.training.heads.features import FeatureStore
+from phasebake.training.heads.fit_head import _sample, fit
 from tests import tiny
 from tests.evaluation.scenes import MILLIMETRES, SIZE, save, write_scenes
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from phasebake.evaluation.shifts import ShiftedSession, integer_shifts, random_shifts
+from phasebake.evaluation.accuracy.shifts import ShiftedSession, integer_shifts, random_shifts
 
 SIZE = (24, 32)
 

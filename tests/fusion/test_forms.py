@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from phasebake.evaluation.fusion.cache import StreamCache
 from phasebake.exporter.model.fusions.catalogue import TRAINED
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.precision.arithmetic import TrueArithmetic
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.verify.agreement import relative_l2
+from phasebake.training.fusions.cache import StreamCache
 from tests import tiny
 from tests.fusion.cases import EVERY_TASK, SIZE, disturbed, fresh, photos, variant_for
 

@@ -8,15 +8,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from phasebake.evaluation.datasets import VOID, DepthData, Example, SegmentationData
-from phasebake.evaluation.fusion import examples, losses
-from phasebake.evaluation.fusion.fitting import fit_fusion
-from phasebake.evaluation.fusion.held_out import split
+from phasebake.evaluation.data.datasets import VOID, DepthData, Example, SegmentationData
 from phasebake.exporter.families.backbone import Backbone
 from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion
 from phasebake.exporter.model.fusions.trained import Prediction
 from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.errors import InputError
+from phasebake.training.fusions import examples, losses
+from phasebake.training.fusions.fit_fusion import fit_fusion
+from phasebake.training.fusions.held_out import split
 from tests import tiny
 from tests.fusion.cases import fresh, photos, variant_for
 

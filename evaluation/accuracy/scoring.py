@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ..runtime.bundle.manifest import Depth
-from ..runtime.errors import CheckFailed
-from ..runtime.files import digest_of
-from ..runtime.geometry.resampling import Axis, resample, resample_labels
-from ..runtime.media.images import load_image
-from ..runtime.predictor import Predictor
-from ..runtime.sizes import Size
-from . import metrics
-from .datasets import DepthData, LabelledImages, SegmentationData
-from .homography import THRESHOLDS, Described, ImagePair, matching_statistics
+from ...runtime.bundle.manifest import Depth
+from ...runtime.errors import CheckFailed
+from ...runtime.files import digest_of
+from ...runtime.geometry.resampling import Axis, resample, resample_labels
+from ...runtime.media.images import load_image
+from ...runtime.predictor import Predictor
+from ...runtime.sizes import Size
+from .. import metrics
+from ..data.datasets import DepthData, LabelledImages, SegmentationData
+from ..data.homography import THRESHOLDS, Described, ImagePair, matching_statistics
 
 
 class Scorer(ABC):

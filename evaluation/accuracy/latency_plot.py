@@ -5,8 +5,8 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .accuracy_report import LOWER_IS_BETTER, SCORES, AccuracyReport, Row
-from .figures import save_figure
+from ..figures import save_figure
+from .report import LOWER_IS_BETTER, SCORES, AccuracyReport, Row
 
 _CONTROL_MARKERS = {"random-shifts": "s", "integer-shifts": "D", "enlarged": "^", "other-average": "v"}
 

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..runtime.media import drawing
+from ...runtime.media import drawing
+from ..figures import save_figure
 from .diagnosis import Diagnosis
-from .figures import save_figure
 
 _DISAGREEMENT_TITLES = {
     "segmentation": "Share of phases with another label",

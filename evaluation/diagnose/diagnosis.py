@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..exporter.method.reference import aligned_maps, at_stride
-from ..exporter.method.variant import Variant, phase_set
-from ..exporter.model.dense import DenseModel
-from ..exporter.model.sources import model_of
-from ..runtime.bundle import DEFAULT_K, Bundle
-from ..runtime.bundle.manifest import ModelInfo
-from ..runtime.errors import InputError
-from ..runtime.geometry.framing import Fit, nearest_size, output_size
-from ..runtime.media.images import ImageLike, load_image
-from ..runtime.verify.validation import Progress, no_progress
+from ...exporter.method.reference import aligned_maps, at_stride
+from ...exporter.method.variant import Variant, phase_set
+from ...exporter.model.dense import DenseModel
+from ...exporter.model.sources import model_of
+from ...runtime.bundle import DEFAULT_K, Bundle
+from ...runtime.bundle.manifest import ModelInfo
+from ...runtime.errors import InputError
+from ...runtime.geometry.framing import Fit, nearest_size, output_size
+from ...runtime.media.images import ImageLike, load_image
+from ...runtime.verify.validation import Progress, no_progress
 
 
 @dataclass(frozen=True)

@@ -13,21 +13,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..exporter import options
-from ..exporter.families.backbone import load_backbone
-from ..exporter.model.heads.depth import BinsToDepth, DepthHead
-from ..exporter.model.heads.head_file import TrainedOn
-from ..exporter.model.heads.linear import BATCH_NORM_EPS
-from ..exporter.model.heads.segmentation import SegmentationHead
-from ..exporter.vit.layers import Taps
-from ..runtime.bundle.folder import StrPath
-from ..runtime.errors import BackendUnavailable, InputError
-from ..runtime.files import write_atomic
-from ..runtime.sizes import Size
-from ..runtime.verify.validation import Progress, no_progress
-from .datasets import DepthData, SegmentationData
+from ...evaluation.data.datasets import DepthData, SegmentationData
+from ...evaluation.data.labels import read_class_names
+from ...exporter import options
+from ...exporter.families.backbone import load_backbone
+from ...exporter.model.heads.depth import BinsToDepth, DepthHead
+from ...exporter.model.heads.head_file import TrainedOn
+from ...exporter.model.heads.linear import BATCH_NORM_EPS
+from ...exporter.model.heads.segmentation import SegmentationHead
+from ...exporter.vit.layers import Taps
+from ...runtime.bundle.folder import StrPath
+from ...runtime.errors import BackendUnavailable, InputError
+from ...runtime.files import write_atomic
+from ...runtime.sizes import Size
+from ...runtime.verify.validation import Progress, no_progress
 from .features import FeatureStore
-from .labels import read_class_names
 
 logger = logging.getLogger("phasebake")
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...evaluation import metrics
+from ...evaluation.data.datasets import LabelledImages
 from ...exporter.method.variant import Variant
 from ...exporter.model.fusions.trained import TrainedFusion, features_of, sample_aligned
 from ...exporter.model.headed import HeadedBackbone
 from ...runtime.errors import InputError
 from ...runtime.verify.validation import Progress
-from .. import metrics
-from ..datasets import LabelledImages
 from .cache import StreamCache
 from .examples import resized
 

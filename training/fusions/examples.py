@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...evaluation.data.datasets import VOID, Example, LabelledImages
 from ...exporter.method.variant import Variant
 from ...exporter.model.fusions.trained import Cached, TrainedFusion
 from ...runtime.errors import InputError
 from ...runtime.geometry.framing import Fit
 from ...runtime.sizes import Size
 from ...runtime.verify.validation import Progress
-from ..datasets import VOID, Example, LabelledImages
 from .cache import StreamCache
 
 # Images past this are read from disk at each use.

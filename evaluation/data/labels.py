@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from ..runtime.errors import InputError
+from ...runtime.errors import InputError
 
 MILLIMETRES = 1000.0
 MAX_CLASSES = 4096

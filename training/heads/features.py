@@ -11,11 +11,11 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..exporter.families.backbone import Backbone
-from ..exporter.vit.layers import Taps
-from ..runtime.errors import CheckFailed
-from ..runtime.sizes import Size
-from .datasets import LabelledImages
+from ...evaluation.data.datasets import LabelledImages
+from ...exporter.families.backbone import Backbone
+from ...exporter.vit.layers import Taps
+from ...runtime.errors import CheckFailed
+from ...runtime.sizes import Size
 
 # Larger images are scaled down to this, since attention's cost grows as its square.
 DEFAULT_MAX_PIXELS = 512 * 1024

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ..runtime.errors import InputError
-from ..runtime.media.images import IMAGE_SUFFIXES
+from ...runtime.errors import InputError
+from ...runtime.media.images import IMAGE_SUFFIXES
 
 Split = Literal["train", "val"]
 LAYOUT_NAMES = ("auto", "folder", "cityscapes", "ade20k")

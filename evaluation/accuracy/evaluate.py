@@ -9,22 +9,22 @@ from pathlib import Path
 import numpy as np
 from safetensors import safe_open
 
-from ..runtime.bundle import Bundle
-from ..runtime.bundle.folder import StrPath
-from ..runtime.bundle.manifest import Depth
-from ..runtime.errors import BackendUnavailable, InputError
-from ..runtime.geometry.framing import nearest_size
-from ..runtime.media.images import load_image
-from ..runtime.selection import Placement, check_backend_name, select_session
-from ..runtime.sizes import Size, SizeLike, format_size, parse_size
-from ..runtime.verify.validation import Progress, no_progress
-from .accuracy_report import AccuracyReport, Difference, Row, Skipped
-from .datasets import DepthData, SegmentationData
-from .homography import find_pairs
-from .labels import MAX_CLASSES
+from ...runtime.bundle import Bundle
+from ...runtime.bundle.folder import StrPath
+from ...runtime.bundle.manifest import Depth
+from ...runtime.errors import BackendUnavailable, InputError
+from ...runtime.geometry.framing import nearest_size
+from ...runtime.media.images import load_image
+from ...runtime.selection import Placement, check_backend_name, select_session
+from ...runtime.sizes import Size, SizeLike, format_size, parse_size
+from ...runtime.verify.validation import Progress, no_progress
+from ..data.datasets import DepthData, SegmentationData
+from ..data.homography import find_pairs
+from ..data.labels import MAX_CLASSES
+from ..metrics import paired_changes
 from .measuring import measure
 from .methods import BASELINE, CannotMake, Kind, Method, Opener
-from .metrics import paired_changes
+from .report import AccuracyReport, Difference, Row, Skipped
 from .scoring import DepthScorer, MatchingScorer, Scorer, SegmentationScorer
 
 # ort-tensorrt builds for minutes at first load, so it runs only when named.

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from ..runtime.bundle.manifest import Record, Task
-from ..runtime.sizes import Size
+from ...runtime.bundle.manifest import Record, Task
+from ...runtime.sizes import Size
 from .methods import Kind
 
 # Each score's title, and the decimals that it is shown with.

@@ -10,23 +10,23 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from safetensors.numpy import load_file
 
-from ..engines.build import build_engines
-from ..engines.targets import resolve_targets
-from ..runtime.backends.ort.on_cpu import OrtCpuSession
-from ..runtime.backends.session import Session
-from ..runtime.bundle import Bundle
-from ..runtime.bundle.manifest import MANIFEST_NAME, Graph
-from ..runtime.errors import PhasebakeError
-from ..runtime.extras import require_exporter
-from ..runtime.files import digest_of, file_sha256
-from ..runtime.selection import Placement, graph_for, select_session
-from ..runtime.sizes import Size, format_size
-from ..runtime.verify.validation import Progress
-from .bench.timing import Entrant, Timing, time_in_turn
+from ...engines.build import build_engines
+from ...engines.targets import resolve_targets
+from ...runtime.backends.ort.on_cpu import OrtCpuSession
+from ...runtime.backends.session import Session
+from ...runtime.bundle import Bundle
+from ...runtime.bundle.manifest import MANIFEST_NAME, Graph
+from ...runtime.errors import PhasebakeError
+from ...runtime.extras import require_exporter
+from ...runtime.files import digest_of, file_sha256
+from ...runtime.selection import Placement, graph_for, select_session
+from ...runtime.sizes import Size, format_size
+from ...runtime.verify.validation import Progress
+from ..bench.timing import Entrant, Timing, time_in_turn
 from .shifts import ShiftedSession, integer_shifts, random_shifts
 
 if TYPE_CHECKING:
-    from ..exporter.model.heads.depth import DepthAverage
+    from ...exporter.model.heads.depth import DepthAverage
 
 Kind = Literal["phases", "random-shifts", "integer-shifts", "enlarged", "other-average"]
 # How near the enlarged image's latency must come to that of the K phases.
@@ -148,8 +148,8 @@ class Opener:
     ) -> None:
         require_exporter("Making a graph that the bundle lacks")
         self._progress(f"Exporting K={k} at {format_size(size)} from the bundle's source")
-        from ..exporter.model.sources import model_of
-        from ..exporter.pipeline import export
+        from ...exporter.model.sources import model_of
+        from ...exporter.pipeline import export
 
         export(
             model_of(self.bundle, average),

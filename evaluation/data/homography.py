@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime.errors import InputError
-from ..runtime.geometry.resampling import Axis, resample
-from ..runtime.media.images import IMAGE_SUFFIXES
-from ..runtime.sizes import Size
+from ...runtime.errors import InputError
+from ...runtime.geometry.resampling import Axis, resample
+from ...runtime.media.images import IMAGE_SUFFIXES
+from ...runtime.sizes import Size
 
 THRESHOLDS = (3, 5, 10)
 QUERY_COUNT = 1000

@@ -1,0 +1,1 @@
+"""`eval`: scores on labelled data, against K=1 and against controls."""

@@ -1,0 +1,1 @@
+"""Labelled images and image sequences, as they lie on disk."""

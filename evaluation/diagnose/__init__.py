@@ -1,0 +1,1 @@
+"""`diagnose`: one image's phases, compared and drawn."""

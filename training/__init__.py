@@ -1,0 +1,1 @@
+"""Fit heads and fusions on a frozen backbone."""

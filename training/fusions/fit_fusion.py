@@ -1,0 +1,150 @@
+"""`fit-fusion`: from labelled images to a fusion file."""
+
+import math
+import tempfile
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ...evaluation.data.datasets import DepthData, LabelledImages, SegmentationData
+from ...exporter import options
+from ...exporter.method.variant import Variant
+from ...exporter.model.fusions.catalogue import new_fusion, trained_kind
+from ...exporter.model.fusions.fusion_file import MAX_KERNEL, Settings
+from ...exporter.model.fusions.trained import TrainedFusion
+from ...exporter.model.headed import HeadedBackbone
+from ...exporter.model.sources import load_model
+from ...runtime.bundle import DEFAULT_K
+from ...runtime.bundle.folder import StrPath
+from ...runtime.errors import InputError
+from ...runtime.files import write_atomic
+from ...runtime.sizes import Size, format_size
+from ...runtime.verify.validation import Progress, no_progress
+from ..heads.features import DEFAULT_MAX_PIXELS
+from ..heads.fit_head import check_destination, choose_device
+from .cache import StreamCache
+from .examples import TrainingSet
+from .held_out import HeldOut, score_held_out, split
+from .loop import train
+from .recipes import Changes, recipe_for
+
+
+@dataclass(frozen=True)
+class FittedFusion:
+    path: Path
+    name: str
+    k: int
+    size: Size
+    images: int
+    device: str
+    steps: int
+    loss: float
+    held_out: HeldOut | None
+
+
+def fit_fusion(
+    backbone: StrPath,
+    head: StrPath,
+    fusion: str,
+    images: StrPath,
+    labels: StrPath | None,
+    out: StrPath,
+    *,
+    k: int = DEFAULT_K,
+    ignore_index: int | None = None,
+    layout: str = "auto",
+    depth_range: str | tuple[float, float] | None = None,
+    depth_scale: float | None = None,
+    size: str | Size | None = None,
+    kernel: int | None = None,
+    train_head: bool | None = None,
+    tuned_blocks: int | None = None,
+    boundary_loss: float = 0.0,
+    hold_out: float = 0.0,
+    steps: int | None = None,
+    learning_rate: float | None = None,
+    class_balance: float | None = None,
+    iou_loss: float | None = None,
+    dropout: float | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    cache_dir: StrPath | None = None,
+    progress: Progress = no_progress,
+) -> FittedFusion:
+    """Write a fusion to `out`. The options are the command's: see docs/fusion.md."""
+    name = trained_kind(fusion, k).fusion_name
+    options.check_count("--steps", steps, 10**7)
+    options.check_count("--kernel", kernel, MAX_KERNEL)
+    options.check_count("--tuned-blocks", tuned_blocks, 64)
+    _check_numbers(seed, hold_out)
+    changes = Changes(steps, learning_rate, class_balance, boundary_loss, iou_loss, dropout)
+    sizes = [None] if size is None else options.read_sizes(size)
+    if len(sizes) > 1:
+        raise InputError("`fit-fusion` takes one --size.")
+    metres = None if depth_range is None else options.read_depth_range(depth_range)
+    where, destination = choose_device(device), check_destination(Path(out))
+    if destination.resolve() == Path(head).expanduser().resolve():
+        raise InputError(f"--out would overwrite the head {head}, which the fusion needs. Give another file.")
+    kept = None if cache_dir is None else Path(cache_dir).expanduser()
+    if kept and kept.is_file():
+        raise InputError(f"--cache-dir must be a folder; {kept} is a file.")
+
+    progress("Loading the model")
+    model = load_model(backbone, head, depth_range=metres)
+    settings = Settings(kernel=kernel, train_head=train_head, tuned_blocks=tuned_blocks)
+    fused = new_fusion(model, name, k, settings, seed).to(where)
+    assert isinstance(model, HeadedBackbone)
+    recipe = recipe_for(fused, changes)
+    progress("Checking the labels")
+    data = _read_data(fused, images, labels, ignore_index, layout, depth_scale)
+    variant = Variant(fused.phases, sizes[0] or _own_size(data), model.info.patch_size)
+    training, held = split(len(data), hold_out)
+
+    with (
+        nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="phasebake-activations-") as folder
+    ):
+        cache = StreamCache(Path(folder), model.to(where), fused.cached_layers)
+        cache.check_room(len(data), variant)
+        examples = TrainingSet(fused, variant, data, cache)
+        examples.add(training, progress)
+        loss = train(fused, examples, recipe, seed, progress)
+        notes = asdict(recipe) | {"seed": seed, "images": len(examples), "size": format_size(variant.size)}
+        fused.record = fused.record.model_copy(update={"training": notes})
+        write_atomic(destination, fused.files()["fusion"])
+        held_out = score_held_out(model, fused, variant, data, held, Path(folder), progress) if held else None
+    return FittedFusion(
+        destination, name, k, variant.size, len(examples), str(where), recipe.steps, loss, held_out
+    )
+
+
+def _check_numbers(seed: int, hold_out: float) -> None:
+    if not 0 <= seed < 2**32:
+        raise InputError(f"--seed must be from 0 to {2**32 - 1}; got {seed}.")
+    if not 0 <= hold_out < 1:
+        raise InputError(f"--hold-out is a share of the images, such as 0.2; got {hold_out:g}.")
+
+
+def _read_data(
+    fused: TrainedFusion,
+    images: StrPath,
+    labels: StrPath | None,
+    ignore_index: int | None,
+    layout: str,
+    depth_scale: float | None,
+) -> LabelledImages:
+    if fused.info.task == "depth":
+        if ignore_index is not None or layout not in ("auto", "folder"):
+            raise InputError("--ignore-index and --layout go with a segmentation head.")
+        return DepthData(images, labels, scale=depth_scale, depth_range=fused.bounds)
+    if depth_scale is not None:
+        raise InputError("--depth-scale goes with a depth head.")
+    return SegmentationData(
+        images, labels, classes=fused.channels, ignore_index=ignore_index, split="train", layout=layout
+    )
+
+
+def _own_size(data: LabelledImages) -> Size:
+    """The first image's, scaled down as `fit` would."""
+    height, width = data[0].target.shape
+    factor = min(1, math.sqrt(DEFAULT_MAX_PIXELS / (height * width)))
+    return round(height * factor), round(width * factor)

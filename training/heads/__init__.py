@@ -1,0 +1,1 @@
+"""Train a linear head on features that the backbone gives once."""
