@@ -13,7 +13,8 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 from phasebake.cli.app import main
 from phasebake.exporter import export
 from phasebake.runtime.gpu import cuda as cuda_backend
-from tests import doubles, tiny
+from scripts.benchmarks.synthetic import tiny
+from tests import doubles
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -6,21 +6,20 @@ It cannot show `buffers`, or the K table's `cuda-graph` row, which need PyTorch 
 import json
 import sys
 from functools import partial
-from importlib import import_module
-from pathlib import Path
 
 import pytest
 import torch
 
 from phasebake.evaluation.bench.eager import EagerModels
 from phasebake.runtime.errors import BackendUnavailable
-from tests import doubles, tiny
+from scripts.benchmarks import gpu_check as script
+from scripts.benchmarks.synthetic import tiny
+from tests import doubles
 
 
 @pytest.fixture
 def gpu_check(gpu_double, monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
-    script, start, make = import_module("gpu_check"), EagerModels.__init__, tiny.make_backbone
+    start, make = EagerModels.__init__, tiny.make_backbone
 
     def start_on_the_cpu(self, bundle, gpu):
         start(self, bundle, None)

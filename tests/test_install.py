@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = ("cli", "engines", "evaluation", "exporter", "runtime", "training")

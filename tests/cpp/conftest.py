@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 
 from phasebake.exporter import export
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.cpp.edits import edit_manifest
 
 BUILD = os.environ.get("PHASEBAKE_CPP_BUILD")

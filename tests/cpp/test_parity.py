@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from phasebake.runtime import Predictor
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.cpp.edits import edit_reference
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -19,7 +19,7 @@ from phasebake.engines.targets import BuildTarget, resolve_targets
 from phasebake.exporter import export, pipeline
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError, PhasebakeError
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 JETPACK_6 = BuildTarget(builder="tensorrt", version="10.3.0", gpu="sm87")
 

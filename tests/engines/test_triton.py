@@ -16,7 +16,7 @@ from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import EngineRecord
 from phasebake.runtime.files import file_sha256
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 ROOT = Path(__file__).resolve().parents[2]
 

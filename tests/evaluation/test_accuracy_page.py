@@ -6,7 +6,7 @@ import pytest
 from phasebake.evaluation.accuracy.report import AccuracyReport, Difference, Row
 
 ROOT = Path(__file__).parents[2]
-page = runpy.run_path(str(ROOT / "scripts/accuracy_page.py"))
+page = runpy.run_path(str(ROOT / "scripts/benchmarks/accuracy_page.py"))
 
 
 def report(scores, value, control):

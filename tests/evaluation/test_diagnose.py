@@ -6,7 +6,7 @@ from phasebake.evaluation.diagnose.diagnosis import diagnose
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.evaluation.scenes import SIZE, save
 
 

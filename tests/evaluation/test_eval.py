@@ -15,7 +15,7 @@ from phasebake.evaluation.data.datasets import DepthData
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Depth
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.evaluation.scenes import SIZE, save, write_scenes
 
 pytestmark = pytest.mark.usefixtures("no_gpu")

@@ -13,7 +13,7 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 from phasebake.training.heads.features import FeatureStore
 from phasebake.training.heads.fit_head import _sample, fit
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.evaluation.scenes import MILLIMETRES, SIZE, save, write_scenes
 
 

@@ -9,7 +9,7 @@ from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.extras import is_installed
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

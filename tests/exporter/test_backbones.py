@@ -12,7 +12,7 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError, PhasebakeError
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)

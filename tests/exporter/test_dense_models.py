@@ -15,7 +15,7 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Depth
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.exporter.proof import IMAGENET, assert_exports_as, mean_of_four_phases
 
 VIT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}

@@ -9,7 +9,7 @@ from phasebake.exporter.model.sources import model_of
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 SIZE = (75, 118)
 

@@ -20,7 +20,7 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.exporter.proof import assert_exports_as, mean_of_four_phases
 
 SIZE = (44, 60)

@@ -16,7 +16,7 @@ from phasebake.exporter.model.sources import wrap_module
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 RAW = {"mean": (0, 0, 0), "std": (1 / 255,) * 3}
 

@@ -15,7 +15,7 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.runtime.verify.validation import validate
-from tests import planted, tiny
+from scripts.benchmarks.synthetic import planted, tiny
 
 SIZE = (48, 64)
 

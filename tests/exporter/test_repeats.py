@@ -11,7 +11,7 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.tracing import trace as tracing
 from phasebake.exporter.tracing.repeats import Repeats
 from phasebake.exporter.vit.plan import Plan, Stage
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 
 def steps(model):

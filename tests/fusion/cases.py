@@ -6,7 +6,7 @@ import torch
 from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.fusions.catalogue import TRAINED, UNTRAINED, apply_fusion, new_fusion
 from phasebake.exporter.model.fusions.fusion_file import Settings
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 SIZE = (45, 62)
 KINDS = TRAINED | UNTRAINED

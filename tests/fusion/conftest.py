@@ -5,7 +5,7 @@ from PIL import Image
 
 from phasebake.exporter.model.heads.depth import DepthHead
 from phasebake.exporter.vit.layers import Taps
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.fusion.cases import SIZE
 
 

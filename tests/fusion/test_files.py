@@ -11,7 +11,7 @@ from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion, fu
 from phasebake.exporter.model.fusions.fusion_file import METADATA_KEY
 from phasebake.exporter.model.sources import load_model, wrap_module
 from phasebake.runtime.errors import InputError
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.fusion.cases import disturbed, photos, save, variant_for
 
 

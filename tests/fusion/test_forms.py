@@ -9,7 +9,7 @@ from phasebake.exporter.precision.arithmetic import TrueArithmetic
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.training.fusions.cache import StreamCache
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.fusion.cases import EVERY_TASK, SIZE, disturbed, fresh, photos, variant_for
 
 

@@ -17,7 +17,7 @@ from phasebake.runtime.errors import InputError
 from phasebake.training.fusions import examples, losses
 from phasebake.training.fusions.fit_fusion import fit_fusion
 from phasebake.training.fusions.held_out import split
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.fusion.cases import fresh, photos, variant_for
 
 

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from phasebake.exporter import export
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])

@@ -83,7 +83,7 @@ def _parameters(function):
 
 
 def write_inputs(out):
-    from tests import tiny
+    from scripts.benchmarks.synthetic import tiny
     from tests.evaluation.scenes import save, write_scenes
 
     tiny.save_backbone(tiny.make_backbone("dinov2", hidden_size=16, image_size=42), out / "backbone")

@@ -7,7 +7,7 @@ import pytest
 
 from phasebake.runtime import BackendUnavailable, InputError, Predictor
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ from phasebake.runtime import BackendUnavailable, CheckFailed, InputError, Phase
 from phasebake.runtime.backends.tensorrt.device_array import DeviceArray
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import doubles, tiny
+from scripts.benchmarks.synthetic import tiny
+from tests import doubles
 
 IMAGE = tiny.photo((60, 90))
 

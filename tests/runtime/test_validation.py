@@ -14,7 +14,7 @@ from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.sources import load_model, wrap_module
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.verify.agreement import compare, relative_l2, take_sample
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 SIZE = (98, 126)
 IMAGES = np.stack([tiny.photo(SIZE, name) for name in ("astronaut", "coffee")])

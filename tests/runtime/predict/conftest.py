@@ -4,7 +4,7 @@ from PIL import Image
 
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 
 @pytest.fixture(scope="session")

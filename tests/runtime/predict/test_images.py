@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.media.images import load_image
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 PHOTO = tiny.photo((40, 100))
 GREY = PHOTO[..., 1]

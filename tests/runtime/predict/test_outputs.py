@@ -10,7 +10,7 @@ from phasebake.runtime import CheckFailed, Predictor, Result
 from phasebake.runtime.bundle.manifest import Depth
 from phasebake.runtime.jobs.products import Painter
 from phasebake.runtime.media import drawing
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 PHOTO = tiny.photo((240, 320))
 

@@ -9,7 +9,8 @@ from phasebake.runtime import InputError, PhasebakeError, Predictor
 from phasebake.runtime.backends.tensorrt.device_array import DeviceArray
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.latencies import Latency, store_latency
-from tests import doubles, tiny
+from scripts.benchmarks.synthetic import tiny
+from tests import doubles
 
 IMAGE = tiny.photo((60, 90))
 

@@ -8,7 +8,8 @@ from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
-from tests import doubles, tiny
+from scripts.benchmarks.synthetic import tiny
+from tests import doubles
 from tests.runtime.predict.clips import write_clip
 
 SCENE = tiny.photo((84, 168))

@@ -15,7 +15,7 @@ from phasebake.runtime.bundle.manifest import TensorSpec
 from phasebake.runtime.geometry.framing import Fit, nearest_size
 from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample, resample_labels
 from phasebake.runtime.geometry.tiling import tile
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 

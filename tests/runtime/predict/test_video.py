@@ -14,7 +14,7 @@ from phasebake.runtime import Predictor
 from phasebake.runtime.jobs import runner
 from phasebake.runtime.jobs.overlap import behind, groups_ahead
 from phasebake.runtime.media.video import Timing, VideoWriter, read_video
-from tests import tiny
+from scripts.benchmarks.synthetic import tiny
 from tests.runtime.predict.clips import read_clip, write_clip
 
 

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Measure the figures in docs/predict.md, and exit with 1 if one is past its limit. Linux only.
 
 Usage: .venv/bin/python scripts/predict-limits [seams] [tiling] [video] [rolling] [overhead] [--work DIR]
@@ -25,8 +24,7 @@ from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.media.video import Timing, VideoWriter
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from tests import tiny
+from .synthetic import tiny
 
 CLASSES = 150
 TIMED_FRAMES = 24

@@ -1,4 +1,3 @@
-#!/usr/bin/env python
 """Compare phasebake with a stock export, at K=4 and 360x480. Needs the export, cpu, rtx and peers extras.
 
 `speed` times them on the CPU, in turn, beside the floor. `kernels` counts what TensorRT-RTX makes of each.
@@ -10,9 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from floor import ProductRate
-from stock import stock_bundle
-from subject import bundle_in, flops_of
 
 from phasebake.cli.output import print_table, say
 from phasebake.cli.tables import print_benchmark
@@ -20,9 +16,13 @@ from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
 from phasebake.evaluation.bench.results import Row
 from phasebake.evaluation.bench.run import Candidate, bench
-from phasebake.runtime.selection import Placement
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.selection import Placement
+
+from .floor import ProductRate
+from .stock import stock_bundle
+from .subject import bundle_in, flops_of
 
 SIZE, K = (360, 480), 4
 Run = Callable[[np.ndarray], np.ndarray]

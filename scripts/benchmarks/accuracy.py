@@ -1,4 +1,3 @@
-#!/usr/bin/env python
 """Measure accuracy on CamVid, NYU Depth v2 and the Oxford sequences, and rewrite docs/accuracy.md.
 
 Heads, bundles and scores are kept under --work, so a stopped run goes on where it was.
@@ -13,15 +12,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from accuracy_page import write_page
-
 from phasebake.evaluation.accuracy.evaluate import CONTROLS, evaluate, make_scorer
-from phasebake.evaluation.accuracy.report import AccuracyReport
 from phasebake.evaluation.accuracy.measuring import forget_latencies
+from phasebake.evaluation.accuracy.report import AccuracyReport
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.files import write_atomic
 
-ROOT = Path(__file__).resolve().parents[1]
+from .accuracy_page import write_page
+
+ROOT = Path(__file__).resolve().parents[2]
 BACKBONE = "facebook/dinov2-small"
 CAMVID_VOID = 11
 

@@ -1,18 +1,15 @@
-#!/usr/bin/env python
 """Export plain and planted models with default flags, and print the table of docs/precision.md.
 
-Needs the export, cpu and rtx extras. tests/planted.py says what is planted.
+Needs the export, cpu and rtx extras. synthetic/planted.py says what is planted.
 """
 
-import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
 from phasebake.exporter import export
 from phasebake.runtime.bundle import Bundle
-from tests import planted, tiny
+
+from .synthetic import planted, tiny
 
 PLANTS = ("key_bias", "query_key_weights", "residual_stream")
 

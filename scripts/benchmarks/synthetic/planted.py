@@ -3,7 +3,8 @@
 import torch
 
 from phasebake.exporter.families.backbone import IMAGENET_MEAN, IMAGENET_STD
-from tests import tiny
+
+from . import tiny
 
 LOGIT = 1e6
 STREAM = 1.5e5

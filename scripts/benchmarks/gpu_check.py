@@ -16,9 +16,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gpu_buffers import GraphedTorchSession, check_buffers
-from stock import stock_bundle
-from subject import write_head
 
 from phasebake.cli.output import say
 from phasebake.cli.tables import print_benchmark
@@ -36,7 +33,11 @@ from phasebake.runtime.errors import BackendUnavailable, PhasebakeError
 from phasebake.runtime.gpu.devices import find_gpu
 from phasebake.runtime.selection import Placement, graph_for, open_graph
 from phasebake.runtime.verify.first_load import check_session, stored_reference
-from tests import planted, tiny
+
+from .gpu_buffers import GraphedTorchSession, check_buffers
+from .stock import stock_bundle
+from .subject import write_head
+from .synthetic import planted, tiny
 
 GPU_BACKENDS = ("tensorrt", "ort-cuda", "ort-tensorrt")
 PLANTS = ("unplanted", "key_bias", "query_key_weights", "residual_stream")

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from accuracy_page import judged, replace_blocks, table
-from fusion_runs import CHOICES, DATA_SETS, RUNS, Run
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from phasebake.evaluation import metrics
 from phasebake.evaluation.accuracy.report import LOWER_IS_BETTER, SCORES, Difference
 from phasebake.evaluation.figures import save_figure
+
+from .accuracy_page import judged, replace_blocks, table
+from .fusion_runs import CHOICES, DATA_SETS, RUNS, Run
 
 Results = Mapping[str, Any]
 """By piece. One that has not run is absent, and the page shows the gap."""

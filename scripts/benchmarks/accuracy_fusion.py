@@ -1,4 +1,3 @@
-#!/usr/bin/env python
 """Train, export, build and score every fusion, and rewrite its part of docs/accuracy.md.
 
 It needs the heads and bundles that scripts/accuracy leaves in --work. Each piece keeps its result in that
@@ -19,27 +18,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fusion_halves import HalvedSession
-from fusion_page import write_section
-from fusion_runs import CHOICES, DATA_SETS, FOLDS, RUNS, Run
-
 from phasebake.evaluation.accuracy.evaluate import make_scorer
 from phasebake.evaluation.bench.timing import Entrant, time_in_turn
 from phasebake.evaluation.data.datasets import SegmentationData
-from phasebake.training.heads.fit_head import fit
-from phasebake.training.fusions.fit_fusion import fit_fusion
-from phasebake.training.fusions.held_out import score_held_out
 from phasebake.exporter import export
+from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion
 from phasebake.exporter.model.sources import load_model
-from phasebake.exporter.method.variant import Variant
 from phasebake.runtime import Predictor
-from phasebake.runtime.selection import Placement, Selection, select_session
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.files import write_atomic
+from phasebake.runtime.selection import Placement, Selection, select_session
 from phasebake.runtime.verify.first_load import stored_reference
+from phasebake.training.fusions.fit_fusion import fit_fusion
+from phasebake.training.fusions.held_out import score_held_out
+from phasebake.training.heads.fit_head import fit
 
-ROOT = Path(__file__).resolve().parents[1]
+from .fusion_halves import HalvedSession
+from .fusion_page import write_section
+from .fusion_runs import CHOICES, DATA_SETS, FOLDS, RUNS, Run
+
+ROOT = Path(__file__).resolve().parents[2]
 BACKBONE = "facebook/dinov2-small"
 TIMING_ROUNDS = 5
 
@@ -213,7 +212,9 @@ def main() -> None:
         elif not pieces.path(name).is_file():
             # A process each, so that a fit's peak memory is its own.
             folders = ["--data", pieces.data, "--work", pieces.work]
-            if status := subprocess.run([sys.executable, __file__, *folders, "--only", name]).returncode:
+            if status := subprocess.run(
+                [sys.executable, ROOT / "scripts/accuracy-fusion", *folders, "--only", name]
+            ).returncode:
                 sys.exit(status)
     if not arguments.only:
         write_section(

@@ -1,4 +1,3 @@
-#!/usr/bin/env python
 """Measure what surrounds the backbone at K=4 on the CPU. Needs the export and cpu extras.
 
 `shares`: shift, alignment, ArgMax and the Python runtime, as parts of a labels-only run at 360x480.
@@ -17,11 +16,12 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 from skimage import data
-from subject import bundle_in, export_seconds, flops_of
 
 from phasebake.exporter.calibration import fit_photo
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
+
+from .subject import bundle_in, export_seconds, flops_of
 
 SMALL, LARGE = (360, 480), (1024, 2048)
 # Runs alone, so that its peak memory is that of a user's program.

@@ -1,0 +1,1 @@
+"""Made-up models, for the benchmarks and the tests."""
