@@ -20,7 +20,7 @@ from ..runtime.bundle.engine_store import (
 from ..runtime.bundle.manifest import Graph
 from ..runtime.errors import InputError, PhasebakeError
 from ..runtime.files import atomic_path, digest_of, file_sha256, write_atomic
-from ..runtime.verify.validation import Progress, no_progress
+from ..runtime.progress import Progress, no_progress
 from . import worker
 from .limits import MAX_ELEMENTS, describe_excess, has_element_limit
 from .targets import BuildTarget

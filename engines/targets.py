@@ -15,6 +15,7 @@ from ..runtime.gpu.devices import (
     load_tensorrt,
     tensorrt_libraries,
 )
+from ..runtime.lists import split_list
 
 
 class BuildTarget(Record):
@@ -94,7 +95,7 @@ def _local_target(
 
 def _read_gpus(gpus: str | Sequence[str]) -> list[str]:
     names = []
-    for text in gpus.split(",") if isinstance(gpus, str) else gpus:
+    for text in split_list(gpus) or [gpus]:
         match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)", str(text).strip().lower())
         if not match:
             raise InputError(

@@ -2,25 +2,20 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, cast
 
 from ..runtime.bundle.manifest import Phase, Precision, Task
 from ..runtime.errors import InputError
+from ..runtime.lists import split_list
 from ..runtime.sizes import Size, format_size, parse_size
 
 SUPPORTED_K = (1, 2, 4, 8, 16)
 MAX_PIXELS = 2048 * 2048
 MAX_BATCH = 64
 MAX_PHASES = 64
-
-
-def split_list(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        return [item.strip() for item in value.split(",") if item.strip()]
-    return list(value) if isinstance(value, Iterable) else [value]
 
 
 def read_ks(k: int | str | Sequence[int]) -> list[int]:

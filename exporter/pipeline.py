@@ -12,12 +12,13 @@ from ..engines.build import build_engines
 from ..engines.targets import BuildTarget, resolve_targets
 from ..runtime.bundle import DEFAULT_K, Bundle
 from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.folder import StrPath
 from ..runtime.bundle.manifest import Phase, Precision, Task
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
+from ..runtime.files import StrPath
+from ..runtime.progress import Progress, no_progress
 from ..runtime.sizes import Size
-from ..runtime.verify.validation import Progress, Report, no_progress
+from ..runtime.verify.validation import Report
 from . import options
 from .bundling.checks import check_tensor_sizes, validate_export
 from .bundling.sampling import Sampler

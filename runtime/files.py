@@ -4,9 +4,12 @@ import hashlib
 import secrets
 from collections.abc import Generator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 
 import platformdirs
+
+StrPath = str | PathLike[str]
 
 
 @contextmanager

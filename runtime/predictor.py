@@ -10,8 +10,8 @@ import numpy as np
 
 from .backends.session import Session
 from .bundle import Bundle
-from .bundle.folder import StrPath
 from .errors import InputError, PhasebakeError
+from .files import StrPath
 from .geometry.framing import Fit, check_dense_size, check_sizing, nearest_size
 from .geometry.tiling import run_images, tile
 from .latencies import largest_k_within

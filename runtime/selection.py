@@ -10,9 +10,9 @@ from .backends.ort.on_gpu import OrtGpuSession
 from .backends.session import Session
 from .backends.tensorrt.engine_session import TensorRtSession
 from .bundle import Bundle
-from .bundle.folder import StrPath
 from .bundle.manifest import Graph, Target
 from .errors import BackendUnavailable, CheckFailed, InputError
+from .files import StrPath
 from .sizes import Size
 from .verify.first_load import prove_once
 

@@ -8,6 +8,7 @@ from ...evaluation.bench.run import DEFAULT_ROWS, ROW_NAMES, bench
 from ...runtime.bundle import Bundle
 from ...runtime.errors import InputError
 from ...runtime.extras import require
+from ...runtime.lists import read_numbers, split_list
 from ...runtime.selection import Placement
 from ...runtime.sizes import parse_size
 from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
@@ -35,8 +36,7 @@ def command(
 ) -> None:
     """Time eager PyTorch, ONNX Runtime and TensorRT in turn, with each one's error."""
     opened = Bundle(bundle)
-    if k is not None and not all(item.isdecimal() for item in _split(k)):
-        raise InputError(f"--k takes numbers, such as 1,4; got {k!r}.")
+    ks = None if k is None else sorted(set(read_numbers("--k", k, int, "1,4")))
     if plot is not None:
         require("eval", "--plot", "matplotlib")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -44,10 +44,10 @@ def command(
     with steps() as progress:
         results = bench(
             opened,
-            rows=[*(DEFAULT_ROWS if rows is None else _split(rows)), *["compiled"] * compile],
-            ks=None if k is None else sorted(set(map(int, _split(k)))),
-            sizes=None if size is None else [parse_size(item) for item in _split(size)],
-            outputs=None if outputs is None else _split(outputs),
+            rows=[*(DEFAULT_ROWS if rows is None else split_list(rows)), *["compiled"] * compile],
+            ks=ks,
+            sizes=None if size is None else list(dict.fromkeys(map(parse_size, split_list(size)))),
+            outputs=None if outputs is None else list(dict.fromkeys(split_list(outputs))),
             rounds=rounds,
             baseline=baseline and k is None,
             placement=Placement.of(device, cache_dir, allow_host_code),
@@ -62,7 +62,3 @@ def command(
     if plot and results.rows:
         write_plot(results, plot)
     raise typer.Exit(0 if results.rows and all(row.passed for row in results.rows) else 1)
-
-
-def _split(text: str) -> list[str]:
-    return list(dict.fromkeys(item.strip() for item in text.split(",") if item.strip()))

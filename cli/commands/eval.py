@@ -5,6 +5,7 @@ import typer
 
 from ...runtime.bundle import Bundle
 from ...runtime.errors import InputError
+from ...runtime.lists import read_numbers
 from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
 from ..output import print_json, print_table, say, steps
 
@@ -60,8 +61,9 @@ def command(
     from ...runtime.selection import Placement
 
     opened, plot = Bundle(bundle), plot and check_figure_path("--plot", plot)
-    ks, metres = _numbers("--k", k, int, "2,4"), _numbers("--depth-range", depth_range, float, "0.001,10")
-    if metres and not (len(metres) == 2 and 0 <= metres[0] < metres[1]):
+    ks = read_numbers("--k", k or "", int, "2,4")
+    metres = read_numbers("--depth-range", depth_range or "", float, "0.001,10")
+    if depth_range is not None and not (len(metres) == 2 and 0 <= metres[0] < metres[1]):
         raise InputError(f"{depth_range!r} is not a depth range. Write MIN,MAX in metres, such as 0.001,10.")
     with steps() as progress:
         progress("Checking the data")
@@ -95,13 +97,6 @@ def command(
 
         plot_accuracy(report, plot)
         say(f"Wrote {plot}")
-
-
-def _numbers(flag: str, text: str | None, kind: type, example: str) -> list:
-    try:
-        return [] if text is None else [kind(item) for item in text.split(",")]
-    except ValueError:
-        raise InputError(f"{flag} takes numbers between commas, such as {example}; got {text!r}.") from None
 
 
 def _print_report(report: "AccuracyReport") -> None:

@@ -10,14 +10,14 @@ import numpy as np
 from safetensors import safe_open
 
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.folder import StrPath
 from ...runtime.bundle.manifest import Depth
 from ...runtime.errors import BackendUnavailable, InputError
+from ...runtime.files import StrPath
 from ...runtime.geometry.framing import nearest_size
 from ...runtime.media.images import load_image
+from ...runtime.progress import Progress, no_progress
 from ...runtime.selection import Placement, check_backend_name, select_session
 from ...runtime.sizes import Size, SizeLike, format_size, parse_size
-from ...runtime.verify.validation import Progress, no_progress
 from ..data.datasets import DepthData, SegmentationData
 from ..data.homography import find_pairs
 from ..data.labels import MAX_CLASSES

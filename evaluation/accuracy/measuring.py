@@ -13,9 +13,9 @@ from safetensors.numpy import save
 from ...runtime.bundle.manifest import Record
 from ...runtime.files import digest_of, write_atomic
 from ...runtime.predictor import Predictor
+from ...runtime.progress import Progress
 from ...runtime.selection import Selection
 from ...runtime.sizes import Size
-from ...runtime.verify.validation import Progress
 from ...runtime.version import VERSION
 from .methods import BASELINE, Method, Opener, time_sessions
 from .scoring import Scorer

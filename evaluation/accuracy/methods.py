@@ -19,9 +19,9 @@ from ...runtime.bundle.manifest import MANIFEST_NAME, Graph
 from ...runtime.errors import PhasebakeError
 from ...runtime.extras import require_exporter
 from ...runtime.files import digest_of, file_sha256
+from ...runtime.progress import Progress
 from ...runtime.selection import Placement, graph_for, select_session
 from ...runtime.sizes import Size, format_size
-from ...runtime.verify.validation import Progress
 from ..bench.timing import Entrant, Timing, time_in_turn
 from .shifts import ShiftedSession, integer_shifts, random_shifts
 

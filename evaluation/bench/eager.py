@@ -19,8 +19,8 @@ from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Graph, Precision
 from ...runtime.errors import BackendUnavailable
+from ...runtime.progress import Progress
 from ...runtime.verify.first_load import stored_reference
-from ...runtime.verify.validation import Progress
 
 Compute = Callable[[Tensor, Sequence[str]], dict[str, Tensor]]
 

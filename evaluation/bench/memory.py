@@ -10,8 +10,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from ...runtime.backends.tensorrt.cuda_runner import on_device
-from ...runtime.gpu.cuda import cuda_call
+from ...runtime.gpu.cuda import cuda_call, on_device
 
 SAMPLE_SECONDS = 0.002
 

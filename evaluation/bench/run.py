@@ -16,10 +16,10 @@ from ...runtime.errors import BackendUnavailable, InputError, PhasebakeError
 from ...runtime.extras import require_exporter
 from ...runtime.gpu.devices import find_gpu
 from ...runtime.latencies import Latency, store_latency
+from ...runtime.progress import Progress, no_progress
 from ...runtime.selection import GRAPH_TARGETS, Placement, graph_for, open_graph
 from ...runtime.sizes import Size
 from ...runtime.verify.first_load import check_session, stored_reference
-from ...runtime.verify.validation import Progress, no_progress
 from .memory import added_memory
 from .results import Measured, Results, Row, summarise
 from .timing import Entrant, time_in_turn

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...runtime.backends.session import Session
-from ...runtime.verify.validation import Progress, no_progress
+from ...runtime.progress import Progress, no_progress
 
 # A turn lasts at least this long, so that a fast row is not timed only on cold clocks and caches.
 SHORTEST_TURN_MS = 100.0

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.bundle.folder import StrPath
 from ...runtime.errors import InputError
+from ...runtime.files import StrPath
 from ...runtime.media.images import load_image
 from ...runtime.sizes import format_size
 from .labels import MAX_CLASSES, read_depth, read_indices, stored_sides

@@ -15,7 +15,7 @@ from ...runtime.bundle.manifest import ModelInfo
 from ...runtime.errors import InputError
 from ...runtime.geometry.framing import Fit, nearest_size, output_size
 from ...runtime.media.images import ImageLike, load_image
-from ...runtime.verify.validation import Progress, no_progress
+from ...runtime.progress import Progress, no_progress
 
 
 @dataclass(frozen=True)

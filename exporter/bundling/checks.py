@@ -13,7 +13,8 @@ from ...runtime.backends.ort.on_cpu import OrtCpuSession
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Graph
 from ...runtime.errors import CheckFailed, InputError
-from ...runtime.verify.validation import Progress, Report, validate
+from ...runtime.progress import Progress
+from ...runtime.verify.validation import Report, validate
 from ..calibration import probe_images
 from ..method.variant import Variant
 from ..model.dense import DenseModel

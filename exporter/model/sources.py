@@ -7,9 +7,9 @@ from typing import get_args
 from torch import nn
 
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.folder import StrPath
 from ...runtime.bundle.manifest import ModelInfo, Task
 from ...runtime.errors import InputError
+from ...runtime.files import StrPath
 from ...runtime.sizes import Size
 from ..checkpoints.hub import Repository, locate
 from ..families import from_transformers

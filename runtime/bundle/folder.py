@@ -1,17 +1,15 @@
 """Open a bundle, check its files, and find a graph in it."""
 
 import json
-from os import PathLike
 from pathlib import Path, PurePosixPath
 
 from pydantic import ValidationError
 
 from ..errors import BundleError, InputError
-from ..files import digest_of, file_sha256
+from ..files import StrPath, digest_of, file_sha256
 from ..sizes import Size, format_size
 from .manifest import FORMAT, FORMAT_VERSION, MANIFEST_NAME, Graph, Manifest, Target
 
-StrPath = str | PathLike[str]
 DEFAULT_K = 4
 _REMEDY = "Copy the bundle again, or export it again."
 

@@ -1,5 +1,7 @@
 """Checked calls into the CUDA runtime."""
 
+from collections.abc import Generator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -22,3 +24,15 @@ def cuda_call(name: str, *arguments: Any) -> Any:
     if status != cudart().cudaError_t.cudaSuccess:
         raise CudaError(f"{name} failed: {status.name}")
     return values[0] if values else None
+
+
+@contextmanager
+def on_device(device: int) -> Generator[None]:
+    """The current device belongs to the calling thread, which gets its own back."""
+    previous = cuda_call("cudaGetDevice")
+    cuda_call("cudaSetDevice", device)
+    try:
+        yield
+    finally:
+        if previous != device:
+            cuda_call("cudaSetDevice", previous)

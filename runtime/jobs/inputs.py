@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..bundle.folder import StrPath
+from ..files import StrPath
 from ..media.images import IMAGE_SUFFIXES, is_listed, list_files
 from ..media.video import VIDEO_SUFFIXES
 from .records import is_result

@@ -12,6 +12,7 @@ from ..backends.session import Session
 from ..bundle import Bundle
 from ..bundle.manifest import Graph
 from ..errors import BackendUnavailable, InputError
+from ..progress import Progress, no_progress
 from ..selection import GRAPH_TARGETS, Placement, check_backend_name, open_graph
 from ..sizes import format_size
 from .agreement import L2_GATES, Agreement
@@ -21,11 +22,6 @@ OVERFLOW_NOTE = (
     "An FP16 pass on ort-cpu does not check overflow: that backend computes in FP32. "
     "Add --true-arithmetic, or validate on the GPU."
 )
-Progress = Callable[[str], None]
-
-
-def no_progress(step: str) -> None:
-    pass
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from ...exporter.method.variant import Variant
 from ...exporter.model.fusions.trained import Cached, TrainedFusion
 from ...runtime.errors import InputError
 from ...runtime.geometry.framing import Fit
+from ...runtime.progress import Progress
 from ...runtime.sizes import Size
-from ...runtime.verify.validation import Progress
 from .cache import StreamCache
 
 # Images past this are read from disk at each use.

@@ -15,11 +15,10 @@ from ...exporter.model.fusions.trained import TrainedFusion
 from ...exporter.model.headed import HeadedBackbone
 from ...exporter.model.sources import load_model
 from ...runtime.bundle import DEFAULT_K
-from ...runtime.bundle.folder import StrPath
 from ...runtime.errors import InputError
-from ...runtime.files import write_atomic
+from ...runtime.files import StrPath, write_atomic
+from ...runtime.progress import Progress, no_progress
 from ...runtime.sizes import Size, format_size
-from ...runtime.verify.validation import Progress, no_progress
 from ..heads.features import DEFAULT_MAX_PIXELS
 from ..heads.fit_head import check_destination, choose_device
 from .cache import StreamCache

@@ -14,7 +14,7 @@ from ...exporter.method.variant import Variant
 from ...exporter.model.fusions.trained import TrainedFusion, features_of, sample_aligned
 from ...exporter.model.headed import HeadedBackbone
 from ...runtime.errors import InputError
-from ...runtime.verify.validation import Progress
+from ...runtime.progress import Progress
 from .cache import StreamCache
 from .examples import resized
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...exporter.method.variant import Variant
 from ...exporter.model.fusions.trained import TrainedFusion
 from ...runtime.errors import CheckFailed
-from ...runtime.verify.validation import Progress
+from ...runtime.progress import Progress
 from . import losses
 from .examples import Item, TrainingSet
 from .recipes import Recipe

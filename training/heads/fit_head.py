@@ -22,11 +22,10 @@ from ...exporter.model.heads.head_file import TrainedOn
 from ...exporter.model.heads.linear import BATCH_NORM_EPS
 from ...exporter.model.heads.segmentation import SegmentationHead
 from ...exporter.vit.layers import Taps
-from ...runtime.bundle.folder import StrPath
 from ...runtime.errors import BackendUnavailable, InputError
-from ...runtime.files import write_atomic
+from ...runtime.files import StrPath, write_atomic
+from ...runtime.progress import Progress, no_progress
 from ...runtime.sizes import Size
-from ...runtime.verify.validation import Progress, no_progress
 from .features import FeatureStore
 
 logger = logging.getLogger("phasebake")

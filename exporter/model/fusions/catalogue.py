@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from ....runtime.bundle.folder import StrPath
 from ....runtime.errors import InputError
+from ....runtime.files import StrPath
 from ...method.variant import Variant, phase_set
 from ..dense import DenseModel
 from ..headed import HeadedBackbone

@@ -11,20 +11,8 @@ import numpy as np
 
 from ...bundle.manifest import TensorSpec
 from ...errors import InputError, PhasebakeError
-from ...gpu.cuda import CudaError, cuda_call, cudart
+from ...gpu.cuda import CudaError, cuda_call, cudart, on_device
 from .device_array import DeviceArray, read_interface
-
-
-@contextmanager
-def on_device(device: int) -> Generator[None]:
-    """The current device belongs to the calling thread, which gets its own back."""
-    previous = cuda_call("cudaGetDevice")
-    cuda_call("cudaSetDevice", device)
-    try:
-        yield
-    finally:
-        if previous != device:
-            cuda_call("cudaSetDevice", previous)
 
 
 class CudaRunner:

@@ -13,9 +13,10 @@ from ...bundle import Bundle
 from ...bundle.engine_store import Engine, find_engine
 from ...bundle.manifest import Graph
 from ...errors import BackendUnavailable, PhasebakeError
+from ...gpu.cuda import on_device
 from ...gpu.devices import find_gpu, tensorrt_libraries
 from ..session import Session
-from .cuda_runner import CudaRunner, on_device
+from .cuda_runner import CudaRunner
 
 
 class TensorRtSession(Session):
