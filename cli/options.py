@@ -5,9 +5,16 @@ from typing import Annotated
 
 import typer
 
+from ..runtime.backends.registry import AUTO, BACKENDS
+from ..runtime.bundle.precisions import PRECISIONS
+from ..runtime.lists import spell_choices
+
+BACKEND_CHOICES = f"{spell_choices([AUTO, *BACKENDS])}."
+PRECISION_CHOICES = f"{spell_choices(PRECISIONS)}."
+
 BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `export` wrote.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-BackendOption = Annotated[str, typer.Option(help="auto, tensorrt, ort-cuda, ort-tensorrt or ort-cpu.")]
+BackendOption = Annotated[str, typer.Option(help=BACKEND_CHOICES)]
 DeviceOption = Annotated[str | None, typer.Option(help="cpu, or a GPU such as cuda:1.")]
 CacheDirOption = Annotated[Path | None, typer.Option(help="A folder for engines, outside the bundle.")]
 HostCodeOption = Annotated[

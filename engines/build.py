@@ -18,6 +18,7 @@ from ..runtime.bundle.engine_store import (
     this_platform,
 )
 from ..runtime.bundle.manifest import Graph
+from ..runtime.bundle.precisions import PRECISIONS
 from ..runtime.errors import InputError, PhasebakeError
 from ..runtime.files import atomic_path, digest_of, file_sha256, write_atomic
 from ..runtime.progress import Progress, no_progress
@@ -85,7 +86,7 @@ def _cached_or_built(
 
 def run_worker(job: worker.Job, label: str) -> worker.Outcome:
     # A process of its own, because Polygraphy binds to one TensorRT library when it is imported.
-    environment = {**os.environ, "POLYGRAPHY_USE_TENSORRT_RTX": str(int(job.target.builder == "rtx"))}
+    environment = {**os.environ, "POLYGRAPHY_USE_TENSORRT_RTX": str(int(not job.target.standard))}
     command = [sys.executable, "-m", worker.__name__, job.model_dump_json()]
     process = subprocess.run(
         command, env=environment, capture_output=True, text=True, errors="replace", check=False
@@ -97,7 +98,7 @@ def run_worker(job: worker.Job, label: str) -> worker.Outcome:
 
 
 def _check_precision(outcome: worker.Outcome, graph: Graph) -> None:
-    declared = {"fp16": "HALF", "bf16": "BF16", "fp32": "FLOAT"}[graph.precision]
+    declared = PRECISIONS[graph.precision].tensorrt_type
     if graph.attention_blocks > 1 and not outcome.products.get(declared):
         raise PhasebakeError(
             f"The network for {graph.label} has no {graph.precision} product: {outcome.products}."

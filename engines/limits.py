@@ -1,14 +1,12 @@
 """TensorRT's limit on the size of a tensor."""
 
-from ..runtime.gpu.devices import version_tuple
+from ..runtime.gpu.libraries import BUILDERS, version_tuple
 
 MAX_ELEMENTS = 1 << 31
-# NvInfer.h states the limit up to 10.10.
-FIRST_WITHOUT_LIMIT = (10, 11)
 
 
 def has_element_limit(builder: str, version: str) -> bool:
-    return builder == "tensorrt" and version_tuple(version) < FIRST_WITHOUT_LIMIT
+    return version_tuple(version) < BUILDERS[builder].element_limit_before
 
 
 def describe_excess(graph: str, elements: int) -> str:

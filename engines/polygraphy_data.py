@@ -9,11 +9,11 @@ import numpy as np
 
 from ..runtime.backends.ort.on_cpu import OrtCpuSession
 from ..runtime.bundle import Bundle
+from ..runtime.bundle.precisions import PRECISIONS
 from ..runtime.errors import CheckFailed
 from ..runtime.extras import require
 from ..runtime.files import atomic_path
 from ..runtime.sizes import Size
-from ..runtime.verify.agreement import L2_GATES, LABEL_GATES
 from ..runtime.verify.first_load import check_session, stored_reference
 
 
@@ -26,7 +26,7 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
     require("rtx", "Writing Polygraphy's files", "polygraphy")
     precision = bundle.manifest.precision
     exact, portable = (
-        bundle.find_graph(k, size, "fp32", "ort"),
+        bundle.exact_graph(k, size),
         bundle.find_graph(k, size, precision, "portable"),
     )
     reference = stored_reference(bundle, exact)
@@ -51,7 +51,11 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
 
     def allowed(name: str, values: np.ndarray) -> float:
         factor = {"labels": 0, "dense": 3, "variance": 30}[name]
-        return factor * L2_GATES[precision] * float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+        return (
+            factor
+            * PRECISIONS[precision].l2_gate
+            * float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+        )
 
     return shlex.join(
         [
@@ -68,7 +72,7 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
                 "--check-error-stat",
                 "quantile",
                 "--error-quantile",
-                str(LABEL_GATES[precision]),
+                str(PRECISIONS[precision].label_gate),
                 "--rtol",
                 "0",
             ),

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
 from ..runtime.bundle.manifest import Record
+from ..runtime.bundle.precisions import PRECISIONS
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
-from ..runtime.gpu.devices import (
-    TENSORRT_MODULES,
-    Builder,
+from ..runtime.gpu.devices import find_gpu
+from ..runtime.gpu.libraries import (
+    BUILDERS,
+    RTX,
+    BuilderName,
     TensorRtLibrary,
-    find_gpu,
     load_tensorrt,
     tensorrt_libraries,
 )
@@ -19,13 +21,17 @@ from ..runtime.lists import split_list
 
 
 class BuildTarget(Record):
-    builder: Builder
+    builder: BuilderName
     version: str
     gpu: str
     gpu_name: str | None = None
     device: int | None = None
     """The local GPU to build on. None builds without one."""
     version_compatible: bool = False
+
+    @property
+    def standard(self) -> bool:
+        return BUILDERS[self.builder].standard
 
 
 def resolve_targets(
@@ -37,9 +43,9 @@ def resolve_targets(
     version_compatible: bool = False,
     hardware_compatible: bool = False,
 ) -> list[BuildTarget]:
-    if builder is not None and builder not in TENSORRT_MODULES:
+    if builder is not None and builder not in BUILDERS:
         raise InputError(f"The builder must be tensorrt or rtx; got {builder!r}.")
-    if gpus is not None and builder == "tensorrt":
+    if gpus is not None and builder and BUILDERS[builder].standard:
         raise InputError(
             "Standard TensorRT builds only for the local GPU: leave out --gpu, or use --builder rtx."
         )
@@ -47,25 +53,27 @@ def resolve_targets(
         raise InputError("Give either --gpu or --hardware-compatible, not both.")
     named = None if gpus is None else _read_gpus(gpus)
     if builder or named:
-        library = load_tensorrt("tensorrt" if builder == "tensorrt" else "rtx")
+        library = load_tensorrt(BUILDERS[builder] if builder else RTX)
     else:
         library = tensorrt_libraries()[0]
     require(library.builder, "Building an engine", "polygraphy")
-    if version_compatible and library.builder == "rtx":
+    base = BuildTarget(builder=library.builder, version=library.version, gpu=ANY_AMPERE_OR_LATER)
+    if version_compatible and not base.standard:
         raise InputError(
             "--version-compatible needs standard TensorRT; TensorRT-RTX has no lean runtime to embed."
         )
 
-    base = BuildTarget(builder=library.builder, version=library.version, gpu=ANY_AMPERE_OR_LATER)
     if named:
         _check_known(named, library)
         targets = [base.model_copy(update={"gpu": gpu}) for gpu in named]
-    elif hardware_compatible and library.builder == "rtx":
+    elif hardware_compatible and not base.standard:
         targets = [base]
     else:
         targets = [_local_target(base, device, version_compatible, hardware_compatible)]
-    if precision == "bf16" and any(target.gpu == "sm75" for target in targets):
-        raise InputError("Turing (sm75) has no BF16. Export with --precision fp16, whose plan never uses it.")
+    if not PRECISIONS[precision].runs_on_turing and any(target.gpu == "sm75" for target in targets):
+        raise InputError(
+            f"Turing (sm75) has no {precision.upper()}. Export with --precision fp16, whose plan never uses it."
+        )
     return targets
 
 
@@ -82,7 +90,7 @@ def _local_target(
         raise InputError(
             f"--hardware-compatible needs an Ampere or later GPU to build on; this is {gpu.arch}."
         )
-    tuned = base.builder == "tensorrt" and not hardware_compatible
+    tuned = base.standard and not hardware_compatible
     return base.model_copy(
         update={
             "gpu": ANY_AMPERE_OR_LATER if hardware_compatible else gpu.arch,

@@ -9,17 +9,19 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ..runtime.backends.backend import Backend
+from ..runtime.backends.registry import AUTO, BACKENDS
 from ..runtime.bundle import Bundle
 from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER, Engine, list_engines
 from ..runtime.bundle.manifest import Graph, TensorSpec
 from ..runtime.errors import BundleError, InputError
 from ..runtime.extras import require
-from ..runtime.gpu.devices import version_tuple
-from ..runtime.selection import graph_for
+from ..runtime.gpu.libraries import BUILDERS, version_tuple
 from ..runtime.sizes import format_size
 from ..runtime.version import VERSION
 
-BACKENDS = ("auto", "tensorrt", "ort-cuda", "ort-cpu")
+SERVABLE = [backend for backend in BACKENDS.values() if backend.triton]
+CHOICES = (AUTO, *(backend.name for backend in SERVABLE))
 CONFIG_NAME = "config.pbtxt"
 WRITER_PARAMETER = "phasebake_version"
 DATA_TYPES = {"uint8": "TYPE_UINT8", "int32": "TYPE_INT32", "float32": "TYPE_FP32"}
@@ -30,9 +32,9 @@ WARM_UP_RUNS = 2
 class TritonModel:
     name: str
     graph: Graph
-    backend: str
+    backend: Backend
     engines: tuple[Engine, ...]
-    """For the tensorrt backend: one for each compute capability."""
+    """Where the backend runs them: one for each compute capability."""
 
 
 def write_repository(
@@ -79,22 +81,21 @@ def _model_prefix(bundle: Bundle, name: str | None) -> str:
 def _choose_models(
     bundle: Bundle, backend: str, prefix: str, tensorrt_version: str | None, cache_dir: Path | None
 ) -> list[TritonModel]:
-    if backend not in BACKENDS:
-        raise InputError(f"There is no backend {backend!r} for Triton. Choose from {', '.join(BACKENDS)}.")
-    if tensorrt_version is not None and backend not in ("auto", "tensorrt"):
+    if backend not in CHOICES:
+        raise InputError(f"There is no backend {backend!r} for Triton. Choose from {', '.join(CHOICES)}.")
+    named = BACKENDS.get(backend)
+    may_use_engines = named is None or named.runs_engines
+    if tensorrt_version is not None and not may_use_engines:
         raise InputError(f"--tensorrt-version chooses among engines, which {backend} does not use.")
-    engines = (
-        _servable_engines(bundle, tensorrt_version, cache_dir) if backend in ("auto", "tensorrt") else []
-    )
-    if backend == "auto":
-        backend = "tensorrt" if engines else "ort-cuda"
+    engines = _servable_engines(bundle, tensorrt_version, cache_dir) if may_use_engines else []
+    chosen = named or next(b for b in SERVABLE if b.on_gpu and b.runs_engines == bool(engines))
     models = []
     for size in bundle.sizes:
         for k in bundle.ks:
-            graph = graph_for(bundle, k, size, backend, None)
+            graph = chosen.graph_in(bundle, k, size)
             suffix = f"_{format_size(size)}" if len(bundle.sizes) > 1 else ""
-            plans = _plans_for(bundle, graph, engines) if backend == "tensorrt" else ()
-            models.append(TritonModel(f"{prefix}_k{k}{suffix}", graph, backend, plans))
+            plans = _plans_for(bundle, graph, engines) if chosen.runs_engines else ()
+            models.append(TritonModel(f"{prefix}_k{k}{suffix}", graph, chosen, plans))
     return models
 
 
@@ -103,7 +104,7 @@ def _servable_engines(bundle: Bundle, version: str | None, cache_dir: Path | Non
     engines = [
         engine
         for engine in list_engines(bundle, cache_dir)
-        if engine.record.builder == "tensorrt" and engine.record.platform.startswith("linux")
+        if BUILDERS[engine.record.builder].standard and engine.record.platform.startswith("linux")
     ]
     held = ", ".join(sorted({engine.record.version for engine in engines}, key=version_tuple))
     if version is not None:
@@ -144,7 +145,7 @@ def _check_replaceable(folder: Path, force: bool) -> None:
 
 
 def _write_model(bundle: Bundle, model: TritonModel, folder: Path) -> None:
-    if model.backend == "tensorrt":
+    if model.backend.runs_engines:
         files = {_plan_name(engine): engine.path for engine in model.engines}
     else:
         # A graph with external weights is a folder named model.onnx.
@@ -168,29 +169,30 @@ def _plan_name(engine: Engine) -> str:
 
 
 def _config(bundle: Bundle, model: TritonModel) -> Any:
-    graph, plans = model.graph, model.backend == "tensorrt"
+    graph, backend = model.graph, model.backend
+    assert backend.triton
     warm_up = {"data_type": DATA_TYPES[graph.input.dtype], "dims": graph.input.shape, "zero_data": True}
     config = import_module("tritonclient.grpc.model_config_pb2").ModelConfig(
         name=model.name,
-        backend="tensorrt" if plans else "onnxruntime",
-        platform="tensorrt_plan" if plans else "onnxruntime_onnx",
+        backend=backend.triton.name,
+        platform=backend.triton.platform,
         # Triton's own batching needs a dynamic first axis. Ours is fixed, so it is one of the dims.
         max_batch_size=0,
         input=[_tensor(graph.input)],
         output=[_tensor(output) for output in graph.outputs],
         # Left to itself, Triton takes the CPU where it finds no GPU.
-        instance_group=[{"count": 1, "kind": "KIND_CPU" if model.backend == "ort-cpu" else "KIND_GPU"}],
+        instance_group=[{"count": 1, "kind": "KIND_GPU" if backend.on_gpu else "KIND_CPU"}],
         model_warmup=[
             {"name": "black", "batch_size": 1, "count": WARM_UP_RUNS, "inputs": {graph.input.name: warm_up}}
         ],
         parameters={key: {"string_value": value} for key, value in _parameters(bundle, graph).items()},
     )
-    if plans:
+    if backend.runs_engines:
         config.optimization.cuda.graphs = True
     for engine in model.engines:
         if (gpu := engine.record.gpu) != ANY_AMPERE_OR_LATER:
             config.cc_model_filenames[f"{gpu[2:-1]}.{gpu[-1]}"] = _plan_name(engine)
-    if model.backend == "ort-cuda":
+    if backend.on_gpu and not backend.runs_engines:
         # TF32 would undo the FP32 steps of the precision plan.
         accelerators = config.optimization.execution_accelerators.gpu_execution_accelerator
         accelerators.add(name="cuda", parameters={"use_tf32": "0"})

@@ -10,7 +10,7 @@ from typing import Any
 from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
 from ..runtime.bundle.manifest import Record
 from ..runtime.gpu.cuda import cuda_call
-from ..runtime.gpu.devices import load_tensorrt
+from ..runtime.gpu.libraries import BUILDERS, load_tensorrt
 from .kernel_counts import count_kernels
 from .targets import BuildTarget
 
@@ -31,7 +31,7 @@ class Outcome(Record):
 
 def build(job: Job) -> Outcome:
     target = job.target
-    trt = load_tensorrt(target.builder).module
+    trt = load_tensorrt(BUILDERS[target.builder]).module
     loaders: Any = import_module("polygraphy.backend.trt")
     log = _keep_log(trt)
     if target.device is not None:
@@ -41,11 +41,11 @@ def build(job: Job) -> Outcome:
     kinds = (trt.LayerType.MATRIX_MULTIPLY, trt.LayerType.CONVOLUTION)
     products = Counter(layer.get_output(0).dtype.name for layer in network if layer.type in kinds)
     # RTX times no tactics, so it has no use for the cache.
-    cache = str(job.timing_cache) if target.builder == "tensorrt" else None
+    cache = str(job.timing_cache) if target.standard else None
     config = _config_loader(trt, target, cache)(builder, network)
     # TF32 would undo the FP32 steps of the precision plan.
     config.clear_flag(trt.BuilderFlag.TF32)
-    if target.builder == "rtx":
+    if not target.standard:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # makes it list the plan's kernels
     plan = loaders.engine_bytes_from_network((builder, network, parser), config, save_timing_cache=cache)
     job.plan.write_bytes(plan)
@@ -70,7 +70,7 @@ def _keep_log(trt: Any) -> list[str]:
 
 def _config_loader(trt: Any, target: BuildTarget, timing_cache: str | None) -> Any:
     any_gpu = target.gpu == ANY_AMPERE_OR_LATER
-    if target.builder == "tensorrt":
+    if target.standard:
         return import_module("polygraphy.backend.trt").CreateConfig(
             load_timing_cache=timing_cache,
             version_compatible=target.version_compatible,

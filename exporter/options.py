@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from numbers import Integral
-from typing import Any, cast
+from typing import Any
 
-from ..runtime.bundle.manifest import Phase, Precision, Task
+from ..runtime.bundle.manifest import Phase, Task
+from ..runtime.bundle.precisions import PRECISIONS, Precision
 from ..runtime.errors import InputError
-from ..runtime.lists import split_list
+from ..runtime.lists import spell_choices, split_list
 from ..runtime.sizes import Size, format_size, parse_size
 
 SUPPORTED_K = (1, 2, 4, 8, 16)
@@ -56,9 +57,9 @@ def read_sizes(size: Any) -> list[Size]:
 
 
 def read_precision(precision: str) -> Precision:
-    if precision.lower() not in ("fp16", "bf16", "fp32"):
-        raise InputError(f"The precision must be fp16, bf16 or fp32; got {precision!r}.")
-    return cast(Precision, precision.lower())
+    if precision.lower() not in PRECISIONS:
+        raise InputError(f"The precision must be {spell_choices(PRECISIONS)}; got {precision!r}.")
+    return PRECISIONS[precision.lower()]
 
 
 def read_outputs(outputs: str | Sequence[str] | None, task: Task) -> tuple[str, ...]:

@@ -12,7 +12,8 @@ from ..engines.build import build_engines
 from ..engines.targets import BuildTarget, resolve_targets
 from ..runtime.bundle import DEFAULT_K, Bundle
 from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.manifest import Phase, Precision, Task
+from ..runtime.bundle.manifest import Phase, Task
+from ..runtime.bundle.precisions import FP32, Precision
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
 from ..runtime.files import StrPath
@@ -146,10 +147,10 @@ def _write_bundle(
     widest = {v.size: v for v in sorted(variants, key=lambda v: v.k) if v.rolling_phase is None}
     fitted = {size: np.stack([fit_photo(photo, size) for photo in photos]) for size in widest}
     progress("Measuring ranges and planning precision")
-    precisions: list[Precision] = list(dict.fromkeys(["fp32", precision]))
+    precisions = list(dict.fromkeys([FP32, precision]))
     plans = model.plans(precisions, [(variant, fitted[size]) for size, variant in widest.items()])
-    in_fp64 = plans["fp32"].largest_logit > FP64_REFERENCE_LOGIT
-    beyond_fp32 = in_fp64 and plans["fp32"].largest_baked_logit > FP64_REFERENCE_LOGIT
+    in_fp64 = plans[FP32].largest_logit > FP64_REFERENCE_LOGIT
+    beyond_fp32 = in_fp64 and plans[FP32].largest_baked_logit > FP64_REFERENCE_LOGIT
     sample = Sampler(model, in_fp64, beyond_fp32)
 
     writer = BundleWriter(folder, model)
@@ -160,11 +161,11 @@ def _write_bundle(
         progress(f"Running the PyTorch reference for {variant.name}")
         writer.add_reference(variant, sample(inputs[variant.size], variant))
         for plan in plans.values():
-            progress(f"Tracing {variant.name} in {plan.precision}")
+            progress(f"Tracing {variant.name} in {plan.precision.name}")
             writer.add_graphs(variant, plan, for_gpu=plan.precision == precision)
     writer.finish(
         output_stride=variants[0].stride,
-        precision=precision,
+        precision=precision.name,
         precision_plan=tuple(change for plan in plans.values() for change in plan.changes),
         reference_precision="fp64" if in_fp64 else "fp32",
         beyond_fp32=beyond_fp32,
@@ -190,7 +191,7 @@ def _build_targets(
     gpu: str | Sequence[str] | None, precision: Precision
 ) -> tuple[list[BuildTarget], str | None]:
     try:
-        return resolve_targets(gpus=gpu, precision=precision), None
+        return resolve_targets(gpus=gpu, precision=precision.name), None
     except BackendUnavailable as error:
         if gpu is not None:
             raise

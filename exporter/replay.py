@@ -17,7 +17,7 @@ from .model.sources import model_of
 
 
 def variant_of(bundle: Bundle, graph: Graph) -> Variant:
-    whole = bundle.find_graph(graph.k, graph.size, "fp32", "ort")
+    whole = bundle.exact_graph(graph.k, graph.size)
     return Variant(
         whole.phases,
         graph.size,

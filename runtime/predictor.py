@@ -8,6 +8,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from .backends.placement import Placement
 from .backends.session import Session
 from .bundle import Bundle
 from .errors import InputError, PhasebakeError
@@ -18,7 +19,7 @@ from .latencies import largest_k_within
 from .media.images import ImageLike, load_image
 from .result import Result, choose_outputs
 from .rolling import Rolling
-from .selection import Placement, Selection, select_session
+from .selection import Selection, select_session
 from .sizes import Size, SizeLike, parse_size
 
 logger = logging.getLogger("phasebake")

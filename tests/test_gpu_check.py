@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from phasebake.evaluation.bench.eager import EagerModels
+from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.errors import BackendUnavailable
 from scripts.benchmarks import gpu_check as script
 from scripts.benchmarks.synthetic import tiny
@@ -23,7 +24,7 @@ def gpu_check(gpu_double, monkeypatch, tmp_path):
 
     def start_on_the_cpu(self, bundle, gpu):
         start(self, bundle, None)
-        self.plans = self._model.plans(("fp32", "fp16"), self._calibration())
+        self.plans = self._model.plans((FP32, FP16), self._calibration())
 
     def no_cuda(*_):
         raise BackendUnavailable("no CUDA in PyTorch")

@@ -5,11 +5,11 @@ import typer
 
 from ...evaluation.bench.files import write_csv, write_plot
 from ...evaluation.bench.run import DEFAULT_ROWS, ROW_NAMES, bench
+from ...runtime.backends.placement import Placement
 from ...runtime.bundle import Bundle
 from ...runtime.errors import InputError
 from ...runtime.extras import require
 from ...runtime.lists import read_numbers, split_list
-from ...runtime.selection import Placement
 from ...runtime.sizes import parse_size
 from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
 from ..output import print_json, steps

@@ -6,7 +6,14 @@ import typer
 from ...runtime.bundle import Bundle
 from ...runtime.errors import InputError
 from ...runtime.lists import read_numbers
-from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
+from ..options import (
+    BACKEND_CHOICES,
+    BundleArgument,
+    CacheDirOption,
+    DeviceOption,
+    HostCodeOption,
+    JsonOption,
+)
 from ..output import print_json, print_table, say, steps
 
 if TYPE_CHECKING:
@@ -39,7 +46,7 @@ def command(
     ] = None,
     backend: Annotated[
         str | None,
-        typer.Option(help="auto, tensorrt, ort-cuda, ort-tensorrt or ort-cpu.", show_default="all that run"),
+        typer.Option(help=BACKEND_CHOICES, show_default="all that run"),
     ] = None,
     precision: Annotated[
         str | None, typer.Option(help="fp16 on ort-cpu rounds as a GPU does.", show_default="the backend's")
@@ -58,7 +65,7 @@ def command(
     """Score each K on your labelled data, with its change against K=1 and its latency."""
     from ...evaluation.accuracy.evaluate import CONTROLS, evaluate, make_scorer
     from ...evaluation.figures import check_figure_path
-    from ...runtime.selection import Placement
+    from ...runtime.backends.placement import Placement
 
     opened, plot = Bundle(bundle), plot and check_figure_path("--plot", plot)
     ks = read_numbers("--k", k or "", int, "2,4")

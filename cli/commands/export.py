@@ -10,7 +10,7 @@ import typer
 
 from ...runtime.bundle import Bundle
 from ...runtime.extras import require_exporter
-from ..options import GpuOption
+from ..options import PRECISION_CHOICES, GpuOption
 from ..output import steps
 from ..tables import print_engines, print_report
 
@@ -27,7 +27,7 @@ def command(
     ] = None,
     size: Annotated[str, typer.Option(help="HEIGHTxWIDTH, or several with commas.")] = "512x512",
     precision: Annotated[
-        str, typer.Option(help="fp16, bf16 or fp32. FP32 for CPUs is always included.")
+        str, typer.Option(help=f"{PRECISION_CHOICES} FP32 for CPUs is always included.")
     ] = "fp16",
     output_stride: Annotated[int | None, typer.Option(show_default="4 for descriptors, else 1")] = None,
     batch: Annotated[int, typer.Option(help="Images a run.")] = 1,

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...runtime.errors import InputError
-from ..options import BackendOption, BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
+from ..options import (
+    PRECISION_CHOICES,
+    BackendOption,
+    BundleArgument,
+    CacheDirOption,
+    DeviceOption,
+    HostCodeOption,
+    JsonOption,
+)
 from ..output import print_json, say, steps
 
 if TYPE_CHECKING:
@@ -35,7 +43,7 @@ def command(
     ] = False,
     backend: BackendOption = "auto",
     precision: Annotated[
-        str | None, typer.Option(help="fp16, bf16 or fp32.", show_default="the bundle's; fp32 on a CPU")
+        str | None, typer.Option(help=PRECISION_CHOICES, show_default="the bundle's; fp32 on a CPU")
     ] = None,
     max_latency_ms: Annotated[
         float | None, typer.Option(help="Instead of --k: the largest K that `bench` timed within this.")

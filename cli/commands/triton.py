@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ...engines.triton import write_repository
+from ...engines.triton import CHOICES, write_repository
 from ...runtime.bundle import Bundle
+from ...runtime.lists import spell_choices
 from ...runtime.sizes import format_size
 from ..options import BundleArgument, CacheDirOption
 from ..output import print_table, say
@@ -14,7 +15,7 @@ from ..output import print_table, say
 def command(
     bundle: BundleArgument,
     out: Annotated[Path, typer.Option(help="The model repository. Other models in it are left alone.")],
-    backend: Annotated[str, typer.Option(help="auto, tensorrt, ort-cuda or ort-cpu.")] = "auto",
+    backend: Annotated[str, typer.Option(help=f"{spell_choices(CHOICES)}.")] = "auto",
     name: Annotated[
         str | None, typer.Option(help="Models are named NAME_k4.", show_default="the bundle's folder")
     ] = None,
@@ -40,7 +41,9 @@ def command(
         graph = model.graph
         plans = ", ".join(" ".join(filter(None, (e.record.gpu, e.record.gpu_name))) for e in model.engines)
         size = format_size(graph.size)
-        rows.append((model.name, graph.k, size, graph.batch, graph.precision, model.backend, plans or None))
+        rows.append(
+            (model.name, graph.k, size, graph.batch, graph.precision, model.backend.name, plans or None)
+        )
     print_table(("model", "K", "size", "batch", "precision", "backend", "plans for"), rows)
 
     records = [engine.record for model in models for engine in model.engines]

@@ -3,9 +3,9 @@ from typing import Annotated
 
 import typer
 
+from ...runtime.backends.placement import Placement
 from ...runtime.bundle import Bundle
 from ...runtime.extras import require_exporter
-from ...runtime.selection import Placement
 from ...runtime.verify.validation import validate
 from ..options import BackendOption, BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
 from ..output import print_json, steps

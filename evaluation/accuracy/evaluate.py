@@ -9,14 +9,17 @@ from pathlib import Path
 import numpy as np
 from safetensors import safe_open
 
+from ...runtime.backends.placement import Placement
+from ...runtime.backends.registry import BACKENDS, named_backend
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Depth
+from ...runtime.bundle.precisions import FP32
 from ...runtime.errors import BackendUnavailable, InputError
 from ...runtime.files import StrPath
 from ...runtime.geometry.framing import nearest_size
 from ...runtime.media.images import load_image
 from ...runtime.progress import Progress, no_progress
-from ...runtime.selection import Placement, check_backend_name, select_session
+from ...runtime.selection import select_session
 from ...runtime.sizes import Size, SizeLike, format_size, parse_size
 from ..data.datasets import DepthData, SegmentationData
 from ..data.homography import find_pairs
@@ -27,8 +30,6 @@ from .methods import BASELINE, CannotMake, Kind, Method, Opener
 from .report import AccuracyReport, Difference, Row, Skipped
 from .scoring import DepthScorer, MatchingScorer, Scorer, SegmentationScorer
 
-# ort-tensorrt builds for minutes at first load, so it runs only when named.
-USUAL_BACKENDS = ("tensorrt", "ort-cuda", "ort-cpu")
 CONTROLS: tuple[Kind, ...] = ("random-shifts", "integer-shifts", "enlarged", "other-average")
 
 
@@ -90,7 +91,7 @@ def evaluate(
         folder = work_dir or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="phasebake-eval-")))
         folder.mkdir(parents=True, exist_ok=True)
         for name in backends:
-            opener = Opener(bundle, size, name, precision, placement, folder, progress)
+            opener = Opener(bundle, size, BACKENDS[name], precision, placement, folder, progress)
             rows += _score_backend(opener, _methods(opener, ks, controls), scorer, folder, skipped, progress)
     return AccuracyReport(
         task=bundle.manifest.model.task,
@@ -113,11 +114,12 @@ def _usable_backends(
     placement: Placement,
 ) -> tuple[list[str], list[Skipped]]:
     if backend is not None:
-        check_backend_name(backend)
+        named_backend(backend)
     for k in ks:
-        bundle.find_graph(k, size, precision or "fp32", "ort")
+        bundle.find_graph(k, size, precision or FP32.name, "ort")
     usable, skipped = [], []
-    for name in [backend] if backend else [b for b in USUAL_BACKENDS if not placement.rules_out(b)]:
+    usual = [name for name, b in BACKENDS.items() if not (b.only_when_named or b.ruled_out_by(placement))]
+    for name in [backend] if backend else usual:
         try:
             session = select_session(bundle, ks[0], size, name, precision, placement).session
         except (BackendUnavailable, InputError) as error:
@@ -158,7 +160,7 @@ def _score_backend(
         return {name: Difference(**c._asdict()) for name, c in found.items() if not math.isnan(c.value)}
 
     for method in methods:
-        what = f"{_name(method, opener)} on {opener.backend}"
+        what = f"{_name(method, opener)} on {opener.backend.name}"
         try:
             conditions, latency, statistics = measure(
                 method, opener, scorer, folder, baseline is not None, lambda s, w=what: progress(f"{w}: {s}")
@@ -173,7 +175,7 @@ def _score_backend(
                 method=method.kind,
                 k=method.k,
                 fusion=method.fusion,
-                backend=opener.backend,
+                backend=opener.backend.name,
                 precision=opener.precision,
                 scores={
                     name: None if math.isnan(value) else value

@@ -12,15 +12,17 @@ from safetensors.numpy import load_file
 
 from ...engines.build import build_engines
 from ...engines.targets import resolve_targets
-from ...runtime.backends.ort.on_cpu import OrtCpuSession
+from ...runtime.backends.backend import Backend
+from ...runtime.backends.placement import Placement
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import MANIFEST_NAME, Graph
+from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.errors import PhasebakeError
 from ...runtime.extras import require_exporter
 from ...runtime.files import digest_of, file_sha256
 from ...runtime.progress import Progress
-from ...runtime.selection import Placement, graph_for, select_session
+from ...runtime.selection import select_session
 from ...runtime.sizes import Size, format_size
 from ..bench.timing import Entrant, Timing, time_in_turn
 from .shifts import ShiftedSession, integer_shifts, random_shifts
@@ -58,7 +60,7 @@ class Opener:
         self,
         bundle: Bundle,
         size: Size,
-        backend: str,
+        backend: Backend,
         precision: str | None,
         placement: Placement,
         folder: Path,
@@ -66,10 +68,10 @@ class Opener:
     ) -> None:
         self.bundle, self.size, self.backend = bundle, size, backend
         self._placement, self._folder, self._progress = placement, folder, progress
-        self._sample = graph_for(bundle, bundle.default_k, size, backend, precision)
+        self._sample = backend.graph_in(bundle, bundle.default_k, size, precision)
         self.precision = self._sample.precision
-        self.emulated = backend == "ort-cpu" and self.precision != "fp32"
-        self.digest = digest_of(file_sha256(bundle.root / MANIFEST_NAME), size, backend, self.precision)
+        self.emulated = backend.emulate is not None and not PRECISIONS[self.precision].exact
+        self.digest = digest_of(file_sha256(bundle.root / MANIFEST_NAME), size, backend.name, self.precision)
 
     @property
     def other_average(self) -> "DepthAverage":
@@ -77,7 +79,7 @@ class Opener:
         return "depth" if depth and depth.average == "logits" else "logits"
 
     def graph(self, k: int) -> Graph:
-        return graph_for(self.bundle, k, self.size, self.backend, self.precision)
+        return self.backend.graph_in(self.bundle, k, self.size, self.precision)
 
     def open(self, method: Method, enlarged_to: Size | None = None) -> Session:
         if method.kind == "enlarged":
@@ -121,10 +123,9 @@ class Opener:
 
     def _session(self, bundle: Bundle, k: int) -> Session:
         size = self.size if bundle is self.bundle else bundle.sizes[0]
-        if self.emulated:
-            graph = graph_for(bundle, k, size, self.backend, self.precision)
-            return OrtCpuSession(bundle, graph, rounded=True)
-        return select_session(bundle, k, size, self.backend, self.precision, self._placement).session
+        if self.emulated and self.backend.emulate:
+            return self.backend.emulate(bundle, self.backend.graph_in(bundle, k, size, self.precision), True)
+        return select_session(bundle, k, size, self.backend.name, self.precision, self._placement).session
 
     def _made(
         self, k: int, size: Size, outputs: Sequence[str], average: "DepthAverage | None" = None
@@ -136,7 +137,7 @@ class Opener:
             if not (out / MANIFEST_NAME).is_file():
                 self._export(k, size, names, average, out)
             made = Bundle(out)
-            if self.backend == "tensorrt":
+            if self.backend.runs_engines:
                 targets = resolve_targets(precision=self.precision, device=self._placement.gpu or 0)
                 build_engines(made, targets, self._placement.cache_dir, progress=self._progress)
         except PhasebakeError as error:

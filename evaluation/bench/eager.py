@@ -14,10 +14,11 @@ from ...exporter.method.baked import compact_labels
 from ...exporter.model.dense import Calibration, DenseModel
 from ...exporter.model.sources import model_of
 from ...exporter.replay import fused_model_of, variant_of
-from ...exporter.vit.plan import DTYPES, Plan
+from ...exporter.vit.plan import Plan, torch_dtype
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import Graph, Precision
+from ...runtime.bundle.manifest import Graph
+from ...runtime.bundle.precisions import FP32, PRECISIONS, Precision
 from ...runtime.errors import BackendUnavailable
 from ...runtime.progress import Progress
 from ...runtime.verify.first_load import stored_reference
@@ -68,7 +69,7 @@ class EagerModels:
 
     def loop(self, graph: Graph, precision: Precision) -> Session:
         """The reference itself: the library's model, once for each phase."""
-        model: DenseModel = copy.deepcopy(self._model).to(self._device, DTYPES[precision])
+        model: DenseModel = copy.deepcopy(self._model).to(self._device, torch_dtype(precision))
         variant = variant_of(self._bundle, graph)
 
         def compute(images: Tensor, outputs: Sequence[str]) -> dict[str, Tensor]:
@@ -79,7 +80,7 @@ class EagerModels:
             return results
 
         return TorchSession(
-            "eager-loop", graph.model_copy(update={"precision": precision}), self._device, compute
+            "eager-loop", graph.model_copy(update={"precision": precision.name}), self._device, compute
         )
 
     def bake(self, graph: Graph, plan: Plan) -> nn.Module:
@@ -90,19 +91,19 @@ class EagerModels:
         forward = torch.compile(baked, dynamic=False) if compiled else baked
         return TorchSession(
             "compiled" if compiled else "eager-batched",
-            graph.model_copy(update={"precision": plan.precision}),
+            graph.model_copy(update={"precision": plan.precision.name}),
             self._device,
             lambda images, _: dict(zip(graph.output_names, forward(images), strict=True)),
         )
 
     @cached_property
     def plans(self) -> dict[Precision, Plan]:
-        precision = self._bundle.manifest.precision if self._device.type == "cuda" else "fp32"
-        return self._model.plans(("fp32", precision), self._calibration())
+        precision = PRECISIONS[self._bundle.manifest.precision] if self._device.type == "cuda" else FP32
+        return self._model.plans((FP32, precision), self._calibration())
 
     def _calibration(self) -> Calibration:
         bundle = self._bundle
-        graphs = [bundle.find_graph(bundle.ks[-1], size, "fp32", "ort") for size in bundle.sizes]
+        graphs = [bundle.exact_graph(bundle.ks[-1], size) for size in bundle.sizes]
         return [(variant_of(bundle, graph), stored_reference(bundle, graph)[0]) for graph in graphs]
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Record
+from ...runtime.bundle.precisions import FP32
 from ...runtime.doctor import installed_versions
 from ...runtime.gpu.devices import find_gpu
 from ...runtime.sizes import Size, format_size
@@ -99,7 +100,7 @@ def summarise(
     rows = []
     for one, timing in zip(measured, timings, strict=True):
         row = one.row
-        eager = by_row.get(("eager-loop", row.k, row.size, "fp32"))
+        eager = by_row.get(("eager-loop", row.k, row.size, FP32.name))
         single = by_row.get((row.name, 1, row.size, row.precision))
         rows.append(
             Figures(

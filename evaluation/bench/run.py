@@ -9,15 +9,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...runtime.backends.placement import Placement
+from ...runtime.backends.registry import BACKENDS
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import Graph, Precision
+from ...runtime.bundle.manifest import Graph
+from ...runtime.bundle.precisions import FP16, FP32, PRECISIONS, Precision
 from ...runtime.errors import BackendUnavailable, InputError, PhasebakeError
 from ...runtime.extras import require_exporter
 from ...runtime.gpu.devices import find_gpu
 from ...runtime.latencies import Latency, store_latency
 from ...runtime.progress import Progress, no_progress
-from ...runtime.selection import GRAPH_TARGETS, Placement, graph_for, open_graph
 from ...runtime.sizes import Size
 from ...runtime.verify.first_load import check_session, stored_reference
 from .memory import added_memory
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     from .eager import EagerModels
 
 EAGER_ROWS = ("eager-loop", "eager-batched", "compiled")
-ROW_NAMES = (*EAGER_ROWS, *GRAPH_TARGETS)
+ROW_NAMES = (*EAGER_ROWS, *BACKENDS)
 DEFAULT_ROWS = tuple(name for name in ROW_NAMES if name != "compiled")
 MAX_ROUNDS = 1000
 
@@ -63,9 +65,7 @@ def bench(
         raise InputError(f"The rows are among {', '.join(ROW_NAMES)}; got {', '.join(rows)}.")
     if not 1 <= rounds <= MAX_ROUNDS:
         raise InputError(f"--rounds must be from 1 to {MAX_ROUNDS}; got {rounds}.")
-    graphs = [
-        bundle.find_graph(k, size, "fp32", "ort") for size in sizes or bundle.sizes for k in ks or bundle.ks
-    ]
+    graphs = [bundle.exact_graph(k, size) for size in sizes or bundle.sizes for k in ks or bundle.ks]
     held = graphs[0].output_names
     if outputs is not None and not (outputs and set(outputs) <= set(held)):
         raise InputError(f"This bundle's outputs are {', '.join(held)}; got {', '.join(outputs)}.")
@@ -80,7 +80,7 @@ def bench(
                 from .eager import export_baseline
 
                 single = export_baseline(bundle, graphs, folder, gpu is not None, progress)
-                firsts = [single.find_graph(1, size, "fp32", "ort") for size in single.sizes]
+                firsts = [single.exact_graph(1, size) for size in single.sizes]
                 candidates = [*_candidates(single, firsts, rows, placement, gpu), *candidates]
                 notes.append("The K=1 rows are of a temporary export from the bundle's source.")
             except PhasebakeError as error:
@@ -96,7 +96,7 @@ def bench(
         timings = time_in_turn([one.entrant for one in measured], rounds, progress)
         for one, timing in zip(measured, timings, strict=True):
             # `max_latency_ms` must hold for a call that takes every output.
-            is_backend = one.row.name in GRAPH_TARGETS and one.bundle is bundle
+            is_backend = one.row.name in BACKENDS and one.bundle is bundle
             if is_backend and one.agreement.passed and set(one.entrant.outputs) == set(held):
                 try:
                     latency = Latency(median_ms=timing.median, p95_ms=timing.percentile(95))
@@ -125,10 +125,8 @@ def _candidates(
         return EagerModels(bundle, gpu)
 
     def prepare(name: str, graph: Graph, precision: Precision) -> Callable[[], Session]:
-        if name in GRAPH_TARGETS:
-            return partial(
-                open_graph, bundle, graph_for(bundle, graph.k, graph.size, name, None), name, placement
-            )
+        if backend := BACKENDS.get(name):
+            return partial(backend.open, bundle, backend.graph_in(bundle, graph.k, graph.size), placement)
         eager().release_cached_memory()
         if name == "eager-loop":
             return partial(eager().loop, graph, precision)
@@ -136,12 +134,13 @@ def _candidates(
 
     for graph in graphs:
         for name in (name for name in ROW_NAMES if name in names):
-            on_gpu = name != "ort-cpu" and (gpu is not None or name in GRAPH_TARGETS)
-            precisions: list[Precision] = [bundle.manifest.precision if on_gpu else "fp32"]
+            backend = BACKENDS.get(name)
+            on_gpu = backend.on_gpu if backend else gpu is not None
+            precisions = [PRECISIONS[bundle.manifest.precision] if on_gpu else FP32]
             if name == "eager-loop" and on_gpu:
-                precisions = ["fp32", "fp16"]
+                precisions = [FP32, FP16]
             for precision in precisions:
-                row = Row(name, graph.k, graph.size, precision, "gpu" if on_gpu else "cpu")
+                row = Row(name, graph.k, graph.size, precision.name, "gpu" if on_gpu else "cpu")
                 yield Candidate(
                     row, bundle, graph, partial(prepare, name, graph, precision), gpu if on_gpu else None
                 )

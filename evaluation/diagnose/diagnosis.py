@@ -47,7 +47,7 @@ def diagnose(
         raise InputError(f"--k must be 2, 4, 8 or 16, so that there are phases to compare; got {k}.")
     pixels = load_image(image)
     fit = Fit(pixels.shape[:2], nearest_size(pixels.shape[:2], bundle.sizes), stride)
-    held = bundle.find_graph(k, fit.graph, "fp32", "ort").phases if k in bundle.ks else None
+    held = bundle.exact_graph(k, fit.graph).phases if k in bundle.ks else None
     variant = Variant(held or phase_set(k, info.patch_size), fit.graph, info.patch_size, stride)
 
     progress("Loading the model")

@@ -12,6 +12,7 @@ from ...engines.targets import BuildTarget
 from ...runtime.backends.ort.on_cpu import OrtCpuSession
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Graph
+from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.errors import CheckFailed, InputError
 from ...runtime.progress import Progress
 from ...runtime.verify.validation import Report, validate
@@ -44,17 +45,17 @@ def check_tensor_sizes(
 
 def validate_export(bundle: Bundle, try_probes: bool, progress: Progress) -> Report:
     """Every graph, in its true arithmetic, against the reference."""
-    report = validate(bundle, backend="ort-cpu", true_arithmetic=True, progress=progress)
+    report = validate(bundle, backend=OrtCpuSession.backend, true_arithmetic=True, progress=progress)
     for check in report.checks:
         graph = check.graph
         failures = list(check.agreement.failures) if check.agreement else []
         if try_probes and check.rounded and not failures and _overflows_on_probes(bundle, graph):
             failures.append("it overflows on a flat or noisy image")
         if failures:
-            wider = {"fp16": " Use --precision bf16 or fp32.", "bf16": " Use --precision fp32.", "fp32": ""}
+            way_out = PRECISIONS[graph.precision].way_out
+            advice = f" Use --precision {way_out}." if way_out else ""
             raise CheckFailed(
-                f"{graph.label} does not match PyTorch: {'; '.join(failures)}. "
-                f"No bundle was written.{wider[graph.precision]}"
+                f"{graph.label} does not match PyTorch: {'; '.join(failures)}. No bundle was written.{advice}"
             )
     if not report.passed:
         raise CheckFailed(f"No graph could be validated ({report.checks[0].skipped}). No bundle was written.")

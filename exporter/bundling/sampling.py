@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...runtime.bundle.precisions import FP16
 from ...runtime.errors import CheckFailed
 from ...runtime.sizes import Size
-from ...runtime.verify.agreement import L2_GATES, Sample, relative_l2
+from ...runtime.verify.agreement import Sample, relative_l2
 from ..method.variant import Variant
 from ..model.dense import DenseModel
 
@@ -46,7 +47,7 @@ class Sampler:
         # The error then comes from a few near ties between logits, so it varies widely between equally
         # exact implementations. Hence the factor.
         own_error = max(map(relative_l2, reference_sample(self._model, images, variant).dense, sample.dense))
-        return replace(sample, gate_floor=np.array([min(10 * own_error, L2_GATES["fp16"])], np.float32))
+        return replace(sample, gate_floor=np.array([min(10 * own_error, FP16.l2_gate)], np.float32))
 
 
 @torch.no_grad()

@@ -10,15 +10,8 @@ import onnx
 import onnx_ir as ir
 from safetensors.numpy import save
 
-from ...runtime.bundle.manifest import (
-    MANIFEST_NAME,
-    FileEntry,
-    Graph,
-    Manifest,
-    Precision,
-    Target,
-    TensorSpec,
-)
+from ...runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph, Manifest, Target, TensorSpec
+from ...runtime.bundle.precisions import Precision
 from ...runtime.files import file_sha256
 from ...runtime.sizes import Size, format_size
 from ...runtime.verify.agreement import Sample
@@ -53,21 +46,21 @@ class BundleWriter:
     def add_graphs(self, variant: Variant, plan: Plan, for_gpu: bool) -> None:
         """Trace once, and write the graph for ONNX Runtime and, `for_gpu`, the portable one."""
         precision = plan.precision
-        weights_name = f"graphs/weights-{precision}.bin"
+        weights_name = f"graphs/weights-{precision.name}.bin"
         if precision not in self._weights:
             self._weights[precision] = WeightFile(self.root / weights_name)
         traced = trace(self.model.bake(variant, plan), variant)
         self._weights[precision].take_weights(traced)
         proto = ir.to_proto(traced)
         attention = count_attention(proto)
-        # With nothing to fuse the two graphs would be one. ONNX Runtime's fused attention needs FP16 or FP32.
-        has_own = attention > 0 and precision != "bf16"
+        # With nothing to fuse the two graphs would be one.
+        has_own = attention > 0 and precision.has_ort_kernels
         targets: Sequence[Target] = (
             ["portable"] if not has_own else ["ort", "portable"] if for_gpu else ["ort"]
         )
         for target in targets:
             lowered = lower(proto, target, precision)
-            path = f"graphs/{variant.name}-{precision}-{target}.onnx"
+            path = f"graphs/{variant.name}-{precision.name}-{target}.onnx"
             (self.root / path).write_bytes(lowered.SerializeToString())
             self._graphs.append(
                 Graph(
@@ -83,7 +76,7 @@ class BundleWriter:
                     canvas=variant.canvas,
                     batch=variant.batch,
                     phase_chunk=variant.phase_chunk,
-                    precision=precision,
+                    precision=precision.name,
                     target=target,
                     input=_spec(lowered.graph.input[0]),
                     outputs=tuple(map(_spec, lowered.graph.output)),

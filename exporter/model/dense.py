@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import ModelInfo, Precision
+from ...runtime.bundle.manifest import ModelInfo
+from ...runtime.bundle.precisions import Precision
 from ...runtime.sizes import Size
 from ..method.baked import Baked
 from ..method.reference import marginalize

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import ModelInfo, Precision
+from ...runtime.bundle.manifest import ModelInfo
+from ...runtime.bundle.precisions import Precision
 from ...runtime.sizes import Size
 from ..families.backbone import Backbone
 from ..precision.planner import make_plans

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import ModelInfo, Precision
+from ...runtime.bundle.manifest import ModelInfo
+from ...runtime.bundle.precisions import Precision
 from ...runtime.errors import InputError
 from ...runtime.sizes import Size, format_size
 from ..vit.plan import Plan, Stage

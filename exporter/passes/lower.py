@@ -5,7 +5,8 @@ import math
 import onnx
 from onnx import helper
 
-from ...runtime.bundle.manifest import Precision, Target
+from ...runtime.bundle.manifest import Target
+from ...runtime.bundle.precisions import Precision
 from ..vit.layers import ATTENTION_DOMAIN
 from .fuse_gelu import ORT_DOMAIN, fuse_gelu
 from .unpack_qkv import unpack_qkv
@@ -44,7 +45,7 @@ def lower(traced: onnx.ModelProto, target: Target, precision: Precision) -> onnx
     model.opset_import.extend(opset for opset in traced.opset_import if opset.domain != ATTENTION_DOMAIN)
     if target == "ort":
         model.opset_import.append(helper.make_opsetid(ORT_DOMAIN, 1))
-        tune_for_onnxruntime(graph, on_cpu=precision == "fp32")
+        tune_for_onnxruntime(graph, on_cpu=precision.exact)
     return onnx.shape_inference.infer_shapes(model)
 
 

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...runtime.bundle.manifest import PlanChange, Precision
+from ...runtime.bundle.manifest import PlanChange
+from ...runtime.bundle.precisions import FP32, Precision
 from ...runtime.errors import CheckFailed
-from ...runtime.verify.agreement import L2_GATES, relative_l2
+from ...runtime.verify.agreement import relative_l2
 from ..calibration import fit_photo, probe_images
 from ..method.baked import Shift
 from ..method.variant import Variant
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from ..model.dense import Calibration
     from ..model.headed import HeadedBackbone
 
-# An eighth of FP16's 65504, as headroom for unseen images.
-SAFE_MAGNITUDE = {"fp16": 8192.0, "bf16": math.inf, "fp32": math.inf}
 # Softmax turns a logit's absolute error into a relative one, so logits spoil long before they overflow.
 SAFE_LOGIT = 1024.0
 PROOF_GRID = (9, 12)
@@ -37,27 +36,26 @@ def make_plans(
 ) -> dict[Precision, Plan]:
     ranges = Ranges()
     for variant, photos in calibration:
-        vit, head = model.bake_vit(variant.canvas, Plan("fp32")), model.head.bake(torch.float32)
+        vit, head = model.bake_vit(variant.canvas, Plan(FP32)), model.head.bake(torch.float32)
         for index, image in enumerate([*photos, *probe_images(variant.size)]):
             one_phase = replace(variant, rolling_phase=index % variant.k)
             ranges.measure(vit, head, Shift(model.info, one_phase)(torch.tensor(image[None]))[0])
     if not math.isfinite(ranges.head.output):
         raise CheckFailed("The model gives NaN or infinity even in FP32: its weights are damaged.")
-    exact = plan_from_ranges("fp32", ranges)
+    exact = plan_from_ranges(FP32, ranges)
     return {
-        p: exact if p == "fp32" else _proved_plan(model, p, ranges, exact, calibration[0][1])
-        for p in precisions
+        p: exact if p.exact else _proved_plan(model, p, ranges, exact, calibration[0][1]) for p in precisions
     }
 
 
 def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
-    safe = SAFE_MAGNITUDE[precision]
+    safe = precision.safe_magnitude
     changes: list[PlanChange] = []
     # Without rotary encoding a centre folds into the key bias, so it is free.
-    centre_all = precision != "fp32" and not ranges.blocks[0, "attention"].rotary
+    centre_all = not precision.exact and not ranges.blocks[0, "attention"].rotary
 
     def note(where: str, change: str, reason: str) -> None:
-        changes.append(PlanChange(precision=precision, where=where, change=change, reason=reason))
+        changes.append(PlanChange(precision=precision.name, where=where, change=change, reason=reason))
 
     def plan_stage(where: str, seen: StageRange) -> Stage:
         centre, logits, keys = None, seen.logits, seen.keys
@@ -66,7 +64,7 @@ def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
             centre, logits, keys = seen.centre, seen.centred_logits, seen.centred_keys
         if needed:
             note(where, "keys centred (exact)", f"logits reach {seen.logits:.2g}; centred, {logits:.2g}")
-        if precision != "fp32" and logits > SAFE_LOGIT:
+        if not precision.exact and logits > SAFE_LOGIT:
             note(where, "runs in FP32", f"logits reach {logits:.2g}")
             return Stage(wide=True, centre=centre)
         if (inner := max(seen.inner, keys)) > safe:
@@ -78,7 +76,7 @@ def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
             return Stage(scale=scale, centre=centre)
         return Stage(centre=centre)
 
-    if precision != "fp32":
+    if not precision.exact:
         note("residual stream, LayerNorm", "run in FP32", "always: they hold the largest values")
     if centre_all:
         note("every attention", "keys centred (exact)", "always, where it is free: smaller logits round less")
@@ -119,11 +117,11 @@ def _proved_plan(
         # More FP32 costs speed, so it must earn its place.
         if best is None or error < 0.8 * best[0]:
             best = error, plan
-        if best[0] <= PROOF_MARGIN * L2_GATES[precision]:
+        if best[0] <= PROOF_MARGIN * precision.l2_gate:
             break
     if best is None:
         raise CheckFailed(
-            f"This model overflows in {precision} under every plan. Use --precision bf16 or fp32."
+            f"This model overflows in {precision.name} under every plan. Use --precision {precision.way_out}."
         )
     return replace(best[1], tried_on_probes=True)
 
@@ -131,7 +129,7 @@ def _proved_plan(
 def _escalations(plan: Plan, ranges: Ranges) -> Iterator[Plan]:
     """The plan, then ever more of it in FP32."""
     yield plan
-    reason = f"the error in true {plan.precision} arithmetic was near or over the gate"
+    reason = f"the error in true {plan.precision.name} arithmetic was near or over the gate"
     if not plan.head.wide:
         yield (plan := _widen(plan, reason, head=True))
     order = list(ranges.blocks)
@@ -152,7 +150,8 @@ def _widen(
     places = ["patch embedding"] * (stem and not plan.stem.wide) + [_name(key) for key in keys]
     places += ["head and alignment"] * head
     changes = (
-        PlanChange(precision=plan.precision, where=p, change="runs in FP32", reason=reason) for p in places
+        PlanChange(precision=plan.precision.name, where=p, change="runs in FP32", reason=reason)
+        for p in places
     )
     return replace(
         plan,

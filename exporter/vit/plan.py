@@ -7,10 +7,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ...runtime.bundle.manifest import PlanChange, Precision
+from ...runtime.bundle.manifest import PlanChange
+from ...runtime.bundle.precisions import Precision
 
-DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 Part = Literal["attention", "mlp"]
+
+
+def torch_dtype(precision: Precision) -> torch.dtype:
+    return getattr(torch, precision.dtype)
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,11 @@ class Plan:
 
     @property
     def dtype(self) -> torch.dtype:
-        return DTYPES[self.precision]
+        return torch_dtype(self.precision)
 
     @property
     def align_dtype(self) -> torch.dtype:
-        # BF16 would round the interpolation weights enough to move edges.
-        return self.dtype_of(self.head) if self.precision == "fp16" else torch.float32
+        return self.dtype_of(self.head) if self.precision.aligns else torch.float32
 
     def dtype_of(self, stage: Stage) -> torch.dtype:
         return torch.float32 if stage.wide else self.dtype

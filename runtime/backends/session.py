@@ -18,6 +18,8 @@ class Session(ABC):
     identity: str
     """All that the results and speed depend on besides the graph: engine, library, GPU and driver."""
     where: str
+    rounded = False
+    """Whether a CPU rounds each tensor to the graph's precision, in place of hardware that has it."""
     device_ms: float | None = None
     """On a GPU, the last run's time without the copies to and from the host."""
 

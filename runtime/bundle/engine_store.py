@@ -11,10 +11,11 @@ from pydantic import ValidationError
 
 from ..errors import BackendUnavailable
 from ..files import file_sha256, user_cache
-from ..gpu.devices import Gpu, TensorRtLibrary, version_tuple
+from ..gpu.devices import Gpu
+from ..gpu.libraries import BUILDERS, BuilderName, TensorRtLibrary, version_tuple
 from ..sizes import Size
 from .folder import Bundle
-from .manifest import Graph, Precision, Record
+from .manifest import Graph, PrecisionName, Record
 
 ENGINE_FOLDER = "engines"
 ANY_AMPERE_OR_LATER = "sm80+"
@@ -28,7 +29,7 @@ class EngineKey(Record):
     """All that an engine depends on."""
 
     graph_digest: str
-    builder: Literal["tensorrt", "rtx"]
+    builder: BuilderName
     version: str
     platform: str
     gpu: str
@@ -44,7 +45,7 @@ class EngineRecord(EngineKey):
     graph: str
     k: int
     size: Size
-    precision: Precision
+    precision: PrecisionName
     sha256: str
     attention_blocks: int
     fused_attention: int | None
@@ -112,7 +113,11 @@ def find_engine(
     ]
     # Standard before RTX, and tuned before compatible: the likely order of speed.
     candidates.sort(
-        key=lambda e: (e.record.builder == "rtx", e.record.gpu != gpu.arch, e.record.version_compatible)
+        key=lambda e: (
+            not BUILDERS[e.record.builder].standard,
+            e.record.gpu != gpu.arch,
+            e.record.version_compatible,
+        )
     )
     refusals = []
     for engine in candidates:

@@ -9,6 +9,7 @@ from ..errors import BundleError, InputError
 from ..files import StrPath, digest_of, file_sha256
 from ..sizes import Size, format_size
 from .manifest import FORMAT, FORMAT_VERSION, MANIFEST_NAME, Graph, Manifest, Target
+from .precisions import FP32
 
 DEFAULT_K = 4
 _REMEDY = "Copy the bundle again, or export it again."
@@ -82,6 +83,10 @@ class Bundle:
             held = ", ".join(sorted({graph.precision for graph in usable}))
             raise InputError(f"The bundle has no {precision} graph for this backend; it has {held}.")
         return min(matches, key=lambda graph: graph.target != target)
+
+    def exact_graph(self, k: int, size: Size) -> Graph:
+        """The FP32 graph for CPUs, which every K and size has."""
+        return self.find_graph(k, size, FP32.name, "ort")
 
     def _named_files(self) -> list[str]:
         manifest = self.manifest

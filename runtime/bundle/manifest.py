@@ -2,19 +2,29 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 
+from ..lists import spell_choices
 from ..sizes import Size, format_size
+from .precisions import PRECISIONS
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = "phasebake-bundle"
 FORMAT_VERSION = 1
 
 Task = Literal["segmentation", "depth", "descriptors", "dense"]
-Precision = Literal["fp16", "bf16", "fp32"]
 Target = Literal["portable", "ort"]
 Phase = tuple[int, int]
 """(dx, dy)"""
+
+
+def _known_precision(name: str) -> str:
+    if name not in PRECISIONS:
+        raise ValueError(f"{name!r} is not {spell_choices(PRECISIONS)}")
+    return name
+
+
+PrecisionName = Annotated[str, AfterValidator(_known_precision)]
 
 
 class Record(BaseModel):
@@ -66,7 +76,7 @@ class ModelInfo(Record):
 class PlanChange(Record):
     """One departure from plain arithmetic in `precision`."""
 
-    precision: Precision
+    precision: PrecisionName
     where: str
     change: str
     reason: str
@@ -86,7 +96,7 @@ class Graph(Record):
     canvas: Size
     batch: PositiveInt
     phase_chunk: int | None = None
-    precision: Precision
+    precision: PrecisionName
     target: Target
     input: TensorSpec
     outputs: Annotated[tuple[TensorSpec, ...], Field(min_length=1)]
@@ -110,7 +120,7 @@ class Manifest(Record):
     model: ModelInfo
     channel_order: Literal["RGB"] = "RGB"
     output_stride: PositiveInt
-    precision: Precision
+    precision: PrecisionName
     """The precision asked for at export. FP32 graphs for CPUs are always there too."""
     head: str | None = None
     fusion: str | None = None

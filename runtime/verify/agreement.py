@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save
 
-L2_GATES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2}
-LABEL_GATES = {"fp32": 0.995, "fp16": 0.95, "bf16": 0.75}
+from ..bundle.precisions import PRECISIONS
+
 SIGNATURE_GATE = 0.5
 LABEL_SIGNATURE_GATE = 0.7
 # Variance is a difference of nearly equal maps, squared.
@@ -85,9 +85,8 @@ def compare(
     taken: Sequence[Mapping[str, np.ndarray]], sample: Sample, precision: str, tolerance: float | None = None
 ) -> Agreement:
     """Judge what `take_sample` gave for each of the sample's images."""
-    gate = tolerance or max(
-        L2_GATES[precision], 0.0 if sample.gate_floor is None else sample.gate_floor.item()
-    )
+    gates = PRECISIONS[precision]
+    gate = tolerance or max(gates.l2_gate, 0.0 if sample.gate_floor is None else sample.gate_floor.item())
     outputs = {name: np.stack([image[name] for image in taken]) for name in taken[0]}
     broken = [name for name, array in outputs.items() if not np.isfinite(array).all()]
     if broken:
@@ -108,8 +107,8 @@ def compare(
         loss = max([0.0, *_shares(error, sample.phase_signatures, expected)])
     if "labels" in outputs and sample.labels is not None:
         labels_equal = float(np.mean(outputs["labels"] == sample.labels))
-        if labels_equal < LABEL_GATES[precision]:
-            failures.append(f"label agreement {labels_equal:.1%} is under {LABEL_GATES[precision]:.1%}")
+        if labels_equal < gates.label_gate:
+            failures.append(f"label agreement {labels_equal:.1%} is under {gates.label_gate:.1%}")
         if "dense" not in outputs and sample.shifted_labels is not None and sample.dropped_labels is not None:
             signature_gate = LABEL_SIGNATURE_GATE
             shift = _label_share(outputs["labels"], sample.labels, sample.shifted_labels)

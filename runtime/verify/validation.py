@@ -7,15 +7,17 @@ from typing import Any
 
 import psutil
 
-from ..backends.ort.on_cpu import OrtCpuSession
+from ..backends.backend import Backend
+from ..backends.placement import Placement
+from ..backends.registry import BACKENDS, named_backend
 from ..backends.session import Session
 from ..bundle import Bundle
 from ..bundle.manifest import Graph
+from ..bundle.precisions import PRECISIONS
 from ..errors import BackendUnavailable, InputError
 from ..progress import Progress, no_progress
-from ..selection import GRAPH_TARGETS, Placement, check_backend_name, open_graph
 from ..sizes import format_size
-from .agreement import L2_GATES, Agreement
+from .agreement import Agreement
 from .first_load import Reference, check_session, stored_reference
 
 OVERFLOW_NOTE = (
@@ -71,47 +73,46 @@ def validate(
     progress: Progress = no_progress,
 ) -> Report:
     """`auto` checks each graph on the first backend that can run it. A named backend must work."""
-    check_backend_name(backend)
+    named, placement = named_backend(backend), placement or Placement()
     if tolerance is not None and not 0 < tolerance < float("inf"):
         raise InputError(f"--tolerance must be a positive number, not {tolerance}.")
     bundle.verify()
     checks: list[Check] = []
     passed_over: dict[str, str] = {}
+    hides_overflow = False
     for graph in bundle.manifest.graphs:
-        names = [name for name in _backends_for(graph, bundle) if backend in ("auto", name)]
-        if backend == "auto":
-            names = [name for name in names if name != "ort-tensorrt"]
-        for name in names:
-            if name == "ort-cpu" and (shortage := _memory_shortage(graph)):
-                checks.append(Check(graph, name, skipped=shortage))
+        for checker in _checkers(bundle, graph, named, placement):
+            if not checker.on_gpu and (shortage := _memory_shortage(graph)):
+                checks.append(Check(graph, checker.name, skipped=shortage))
                 break
             try:
-                session = _open(bundle, graph, name, placement or Placement(), true_arithmetic)
+                session = _open(bundle, graph, checker, placement, true_arithmetic)
             except BackendUnavailable as error:
-                if backend != "auto":
+                if named:
                     raise
-                passed_over.setdefault(name, str(error))
+                passed_over.setdefault(checker.name, str(error))
                 continue
             with closing(session):
-                progress(f"Checking {graph.label} on {name}")
+                progress(f"Checking {graph.label} on {checker.name}")
                 reference = reference_for(graph) if reference_for else stored_reference(bundle, graph)
                 agreement = check_session(session, reference, tolerance)
-            rounded = isinstance(session, OrtCpuSession) and session.rounded
-            checks.append(Check(graph, name, agreement, rounded=rounded))
+            checks.append(Check(graph, checker.name, agreement, rounded=session.rounded))
+            if checker.emulate and not session.rounded and not PRECISIONS[graph.precision].exact:
+                hides_overflow = True
             break
         else:
-            if backend == "auto":
+            if not named:
                 checks.append(Check(graph, "none", skipped="no backend here runs it"))
 
     notes = [f"Passed over {name}: {reason}" for name, reason in passed_over.items()]
-    if any(c.backend == "ort-cpu" and c.graph.precision == "fp16" and not c.rounded for c in checks):
+    if hides_overflow:
         notes.append(OVERFLOW_NOTE)
     if tolerance is not None:
         notes.append(f"--tolerance replaced the relative L2 gates with {tolerance:g}.")
     if bundle.manifest.reference_precision == "fp64":
         notes.append("The reference is FP64: at this model's attention logits, FP32 PyTorch is itself off.")
     if tolerance is None and any(
-        c.agreement and c.agreement.gate > L2_GATES[c.graph.precision] for c in checks
+        c.agreement and c.agreement.gate > PRECISIONS[c.graph.precision].l2_gate for c in checks
     ):
         notes.append(
             "The FP32 gate is raised to 10 times FP32 PyTorch's own measured distance from that reference: "
@@ -120,17 +121,17 @@ def validate(
     return Report(tuple(checks), tuple(notes))
 
 
-def _backends_for(graph: Graph, bundle: Bundle) -> list[str]:
-    on_gpu = graph.precision == bundle.manifest.precision
-    own = bundle.find_graph(graph.k, graph.size, graph.precision, "ort", graph.rolling_phase)
-    runs = {"portable": graph.target == "portable", "ort": graph == own}
-    return [name for name, target in GRAPH_TARGETS.items() if name == "ort-cpu" or (on_gpu and runs[target])]
+def _checkers(bundle: Bundle, graph: Graph, named: Backend | None, placement: Placement) -> list[Backend]:
+    able = [backend for backend in BACKENDS.values() if backend.emulate or backend.serves(bundle, graph)]
+    if named:
+        return [named] if named in able else []
+    return [b for b in able if b.emulate or not (b.only_when_named or b.ruled_out_by(placement))]
 
 
-def _open(bundle: Bundle, graph: Graph, backend: str, placement: Placement, rounded: bool) -> Session:
-    if backend == "ort-cpu":
-        return OrtCpuSession(bundle, graph, rounded=rounded)
-    return open_graph(bundle, graph, backend, placement)
+def _open(bundle: Bundle, graph: Graph, backend: Backend, placement: Placement, rounded: bool) -> Session:
+    return (
+        backend.emulate(bundle, graph, rounded) if backend.emulate else backend.open(bundle, graph, placement)
+    )
 
 
 def _memory_shortage(graph: Graph) -> str | None:

@@ -26,9 +26,10 @@ from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion
 from phasebake.exporter.model.sources import load_model
 from phasebake.runtime import Predictor
+from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.files import write_atomic
-from phasebake.runtime.selection import Placement, Selection, select_session
+from phasebake.runtime.selection import Selection, select_session
 from phasebake.runtime.verify.first_load import stored_reference
 from phasebake.training.fusions.fit_fusion import fit_fusion
 from phasebake.training.fusions.held_out import score_held_out
@@ -132,7 +133,7 @@ class Pieces:
         """Each test image's statistics, from the FP32 graph."""
         bundle = self._bundle(run, seed)
         scorer = make_scorer(bundle, *self._split(run.data, "test"), **DATA_SETS[run.data].options)
-        graph = bundle.find_graph(run.k, bundle.sizes[0], "fp32", "ort")
+        graph = bundle.exact_graph(run.k, bundle.sizes[0])
         with closing(HalvedSession(bundle, graph, self.folder / "halves")) as session:
             return [row.tolist() for row in scorer.statistics(Predictor(bundle, Selection(session)))]
 

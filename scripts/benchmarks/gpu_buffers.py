@@ -13,6 +13,7 @@ from phasebake.runtime.backends.session import Session
 from phasebake.runtime.backends.tensorrt.cuda_runner import CudaRunner
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph, TensorSpec
+from phasebake.runtime.bundle.precisions import FP16
 from phasebake.runtime.gpu.cuda import cuda_call
 from phasebake.runtime.verify.first_load import check_session, stored_reference
 
@@ -24,7 +25,7 @@ class GraphedTorchSession(Session):
 
     def __init__(self, bundle: Bundle, graph: Graph, eager: EagerModels) -> None:
         self.graph = graph
-        self._baked = eager.bake(graph, eager.plans["fp16"])
+        self._baked = eager.bake(graph, eager.plans[FP16])
         self.runner = CudaRunner(0, graph.input, graph.outputs)
         self._image, *self._outputs = map(self._as_tensor, (graph.input, *graph.outputs))
         torch.cuda.synchronize()

@@ -27,11 +27,14 @@ from phasebake.evaluation.bench.run import DEFAULT_ROWS, Candidate, bench
 from phasebake.exporter import export
 from phasebake.exporter.calibration import probe_images
 from phasebake.runtime import doctor
+from phasebake.runtime.backends.backend import Backend
+from phasebake.runtime.backends.placement import Placement
+from phasebake.runtime.backends.registry import BACKENDS
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.precisions import FP16
 from phasebake.runtime.errors import BackendUnavailable, PhasebakeError
 from phasebake.runtime.gpu.devices import find_gpu
-from phasebake.runtime.selection import Placement, graph_for, open_graph
 from phasebake.runtime.verify.first_load import check_session, stored_reference
 
 from .gpu_buffers import GraphedTorchSession, check_buffers
@@ -39,7 +42,8 @@ from .stock import stock_bundle
 from .subject import write_head
 from .synthetic import planted, tiny
 
-GPU_BACKENDS = ("tensorrt", "ort-cuda", "ort-tensorrt")
+GPU_BACKENDS = [backend for backend in BACKENDS.values() if backend.on_gpu]
+GPU_ROWS = [name for name in DEFAULT_ROWS if name not in BACKENDS or BACKENDS[name].on_gpu]
 PLANTS = ("unplanted", "key_bias", "query_key_weights", "residual_stream")
 TABLE_KS = (1, 2, 4, 8, 16)
 ON_GPU = Placement(gpu=0)
@@ -88,11 +92,11 @@ class Checks:
         """The baked model in real FP16 under PyTorch, beside the library's own model in plain FP16."""
         bundle = self.small(kind, plant)
         eager, graph = EagerModels(bundle, 0), bundle.manifest.graphs[0]
-        figures = judge(bundle, eager.batched(graph, eager.plans["fp16"], compiled=False))
-        plain = judge(bundle, eager.loop(graph, "fp16"))
+        figures = judge(bundle, eager.batched(graph, eager.plans[FP16], compiled=False))
+        plain = judge(bundle, eager.loop(graph, FP16))
         return figures | {"plain_fp16": plain, "beside": f"(plain FP16: {plain['summary']})"}
 
-    def backend(self, kind: str, plant: str, backend: str) -> Figures:
+    def backend(self, kind: str, plant: str, backend: Backend) -> Figures:
         bundle = self.small(kind, plant)
         return judge(bundle, open_on_gpu(bundle, 4, backend))
 
@@ -122,7 +126,7 @@ class Checks:
             for graph in graphs
         ]
         with_engines(bundle)
-        rows = [name for name in DEFAULT_ROWS if name != "ort-cpu"] + ["compiled"] * compiled
+        rows = GPU_ROWS + ["compiled"] * compiled
         results = bench(bundle, rows=rows, outputs=["labels"], placement=ON_GPU, extra=extra, progress=say)
         print_benchmark(results)
         return {
@@ -135,20 +139,19 @@ class Checks:
         head = write_head(self.work / "head-small.pth")
         bundle = self.bundle("dinov3-small", partial(tiny.full_size, "dinov3"), head=head, outputs="dense")
         ours = bundle.find_graph(4, bundle.sizes[0], "fp16", "portable")
-        stock = stock_bundle(bundle, ours, "fp16", False, bundle.root.parent / "stock")
+        stock = stock_bundle(bundle, ours, FP16, False, bundle.root.parent / "stock")
         extra = [
             Candidate(
-                Row(f"stock-{name}", 4, ours.size, "fp16", "gpu"),
+                Row(f"stock-{backend.name}", 4, ours.size, "fp16", "gpu"),
                 stock,
                 stock.manifest.graphs[0],
-                partial(partial, open_graph, stock, stock.manifest.graphs[0], name, ON_GPU),
+                partial(partial, backend.open, stock, stock.manifest.graphs[0], ON_GPU),
                 gpu=0,
             )
-            for name in GPU_BACKENDS
+            for backend in GPU_BACKENDS
         ]
         with_engines(bundle, stock)
-        rows = [name for name in DEFAULT_ROWS if name != "ort-cpu"]
-        results = bench(bundle, rows=rows, baseline=False, placement=ON_GPU, extra=extra, progress=say)
+        results = bench(bundle, rows=GPU_ROWS, baseline=False, placement=ON_GPU, extra=extra, progress=say)
         print_benchmark(results)
         own = [row.passed for row in results.rows if not row.name.startswith("stock")]
         return {"passed": bool(own) and all(own), **results.model_dump()}
@@ -162,10 +165,10 @@ def with_engines(*bundles: Bundle) -> None:
         say(f"No engines: {error}")
 
 
-def open_on_gpu(bundle: Bundle, k: int, backend: str) -> Session:
-    if backend == "tensorrt":
+def open_on_gpu(bundle: Bundle, k: int, backend: Backend) -> Session:
+    if backend.runs_engines:
         build_engines(bundle, resolve_targets())
-    return open_graph(bundle, graph_for(bundle, k, bundle.sizes[0], backend, None), backend, ON_GPU)
+    return backend.open(bundle, backend.graph_in(bundle, k, bundle.sizes[0]), ON_GPU)
 
 
 def judge(bundle: Bundle, session: Session) -> Figures:
@@ -201,7 +204,7 @@ def main() -> None:
         "precision": {f"PyTorch FP16, {k} {p}": partial(checks.precision, k, p) for k, p in models},
         "buffers": {"buffers, stream and CUDA graph": checks.buffers},
         "backends": {
-            f"{b}, {k} {p}": partial(checks.backend, k, p, b) for b in GPU_BACKENDS for k, p in models
+            f"{b.name}, {k} {p}": partial(checks.backend, k, p, b) for b in GPU_BACKENDS for k, p in models
         },
         "peers": {"against a stock export": checks.peers},
         "benchmark": {"K table": partial(checks.benchmark, arguments.compile)},

@@ -16,9 +16,10 @@ from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
 from phasebake.evaluation.bench.results import Row
 from phasebake.evaluation.bench.run import Candidate, bench
+from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.selection import Placement
+from phasebake.runtime.bundle.precisions import FP16, FP32
 
 from .floor import ProductRate
 from .stock import stock_bundle
@@ -58,7 +59,7 @@ def on_openvino(path: str) -> Run:
 
 
 def speed(bundle: Bundle, work: Path, rounds: int) -> None:
-    stock = stock_bundle(bundle, bundle.find_graph(K, SIZE, "fp32", "ort"), "fp32", False, work / "loop-fp32")
+    stock = stock_bundle(bundle, bundle.exact_graph(K, SIZE), FP32, False, work / "loop-fp32")
     peers = [
         Candidate(
             Row(name, K, SIZE, "fp32", "cpu"),
@@ -105,8 +106,8 @@ def kernels(bundle: Bundle, work: Path, gpu: str) -> None:
     graph = bundle.find_graph(K, SIZE, "fp16", "portable")
     bundles = {
         "phasebake": bundle,
-        "stock, batched": stock_bundle(bundle, graph, "fp16", True, work / "batched-fp16"),
-        "stock, loop": stock_bundle(bundle, graph, "fp16", False, work / "loop-fp16"),
+        "stock, batched": stock_bundle(bundle, graph, FP16, True, work / "batched-fp16"),
+        "stock, loop": stock_bundle(bundle, graph, FP16, False, work / "loop-fp16"),
     }
     records = {name: build_engines(one, resolve_targets(gpus=gpu))[0].record for name, one in bundles.items()}
     print_table(

@@ -52,9 +52,7 @@ def shares(work: Path, runs: int = 7) -> None:
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        session = onnxruntime.InferenceSession(
-            bundle.graph_file(bundle.find_graph(4, SMALL, "fp32", "ort")), options
-        )
+        session = onnxruntime.InferenceSession(bundle.graph_file(bundle.exact_graph(4, SMALL)), options)
         for _ in range(runs + 1):
             session.run(None, {"image": image[None]})
         events = json.loads(Path(session.end_profiling()).read_text())

@@ -13,9 +13,10 @@ from phasebake.exporter.model.dense import DenseModel
 from phasebake.exporter.model.sources import model_of
 from phasebake.exporter.quiet import quiet_libraries
 from phasebake.exporter.replay import variant_of
-from phasebake.exporter.vit.plan import DTYPES
+from phasebake.exporter.vit.plan import torch_dtype
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph, Precision
+from phasebake.runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph
+from phasebake.runtime.bundle.precisions import Precision
 from phasebake.runtime.files import file_sha256
 
 
@@ -55,7 +56,7 @@ def stock_bundle(bundle: Bundle, like: Graph, precision: Precision, batched: boo
     (folder / "references").mkdir(parents=True, exist_ok=True)
     for name in (like.reference_input, like.reference):
         shutil.copy(bundle.file(name), folder / name)
-    model = copy.deepcopy(model_of(bundle)).to(DTYPES[precision])
+    model = copy.deepcopy(model_of(bundle)).to(torch_dtype(precision))
     path = f"k{like.k}-stock-{'batched' if batched else 'loop'}.onnx"
     with quiet_libraries(), torch.no_grad():
         torch.onnx.export(
@@ -75,12 +76,18 @@ def stock_bundle(bundle: Bundle, like: Graph, precision: Precision, batched: boo
         update={
             "path": path,
             "weights": (f"{path}.data",),
-            "precision": precision,
+            "precision": precision.name,
             "target": "portable",
             "outputs": like.outputs[:1],
             "attention_blocks": like.attention_blocks * (1 if batched else like.k),
         }
     )
-    changes = {"graphs": (graph,), "files": files, "precision": precision, "head": None, "precision_plan": ()}
+    changes = {
+        "graphs": (graph,),
+        "files": files,
+        "precision": precision.name,
+        "head": None,
+        "precision_plan": (),
+    }
     (folder / MANIFEST_NAME).write_text(bundle.manifest.model_copy(update=changes).model_dump_json())
     return Bundle(folder)

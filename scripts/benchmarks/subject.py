@@ -48,7 +48,7 @@ def bundle_in(folder: Path, *flags: str) -> Bundle:
 
 def flops_of(bundle: Bundle, size: tuple[int, int], k: int = 4) -> float:
     """Two for each multiply-add of the patch embedding, the blocks and the head. Alignment counts as free."""
-    graph, patch, depth = bundle.find_graph(k, size, "fp32", "ort"), bundle.manifest.model.patch_size, 12
+    graph, patch, depth = bundle.exact_graph(k, size), bundle.manifest.model.patch_size, 12
     patches = graph.canvas[0] * graph.canvas[1] // patch**2
     tokens = patches + 1
     block = 12 * tokens * WIDTH**2 + 2 * tokens**2 * WIDTH

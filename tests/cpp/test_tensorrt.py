@@ -10,7 +10,8 @@ import pytest
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import find_engine, list_engines
 from phasebake.runtime.errors import BackendUnavailable
-from phasebake.runtime.gpu.devices import Gpu, TensorRtLibrary, find_gpu
+from phasebake.runtime.gpu.devices import Gpu, find_gpu
+from phasebake.runtime.gpu.libraries import TensorRtLibrary
 
 TENSORRT_BUILDS = [Path(folder) for folder in os.environ["PHASEBAKE_TENSORRT_BUILDS"].split(":") if folder]
 NO_HEADERS = "the TensorRT backend was not compiled: give scripts/test-cpp a folder of {} headers"

@@ -11,6 +11,7 @@ from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError, PhasebakeError
+from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
 
@@ -22,7 +23,7 @@ def test_fault_7_every_family_matches_its_own_library_at_any_shape(kind, tmp_pat
     for size, k in [((28, 42), 1), ((42, 28), 1), ((70, 70), 1), ((45, 101), 4)]:
         variant = Variant(phase_set(k, patch), size, patch)
         image = torch.tensor(tiny.photo(size)[None])
-        (baked,) = model.bake(variant, Plan("fp32"))(image)
+        (baked,) = model.bake(variant, Plan(FP32))(image)
         assert relative_l2(baked.numpy(), model.reference(image, variant)["dense"].numpy()) < 1e-5
 
 

@@ -13,6 +13,7 @@ from phasebake.exporter.model.sources import load_model, model_of
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Depth
+from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
@@ -121,7 +122,7 @@ def test_an_odd_grid_whose_map_is_larger_than_the_canvas():
     model, image = load_model(library), tiny.photo((70, 70))
     variant = Variant(phase_set(4, 16), (70, 70), 16)
     assert (variant.canvas, model.map_size(variant.canvas)) == ((80, 80), (96, 96))
-    (baked,) = model.bake(variant, Plan("fp32"))(torch.tensor(image[None]))
+    (baked,) = model.bake(variant, Plan(FP32))(torch.tensor(image[None]))
     assert relative_l2(baked[0].numpy(), mean_of_four_phases(library, image, 16, HALF)) < 1e-5
 
 

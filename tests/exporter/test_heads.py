@@ -18,6 +18,7 @@ from phasebake.exporter.model.heads.head_file import METADATA_KEY
 from phasebake.exporter.model.heads.meta import _layers
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
+from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
@@ -124,7 +125,7 @@ def test_the_reference_and_the_baked_model_follow_the_original(case, tmp_path):
     variant = Variant(phase_set(4, patch), SIZE, patch)
     assert expected.std() > 0.05
     assert relative_l2(model.reference(batch, variant)["dense"][0].numpy(), expected) < 1e-5
-    assert relative_l2(model.bake(variant, Plan("fp32"))(batch)[0][0].numpy(), expected) < 1e-5
+    assert relative_l2(model.bake(variant, Plan(FP32))(batch)[0][0].numpy(), expected) < 1e-5
 
     # A bundle keeps the head in phasebake's own file, which needs no --depth-range.
     (tmp_path / "own").write_bytes(model.files()["head"])

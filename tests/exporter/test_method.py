@@ -15,6 +15,7 @@ from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.sources import wrap_module
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError, Predictor
+from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
 
@@ -52,7 +53,7 @@ def test_any_geometry_matches_the_reference(size, phases, stride, batch, chunk, 
     model = wrap_module(module, 8, variant.canvas, "segmentation", None, None)
     images = torch.randint(0, 256, (batch, *size, 3), dtype=torch.uint8)
     expected = model.reference(images, variant)
-    dense, labels, variance = model.bake(variant, Plan("fp32"))(images)
+    dense, labels, variance = model.bake(variant, Plan(FP32))(images)
     assert dense.shape == (batch, 4, math.ceil(size[0] / stride), math.ceil(size[1] / stride))
     assert relative_l2(dense.numpy(), expected["dense"].numpy()) < 1e-5
     assert torch.equal(labels.long(), dense.argmax(dim=1))
@@ -79,7 +80,7 @@ def test_fault_11_a_ramp_realigns_in_every_phase(tmp_path):
         variant = Variant(phase_set(16, 14), (90, 120), 14, rolling_phase=index)
         images = torch.tensor(ramp[None])
         for dense in (
-            model.bake(variant, Plan("fp32"))(images)[0],
+            model.bake(variant, Plan(FP32))(images)[0],
             model.reference(images, variant)["dense"],
         ):
             np.testing.assert_allclose(dense[0][inside], expected, atol=1e-3)

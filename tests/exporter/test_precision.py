@@ -12,6 +12,7 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.precisions import FP16
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.runtime.verify.validation import validate
@@ -44,7 +45,7 @@ def in_true_fp16(bundle, image):
 )
 def test_faults_1_and_2_planted_magnitudes_stay_finite_and_close(kind, plant, change, tmp_path, cli):
     bundle = Bundle(export(with_plant(plant, kind), k=2, size=SIZE, out=tmp_path / "b", engines=False))
-    exact = OrtCpuSession(bundle, bundle.find_graph(2, SIZE, "fp32", "ort"))
+    exact = OrtCpuSession(bundle, bundle.exact_graph(2, SIZE))
     for image in (tiny.photo(SIZE), np.zeros((*SIZE, 3), np.uint8), np.full((*SIZE, 3), 255, np.uint8)):
         assert np.isfinite(in_true_fp16(bundle, image)).all()
     unseen = tiny.photo(SIZE)
@@ -55,7 +56,7 @@ def test_faults_1_and_2_planted_magnitudes_stay_finite_and_close(kind, plant, ch
 def test_without_its_plan_a_graph_overflows_unseen_on_the_cpu_and_export_refuses_it(tmp_path, monkeypatch):
     model = load_model(with_plant("query_key_weights"))
     plans = model.plans
-    monkeypatch.setattr(model, "plans", lambda *arguments: plans(*arguments) | {"fp16": Plan("fp16")})
+    monkeypatch.setattr(model, "plans", lambda *arguments: plans(*arguments) | {FP16: Plan(FP16)})
     with pytest.raises(CheckFailed, match=r"does not match PyTorch.*No bundle was written"):
         export(model, k=1, size=SIZE, out=tmp_path / "refused", engines=False)
     assert not list(tmp_path.iterdir())

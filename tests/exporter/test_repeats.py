@@ -11,6 +11,7 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.tracing import trace as tracing
 from phasebake.exporter.tracing.repeats import Repeats
 from phasebake.exporter.vit.plan import Plan, Stage
+from phasebake.runtime.bundle.precisions import FP16
 from scripts.benchmarks.synthetic import tiny
 
 
@@ -33,7 +34,7 @@ def test_only_blocks_that_differ_in_nothing_but_weights_are_copied(
     variant = Variant(phase_set(4, patch), (40, 50), patch, phase_chunk=chunk)
     # Blocks 0 and 4 are alike, as are 2 and 3. Block 1 differs from those two by one number.
     stages = {(1, "mlp"): Stage(scale=2.0), (2, "mlp"): Stage(scale=4.0), (3, "mlp"): Stage(scale=4.0)}
-    baked, made, copy = model.bake(variant, Plan("fp16", blocks=stages)), [], Repeats._copy
+    baked, made, copy = model.bake(variant, Plan(FP16, blocks=stages)), [], Repeats._copy
     monkeypatch.setattr(Repeats, "_copy", lambda *arguments: made.append(1) or copy(*arguments))
     copied = tracing.trace(baked, variant)
     assert len(made) == copies

@@ -7,6 +7,7 @@ from phasebake.exporter.model.fusions.catalogue import TRAINED
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.precision.arithmetic import TrueArithmetic
 from phasebake.exporter.vit.plan import Plan
+from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.training.fusions.cache import StreamCache
 from scripts.benchmarks.synthetic import tiny
@@ -25,7 +26,7 @@ def error(actual, expected):
 
 
 def baked_error(fusion, variant, images):
-    (dense,) = fusion.bake(variant, Plan("fp32"))(images)
+    (dense,) = fusion.bake(variant, Plan(FP32))(images)
     return error(dense, fusion.reference(images, variant)["dense"])
 
 
@@ -63,7 +64,7 @@ def test_lattice_settings(tiny_backbone, tiny_head, k, settings):
 def test_labels_alone(tiny_backbone, tiny_head, name):
     model = load_model(tiny_backbone, tiny_head)
     fusion, variant = disturbed(model, name, 2), variant_for(model, 2, outputs=("labels",))
-    (labels,) = fusion.bake(variant, Plan("fp32"))(photos())
+    (labels,) = fusion.bake(variant, Plan(FP32))(photos())
     assert (labels == fusion.reference(photos(), variant)["dense"].argmax(dim=1)).float().mean() > 0.999
 
 
@@ -79,7 +80,7 @@ def test_labels_alone(tiny_backbone, tiny_head, name):
 def test_starts_as_the_uniform_mean(tiny_backbone, heads, name, task, k):
     model = load_model(tiny_backbone, heads[task])
     variant = variant_for(model, k)
-    (dense,) = fresh(model, name, k).bake(variant, Plan("fp32"))(photos())
+    (dense,) = fresh(model, name, k).bake(variant, Plan(FP32))(photos())
     assert error(dense, model.reference(photos(), variant)["dense"]) < 1e-5
 
 
@@ -137,7 +138,7 @@ def test_fusion_leaves_fp16_only_where_it_would_overflow(tiny_backbone, tiny_hea
     model = load_model(tiny_backbone, tiny_head)
     fusion, variant = disturbed(model, name, 2), variant_for(model, 2)
     getattr(fusion.learned, layer).weight *= factor
-    plan = fusion.plans(["fp32", "fp16"], [(variant, photos().numpy())])["fp16"]
+    plan = fusion.plans([FP32, FP16], [(variant, photos().numpy())])[FP16]
 
     def is_finite(plan):
         baked = fusion.bake(variant, plan)
@@ -145,5 +146,5 @@ def test_fusion_leaves_fp16_only_where_it_would_overflow(tiny_backbone, tiny_hea
             return bool(baked(photos("rocket"))[0].isfinite().all())
 
     assert is_finite(plan)
-    assert is_finite(Plan("fp16")) == (factor == 1)
+    assert is_finite(Plan(FP16)) == (factor == 1)
     assert any(change.where == "head and fusion" for change in plan.changes) == (factor > 1)

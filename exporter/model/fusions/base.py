@@ -7,7 +7,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Precision, Task
+from ....runtime.bundle.manifest import Task
+from ....runtime.bundle.precisions import Precision
 from ...method.baked import Shift
 from ...method.reference import views
 from ...method.variant import Variant

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ....runtime.bundle.manifest import PlanChange, Precision
+from ....runtime.bundle.manifest import PlanChange
+from ....runtime.bundle.precisions import FP32, Precision
 from ....runtime.errors import CheckFailed
-from ....runtime.verify.agreement import L2_GATES, relative_l2
+from ....runtime.verify.agreement import relative_l2
 from ...calibration import fit_photo, probe_images
 from ...method.variant import Variant
 from ...precision.arithmetic import TrueArithmetic
-from ...precision.planner import PROOF_GRID, SAFE_MAGNITUDE
+from ...precision.planner import PROOF_GRID
 from ...vit.plan import Plan, Stage
 from ..dense import Calibration
 
@@ -31,13 +32,13 @@ def make_safe(
     fusion: "Fusion", plans: dict[Precision, Plan], calibration: Calibration
 ) -> dict[Precision, Plan]:
     """The plans, with all that follows the backbone in FP32 where it nears overflow or rounds badly."""
-    narrow = [plan for plan in plans.values() if plan.precision != "fp32" and not plan.head.wide]
+    narrow = [plan for plan in plans.values() if not plan.precision.exact and not plan.head.wide]
     if not narrow:
         return plans
     (variant, photos), patch = calibration[0], fusion.info.patch_size
     small = Variant(variant.phases, (PROOF_GRID[0] * patch, PROOF_GRID[1] * patch), patch, variant.stride)
     fitted = [fit_photo(photo, small.size) for photo in photos[:MAX_PHOTOS]]
-    exact = fusion.bake(small, plans["fp32"])
+    exact = fusion.bake(small, plans[FP32])
     features = exact.encode(torch.from_numpy(np.stack([*fitted, *probe_images(small.size)])))
     with _Peak() as seen:
         expected = exact.stage(features)
@@ -45,14 +46,14 @@ def make_safe(
         raise CheckFailed(f"The {fusion.fusion_name} fusion gives NaN or infinity even in FP32.")
 
     def objection(plan: Plan) -> str | None:
-        if seen.peak > SAFE_MAGNITUDE[plan.precision]:
+        if seen.peak > plan.precision.safe_magnitude:
             return f"values reach {seen.peak:.2g}"
         stage = fusion.bake_stage(small, plan)
         with TrueArithmetic():
             maps = stage(features).float()
         error = max(map(relative_l2, maps[: len(fitted)].numpy(), expected.numpy()))
-        if not maps.isfinite().all() or error > SHARE_OF_GATE * L2_GATES[plan.precision]:
-            return f"its own error in true {plan.precision} arithmetic was {error:.1e}"
+        if not maps.isfinite().all() or error > SHARE_OF_GATE * plan.precision.l2_gate:
+            return f"its own error in true {plan.precision.name} arithmetic was {error:.1e}"
         return None
 
     safe = dict(plans)
@@ -64,7 +65,7 @@ def make_safe(
 
 def _widen(plan: Plan, reason: str) -> Plan:
     change = PlanChange(
-        precision=plan.precision, where="head and fusion", change="run in FP32", reason=reason
+        precision=plan.precision.name, where="head and fusion", change="run in FP32", reason=reason
     )
     return replace(plan, head=Stage(wide=True), changes=(*plan.changes, change))
 

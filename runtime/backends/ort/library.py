@@ -5,10 +5,14 @@ from contextlib import contextmanager
 from importlib import import_module, metadata
 from typing import Any
 
+import numpy as np
+
 from ...errors import PhasebakeError
 from ...extras import require
+from ..backend import TritonBackend
 
 ORT_WHEELS = ("onnxruntime", "onnxruntime-gpu")
+IN_TRITON = TritonBackend("onnxruntime", "onnxruntime_onnx")
 
 
 def import_onnxruntime(extra: str) -> Any:
@@ -42,3 +46,14 @@ def ort_errors(action: str, kind: type[PhasebakeError] = PhasebakeError) -> Gene
         raise
     except Exception as error:
         raise kind(f"ONNX Runtime could not {action}: {error}") from error
+
+
+def example_graph() -> str:
+    return import_module("onnxruntime.datasets").get_example("sigmoid.onnx")
+
+
+def run_example(session: Any) -> str:
+    spec = session.get_inputs()[0]
+    with ort_errors("run a one-operator graph"):
+        session.run(None, {spec.name: np.zeros(spec.shape, np.float32)})
+    return f"ran a graph on {session.get_providers()[0]}"

@@ -6,22 +6,27 @@ import numpy as np
 
 from ...bundle import Bundle
 from ...bundle.manifest import Graph
+from ...bundle.precisions import PRECISIONS
 from ...errors import PhasebakeError
 from ...extras import require
+from ..backend import Backend
 from ..session import Session
-from .library import import_onnxruntime, ort_errors, session_options
+from .library import IN_TRITON, example_graph, import_onnxruntime, ort_errors, run_example, session_options
 
 
 class OrtCpuSession(Session):
-    """With `rounded`, each tensor of a half-precision graph is rounded to its type, as on a GPU."""
+    """With `rounded`, each tensor of a half-precision graph is rounded to its type, as on a GPU.
+
+    That is also the only way to run a precision that ONNX Runtime has no kernels for.
+    """
 
     backend = "ort-cpu"
 
     def __init__(self, bundle: Bundle, graph: Graph, rounded: bool = False) -> None:
         ort = import_onnxruntime("cpu")
         self.graph = graph
-        # The CPU provider has no BF16 kernels, so rounding is the only way to run such a graph.
-        self.rounded = graph.precision == "bf16" or (rounded and graph.precision == "fp16")
+        precision = PRECISIONS[graph.precision]
+        self.rounded = not precision.has_ort_kernels or (rounded and not precision.exact)
         self.where = self.identity = f"ONNX Runtime {ort.__version__}"
         path = bundle.graph_file(graph)
         options = session_options(ort)
@@ -52,3 +57,25 @@ class OrtCpuSession(Session):
 
     def close(self) -> None:
         self._session = None
+
+
+def _probe() -> str:
+    ort = import_onnxruntime("cpu")
+    with ort_errors("start"):
+        return run_example(
+            ort.InferenceSession(example_graph(), session_options(ort), ["CPUExecutionProvider"])
+        )
+
+
+BACKENDS = (
+    Backend(
+        name=OrtCpuSession.backend,
+        device="cpu",
+        target="ort",
+        load=lambda bundle, graph, _: OrtCpuSession(bundle, graph),
+        probe=_probe,
+        checked_at_first_load=False,  # every export has been validated on it
+        emulate=OrtCpuSession,
+        triton=IN_TRITON,
+    ),
+)

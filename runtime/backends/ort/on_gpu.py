@@ -2,10 +2,13 @@
 
 import logging
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +19,20 @@ from ...bundle.manifest import Graph
 from ...errors import BackendUnavailable, PhasebakeError
 from ...extras import install_command
 from ...files import digest_of, user_cache
-from ...gpu.devices import find_gpu, load_tensorrt
+from ...gpu.devices import find_gpu
+from ...gpu.libraries import STANDARD, load_tensorrt
+from ..backend import Backend
+from ..placement import Placement
 from ..session import Session
-from .library import import_onnxruntime, ort_errors, session_options, wheel_clash
+from .library import (
+    IN_TRITON,
+    example_graph,
+    import_onnxruntime,
+    ort_errors,
+    run_example,
+    session_options,
+    wheel_clash,
+)
 
 logger = logging.getLogger("phasebake")
 
@@ -26,63 +40,71 @@ PROVIDER_PRECISION_NOTE = (
     "On ort-tensorrt, ONNX Runtime's provider picks the arithmetic: recent releases build a weakly typed "
     "network, which may run an FP16 graph in FP32 or TF32. The tensorrt backend keeps the graph's precision."
 )
-PROVIDERS = {"ort-cuda": "CUDAExecutionProvider", "ort-tensorrt": "TensorrtExecutionProvider"}
 
 
-def import_gpu_onnxruntime(backend: str) -> Any:
+@dataclass(frozen=True)
+class Provider:
+    backend: str
+    name: str
+    needs: str
+    builds_engines: bool = False
+
+
+CUDA = Provider("ort-cuda", "CUDAExecutionProvider", f"CUDA and cuDNN. Run: {install_command('gpu')}")
+TENSORRT = Provider(
+    "ort-tensorrt",
+    "TensorrtExecutionProvider",
+    'TensorRT 10. Run: pip install "tensorrt<11"',
+    builds_engines=True,
+)
+
+
+def import_gpu_onnxruntime(provider: Provider) -> Any:
     ort = import_onnxruntime("gpu")
-    if PROVIDERS[backend] not in ort.get_available_providers():
+    if provider.name not in ort.get_available_providers():
         raise BackendUnavailable(
             wheel_clash()
-            or f"This ONNX Runtime has no {PROVIDERS[backend]}. "
+            or f"This ONNX Runtime has no {provider.name}. "
             f"Run: pip uninstall -y onnxruntime && {install_command('gpu')}"
         )
     return ort
 
 
-def create_session(ort: Any, model: str | bytes, backend: str, device: int, cache: Path) -> Any:
+def create_session(ort: Any, model: str | bytes, provider: Provider, device: int, cache: Path) -> Any:
     """A session that is really on the GPU: left alone, ONNX Runtime moves to the CPU without an error."""
     # TF32 would put FP32 products outside their gate.
-    providers: list[tuple[str, dict[str, Any]]] = [
-        ("CUDAExecutionProvider", {"device_id": device, "use_tf32": 0})
-    ]
-    if backend == "ort-tensorrt":
+    providers: list[tuple[str, dict[str, Any]]] = [(CUDA.name, {"device_id": device, "use_tf32": 0})]
+    if provider.builds_engines:
         cache.mkdir(parents=True, exist_ok=True)
         # No FP16 flag: it would let TensorRT undo the precision plan's FP32 steps.
         settings = {"device_id": device, "trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
-        providers.insert(0, (PROVIDERS[backend], settings))
+        providers.insert(0, (provider.name, settings))
         with suppress(BackendUnavailable):
-            load_tensorrt("tensorrt")  # the provider finds pip's libraries only once they are loaded
+            load_tensorrt(STANDARD)  # the provider finds pip's libraries only once they are loaded
     # ONNX Runtime prints its complaints, and stdout may be a JSON document.
-    with ort_errors(f"start {PROVIDERS[backend]}", BackendUnavailable), redirect_stdout(sys.stderr):
+    with ort_errors(f"start {provider.name}", BackendUnavailable), redirect_stdout(sys.stderr):
         ort.preload_dlls()
         session = ort.InferenceSession(model, session_options(ort), providers=providers, enable_fallback=0)
-    if session.get_providers()[0] != PROVIDERS[backend]:
-        needs = {
-            "ort-tensorrt": 'TensorRT 10. Run: pip install "tensorrt<11"',
-            "ort-cuda": f"CUDA and cuDNN. Run: {install_command('gpu')}",
-        }
+    if session.get_providers()[0] != provider.name:
         raise BackendUnavailable(
-            f"ONNX Runtime could not start {PROVIDERS[backend]}, which needs {needs[backend]}"
+            f"ONNX Runtime could not start {provider.name}, which needs {provider.needs}"
         )
     return session
 
 
 class OrtGpuSession(Session):
-    def __init__(
-        self, bundle: Bundle, graph: Graph, backend: str, device: int, cache_dir: Path | None
-    ) -> None:
-        ort = import_gpu_onnxruntime(backend)
+    def __init__(self, provider: Provider, bundle: Bundle, graph: Graph, placement: Placement) -> None:
+        ort, device = import_gpu_onnxruntime(provider), placement.gpu or 0
         gpu = find_gpu(device)
-        self.backend, self.graph = backend, graph
+        self.backend, self.graph = provider.backend, graph
         self.where = f"ONNX Runtime {ort.__version__}, {gpu.name}"
-        self.identity = f"{backend}, {self.where}, driver {gpu.driver}"
+        self.identity = f"{self.backend}, {self.where}, driver {gpu.driver}"
         # The provider's own cache key ignores the weights.
         key = digest_of(bundle.graph_digest(graph), self.identity)[:16]
-        cache = (cache_dir or user_cache()) / "ort-tensorrt" / key
+        cache = (placement.cache_dir or user_cache()) / self.backend / key
         self._lock = threading.Lock()
-        self._session = create_session(ort, str(bundle.graph_file(graph)), backend, device, cache)
-        if backend == "ort-tensorrt":
+        self._session = create_session(ort, str(bundle.graph_file(graph)), provider, device, cache)
+        if provider.builds_engines:
             logger.warning(PROVIDER_PRECISION_NOTE)
         with ort_errors("allocate GPU buffers"):
             self._buffers = {
@@ -113,3 +135,29 @@ class OrtGpuSession(Session):
             self._binding = None
             self._buffers = {}
             self._session = None
+
+
+def _probe(provider: Provider) -> str:
+    ort = import_gpu_onnxruntime(provider)
+    with tempfile.TemporaryDirectory() as cache:
+        return run_example(create_session(ort, example_graph(), provider, find_gpu().index, Path(cache)))
+
+
+BACKENDS = (
+    Backend(
+        name=TENSORRT.backend,
+        device="gpu",
+        target="portable",
+        load=partial(OrtGpuSession, TENSORRT),
+        probe=partial(_probe, TENSORRT),
+        only_when_named="it builds for minutes at first load",
+    ),
+    Backend(
+        name=CUDA.backend,
+        device="gpu",
+        target="ort",
+        load=partial(OrtGpuSession, CUDA),
+        probe=partial(_probe, CUDA),
+        triton=IN_TRITON,
+    ),
+)

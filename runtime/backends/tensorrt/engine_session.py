@@ -4,7 +4,6 @@ import sys
 import weakref
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,10 @@ from ...bundle.engine_store import Engine, find_engine
 from ...bundle.manifest import Graph
 from ...errors import BackendUnavailable, PhasebakeError
 from ...gpu.cuda import on_device
-from ...gpu.devices import find_gpu, tensorrt_libraries
+from ...gpu.devices import find_gpu
+from ...gpu.libraries import tensorrt_libraries
+from ..backend import Backend, TritonBackend
+from ..placement import Placement
 from ..session import Session
 from .cuda_runner import CudaRunner
 
@@ -22,12 +24,12 @@ from .cuda_runner import CudaRunner
 class TensorRtSession(Session):
     backend = "tensorrt"
 
-    def __init__(
-        self, bundle: Bundle, graph: Graph, device: int, cache_dir: Path | None, allow_host_code: bool
-    ) -> None:
-        libraries = tensorrt_libraries()
+    def __init__(self, bundle: Bundle, graph: Graph, placement: Placement) -> None:
+        libraries, device = tensorrt_libraries(), placement.gpu or 0
         gpu = find_gpu(device)
-        engine, library = find_engine(bundle, graph, gpu, libraries, cache_dir, allow_host_code)
+        engine, library = find_engine(
+            bundle, graph, gpu, libraries, placement.cache_dir, placement.allow_host_code
+        )
         self.graph = graph
         self.where = f"{library.module.__name__} {library.version}, {gpu.name}"
         self.identity = f"{engine.record.sha256}, {self.where}, driver {gpu.driver}"
@@ -107,3 +109,21 @@ def _release(runner: CudaRunner, objects: list[Any]) -> None:
     runner.close()  # waits for a run in progress, and drops the CUDA graph that points into the context
     while objects:
         objects.pop()  # context, then engine, then runtime
+
+
+def _probe() -> str:
+    libraries = ", ".join(f"{library.builder} {library.version}" for library in tensorrt_libraries())
+    return f"{libraries} on {find_gpu().name}; each engine is checked when it first loads"
+
+
+BACKENDS = (
+    Backend(
+        name=TensorRtSession.backend,
+        device="gpu",
+        target="portable",
+        load=TensorRtSession,
+        probe=_probe,
+        runs_engines=True,
+        triton=TritonBackend("tensorrt", "tensorrt_plan"),
+    ),
+)
