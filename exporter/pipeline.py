@@ -26,11 +26,11 @@ from .bundling.sampling import Sampler
 from .bundling.staging import check_destination, staged
 from .bundling.writer import BundleWriter
 from .calibration import Photos, fit_photo, load_photos
-from .families.backbone import Rgb
+from .checkpoints.preprocessing import Rgb
 from .method.variant import Variant, check_phases, phase_set
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion, fusion_k
-from .model.sources import DepthAverage, is_dino_model, load_model, wrap_module
+from .model.sources import DepthAverage, is_known_model, load_model, wrap_module
 
 CALIBRATION_PHOTOS = 16
 REFERENCE_PHOTOS = 4
@@ -108,7 +108,7 @@ def export(
     progress("Loading the model")
     if isinstance(backbone, DenseModel):
         model = backbone
-    elif isinstance(backbone, nn.Module) and not is_dino_model(backbone):
+    elif isinstance(backbone, nn.Module) and not is_known_model(backbone):
         if patch_size is None or any(option is not None for option in (head, metres, depth_average)):
             raise InputError(
                 "An nn.Module is the whole model: give its patch_size, and no head or depth option."

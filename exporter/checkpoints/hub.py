@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,17 +13,6 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from ...runtime.errors import InputError, PhasebakeError
 
-SHORT_NAMES = {
-    "dinov2": "facebook/dinov2-small",
-    "dinov2-small": "facebook/dinov2-small",
-    "dinov2-base": "facebook/dinov2-base",
-    "dinov2-large": "facebook/dinov2-large",
-    # timm's copies need no access request.
-    "dinov3": "timm/vit_small_patch16_dinov3.lvd1689m",
-    "dinov3-small": "timm/vit_small_patch16_dinov3.lvd1689m",
-    "dinov3-base": "timm/vit_base_patch16_dinov3.lvd1689m",
-    "dinov3-large": "timm/vit_large_patch16_dinov3.lvd1689m",
-}
 _BY_FOLDER = "or download it elsewhere and give its folder to --backbone."
 
 
@@ -55,16 +45,21 @@ class Repository:
             raise InputError(f"{path} is not a model's configuration.")
         return fields
 
+    def optional_json(self, name: str) -> dict[str, Any]:
+        return self.read_json(name) if (self.folder / name).is_file() else {}
+
     def fetch_weights(self) -> Path:
         if self.origin == "hub":
             return _download(self.location, self.revision, ["*.json", "*.safetensors"])
         return self.folder
 
 
-def locate(name: str | os.PathLike[str], revision: str | None = None) -> Repository:
+def locate(
+    name: str | os.PathLike[str], short_names: Mapping[str, str], revision: str | None = None
+) -> Repository:
     """A short name wins over a folder of that name; write ./NAME for the folder."""
-    if isinstance(name, str) and name.lower() in SHORT_NAMES:
-        name = SHORT_NAMES[name.lower()]
+    if isinstance(name, str) and name.lower() in short_names:
+        name = short_names[name.lower()]
     elif (path := Path(name).expanduser()).is_dir():
         return Repository("folder", str(path.resolve()), None, path.resolve())
     elif path.is_file():
@@ -72,7 +67,7 @@ def locate(name: str | os.PathLike[str], revision: str | None = None) -> Reposit
     if not isinstance(name, str) or name.count("/") != 1 or name[0] in "./~":
         raise InputError(
             f"The backbone {str(name)!r} is not a folder, a hub id (OWNER/NAME) "
-            f"or one of: {', '.join(SHORT_NAMES)}."
+            f"or one of: {', '.join(short_names)}."
         )
     folder = _download(name, revision, ["*.json"])
     return Repository("hub", name, folder.name, folder)

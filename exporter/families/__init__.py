@@ -1,1 +1,1 @@
-"""Load DINOv2 and DINOv3 checkpoints, and convert their weights for the baked ViT."""
+"""The families of backbone: each is recognised, loaded, and converted to the one ViT."""

@@ -2,13 +2,16 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from ...runtime.bundle.manifest import Depth, ModelInfo
 from ...runtime.errors import InputError
 from ..checkpoints.hub import Repository
-from ..families.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Rgb, _loading, describe_source
+from ..checkpoints.preprocessing import IMAGENET, Normalisation, read_image_processor
+from ..checkpoints.pretrained import load_transformers
+from ..checkpoints.provenance import describe_source
+from ..families.backbone import Backbone
+from ..families.dinov2 import DINOV2, bare_dinov2
 from ..vit.layers import Taps
 from .dense import DenseModel
 from .headed import HeadedBackbone
@@ -19,26 +22,14 @@ MODEL_TYPES = ("dpt", "depth_anything")
 CLASSES = ("DPTForDepthEstimation", "DPTForSemanticSegmentation", "DepthAnythingForDepthEstimation")
 # No output depends on these, and published checkpoints leave them out.
 _UNUSED_WEIGHTS = ("mask_token", "fusion_stage.layers.0.residual_layer1.", "auxiliary_head.")
-_HALF: Rgb = (0.5, 0.5, 0.5)
+_HALVES = Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
 
 def read_dense_model(repository: Repository) -> Any:
     named = repository.read_json("config.json").get("architectures") or ["model of no named class"]
     if named[0] not in CLASSES:
         raise InputError(f"{repository.location} is a {named[0]}, not one of {', '.join(CLASSES)}.")
-    folder = repository.fetch_weights()
-    with _loading(repository):
-        import transformers
-
-        model, report = getattr(transformers, named[0]).from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
-        )
-    missing, weights = sorted(report["missing_keys"]), model.state_dict()
-    if needed := [key for key in missing if not any(part in key for part in _UNUSED_WEIGHTS)]:
-        raise InputError(f"{repository.location} lacks {len(needed)} of its weights, such as {needed[0]}.")
-    for key in missing:
-        weights[key].zero_()  # transformers drew it at random, which would change the weights' digest
-    return model
+    return load_transformers(repository, named[0], _UNUSED_WEIGHTS)
 
 
 def as_dense_model(
@@ -47,9 +38,9 @@ def as_dense_model(
     """One on a DINOv2 goes through the baked ViT, for its precision plan and fused attention."""
     model = model.eval().requires_grad_(False)
     config, encoder = model.config, getattr(getattr(model, "backbone", None), "config", None)
-    on_dinov2 = getattr(encoder, "model_type", None) == "dinov2"
-    usual = (IMAGENET_MEAN, IMAGENET_STD) if on_dinov2 or config.model_type != "dpt" else (_HALF, _HALF)
-    mean, std = _preprocessing(repository, *usual)
+    on_dinov2 = encoder is not None and DINOV2.recognises(encoder.to_dict())
+    usual = IMAGENET if on_dinov2 or config.model_type != "dpt" else _HALVES
+    normalisation = read_image_processor(repository, usual)
     # The licence differs from one checkpoint to the next, and their files do not record it.
     source = describe_source(model, repository, "transformers", None)
     segments = type(model).__name__ == "DPTForSemanticSegmentation"
@@ -59,7 +50,7 @@ def as_dense_model(
 
     # Stage 0 is the embeddings, which the baked ViT does not tap.
     if depth and on_dinov2 and 0 not in model.backbone.out_indices:
-        backbone = Backbone(_bare_dinov2(model.backbone), repository, mean, std)
+        backbone = Backbone(DINOV2, bare_dinov2(model.backbone), repository, normalisation)
         backbone.source = source
         stages = sorted(stage % (backbone.depth + 1) for stage in model.backbone.out_indices)
         taps = Taps(tuple(stage - 1 for stage in stages), model.backbone.config.apply_layernorm)
@@ -70,8 +61,8 @@ def as_dense_model(
         source=source,
         task="segmentation" if segments else "depth",
         patch_size=patch,
-        mean=mean,
-        std=std,
+        mean=normalisation.mean,
+        std=normalisation.std,
         class_names=tuple(config.id2label[i] for i in range(config.num_labels)) if segments else None,
         depth=depth,
     )
@@ -134,29 +125,3 @@ def _describe_depth(config: Any, on_dinov2: bool, given: tuple[float, float] | N
         own = f"0 to {config.max_depth:g} m" if metric else "relative depth"
         raise InputError(f"This Depth Anything gives {own}, by its configuration. Leave --depth-range out.")
     return depth
-
-
-def _bare_dinov2(backbone: Any) -> nn.Module:
-    """A Dinov2Model that shares the weights of a Dinov2Backbone."""
-    import transformers
-
-    with torch.device("meta"):
-        model = transformers.Dinov2Model(backbone.config)
-    model.load_state_dict(backbone.state_dict(), assign=True)
-    return model
-
-
-def _preprocessing(repository: Repository | None, mean: Rgb, std: Rgb) -> tuple[Rgb, Rgb]:
-    """The mean and deviation of pixels from 0 to 1. The arguments stand where the checkpoint gives none."""
-    name = "preprocessor_config.json"
-    settings = repository.read_json(name) if repository and (repository.folder / name).is_file() else {}
-    # Meta's DPT checkpoints normalise pixels that run to 255.
-    white = 255 * settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 255
-
-    def channels(values: Any) -> Rgb:
-        red, green, blue = [values] * 3 if isinstance(values, int | float) else values
-        return red / white, green / white, blue / white
-
-    if not settings.get("do_normalize", True):
-        return channels(0), channels(1)
-    return channels(settings.get("image_mean", mean)), channels(settings.get("image_std", std))

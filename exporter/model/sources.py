@@ -11,9 +11,10 @@ from ...runtime.bundle.manifest import ModelInfo, Task
 from ...runtime.errors import InputError
 from ...runtime.files import StrPath
 from ...runtime.sizes import Size
-from ..checkpoints.hub import Repository, locate
-from ..families import from_transformers
-from ..families.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, Rgb, describe_source, load_backbone
+from ..checkpoints.hub import Repository
+from ..checkpoints.preprocessing import IMAGENET, Rgb
+from ..checkpoints.provenance import describe_source
+from ..families.registry import family_of, find_checkpoint, load_backbone
 from . import dpt
 from .dense import DenseModel
 from .headed import HeadedBackbone
@@ -23,11 +24,9 @@ from .heads.reader import load_head
 from .wrapped import WrappedModule
 
 
-def is_dino_model(module: nn.Module) -> bool:
-    """Whether `load_model` knows a module: a bare transformers DINO, or a DPT or Depth Anything."""
-    kind = getattr(getattr(module, "config", None), "model_type", None)
-    bare = kind in from_transformers.MODEL_TYPES and hasattr(module, "embeddings")
-    return bare or type(module).__name__ in dpt.CLASSES
+def is_known_model(module: nn.Module) -> bool:
+    """Whether `load_model` takes a module: a bare backbone of some family, or a DPT or Depth Anything."""
+    return family_of(module) is not None or type(module).__name__ in dpt.CLASSES
 
 
 def load_model(
@@ -44,7 +43,7 @@ def load_model(
     if isinstance(backbone, nn.Module):
         source, whole = copy.deepcopy(backbone).cpu().float(), type(backbone).__name__ in dpt.CLASSES
     else:
-        source = backbone if isinstance(backbone, Repository) else locate(backbone)
+        source = find_checkpoint(backbone)
         whole = source.read_json("config.json").get("model_type") in dpt.MODEL_TYPES
     if whole:
         if head is not None or depth_average == "logits":
@@ -58,10 +57,7 @@ def load_model(
 
     if head is None and (depth_range or depth_average):
         raise InputError("--depth-range and --depth-average need a depth head.")
-    if isinstance(source, nn.Module):
-        loaded = Backbone(source, None, IMAGENET_MEAN, IMAGENET_STD)
-    else:
-        loaded = load_backbone(source)
+    loaded = load_backbone(source)
     if head is None:
         return HeadedBackbone(loaded, Descriptors(loaded.width, loaded.depth))
     return HeadedBackbone(loaded, load_head(Path(head).expanduser(), loaded, depth_range, depth_average))
@@ -76,8 +72,8 @@ def wrap_module(
         source=describe_source(module, None, "torch", None),
         task=task or "dense",
         patch_size=patch_size,
-        mean=mean or IMAGENET_MEAN,
-        std=std or IMAGENET_STD,
+        mean=mean or IMAGENET.mean,
+        std=std or IMAGENET.std,
     )
     return WrappedModule(module, info, canvas)
 
@@ -96,7 +92,9 @@ def model_of(bundle: Bundle, depth_average: DepthAverage | None = None) -> Dense
     head = bundle.file(bundle.manifest.head) if bundle.manifest.head else None
     average = depth_average or (depth.average if depth and head else None)
     metres = depth.range if depth else None
-    model = load_model(locate(where, source.revision), head, depth_range=metres, depth_average=average)
+    model = load_model(
+        find_checkpoint(where, source.revision), head, depth_range=metres, depth_average=average
+    )
     if model.info.source.weights_sha256 != source.weights_sha256:
         raise InputError(f"The weights in {source.location} have changed since this bundle was exported.")
     return model

@@ -13,6 +13,7 @@ FORMAT = "phasebake-bundle"
 FORMAT_VERSION = 1
 
 Task = Literal["segmentation", "depth", "descriptors", "dense"]
+LibraryName = Literal["transformers", "timm", "torch"]
 Target = Literal["portable", "ort"]
 Phase = tuple[int, int]
 """(dx, dy)"""
@@ -48,7 +49,7 @@ class Source(Record):
 
     origin: Literal["hub", "folder", "module"]
     location: str
-    library: Literal["transformers", "timm", "torch"]
+    library: LibraryName
     revision: str | None = None
     licence: str | None = None
     weights_sha256: str

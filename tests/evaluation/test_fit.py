@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 
 from phasebake.evaluation.data.datasets import SegmentationData
-from phasebake.exporter.families.backbone import Backbone, load_backbone
+from phasebake.exporter.families.backbone import Backbone
+from phasebake.exporter.families.registry import load_backbone
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.layers import Taps

@@ -16,7 +16,7 @@ from torch import Tensor
 from ...evaluation.data.datasets import DepthData, SegmentationData
 from ...evaluation.data.labels import read_class_names
 from ...exporter import options
-from ...exporter.families.backbone import load_backbone
+from ...exporter.families.registry import load_backbone
 from ...exporter.model.heads.depth import BinsToDepth, DepthHead
 from ...exporter.model.heads.head_file import TrainedOn
 from ...exporter.model.heads.linear import BATCH_NORM_EPS

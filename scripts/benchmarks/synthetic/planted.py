@@ -2,7 +2,7 @@
 
 import torch
 
-from phasebake.exporter.families.backbone import IMAGENET_MEAN, IMAGENET_STD
+from phasebake.exporter.checkpoints.preprocessing import IMAGENET
 
 from . import tiny
 
@@ -23,8 +23,8 @@ def _query_and_key(model):
 def _outputs_of(modules, model, size):
     seen = []
     hooks = [module.register_forward_hook(lambda _, __, output: seen.append(output)) for module in modules]
-    pixels = (torch.tensor(tiny.photo(size, "astronaut")) / 255 - torch.tensor(IMAGENET_MEAN)) / torch.tensor(
-        IMAGENET_STD
+    pixels = (torch.tensor(tiny.photo(size, "astronaut")) / 255 - torch.tensor(IMAGENET.mean)) / torch.tensor(
+        IMAGENET.std
     )
     model(pixel_values=pixels.permute(2, 0, 1)[None])
     for hook in hooks:

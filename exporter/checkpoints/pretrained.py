@@ -1,0 +1,49 @@
+"""Load a checkpoint with its own library."""
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ...runtime.errors import InputError, PhasebakeError
+from ..quiet import quiet_libraries
+from .hub import Repository
+
+
+def load_transformers(repository: Repository, class_name: str, unused: Sequence[str]) -> Any:
+    """`unused` are parts of the names of weights that no output depends on, which may be absent."""
+    folder = repository.fetch_weights()
+    with _loading(repository):
+        import transformers
+
+        model, report = getattr(transformers, class_name).from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True
+        )
+    # transformers fills a missing weight with random values, and only logs it.
+    missing, weights = sorted(report["missing_keys"]), model.state_dict()
+    if needed := [key for key in missing if not any(part in key for part in unused)]:
+        raise InputError(f"{repository.location} lacks {len(needed)} of its weights, such as {needed[0]}.")
+    for key in missing:
+        weights[key].zero_()  # random values would change the weights' digest
+    return model.eval()
+
+
+def load_timm(repository: Repository) -> Any:
+    folder = repository.fetch_weights()
+    with _loading(repository):
+        import timm
+
+        return timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, dynamic_img_size=True)
+
+
+@contextmanager
+def _loading(repository: Repository) -> Generator[None]:
+    try:
+        with quiet_libraries():
+            yield
+    except PhasebakeError:
+        raise
+    except Exception as error:  # the libraries raise many kinds for a damaged checkpoint
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"Cannot load the weights of {repository.location}: {cause}") from error
