@@ -1,14 +1,17 @@
-"""Measure, in FP32, how large each tensor of the baked ViT gets."""
+"""Measure, in FP32, how large each tensor of the baked ViT gets, by watching its own forward pass."""
 
 import itertools
 from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
-from ..vit.layers import Affine, Attention, Block, Vit, attend
+from ..vit.layers import Affine, Attention, Block, Vit
 from ..vit.plan import KeyCentre, Part
 
 # A tile of logits this small stays in the cache.
@@ -33,10 +36,6 @@ class StageRange:
         peaks = [float(max(-t.min(), t.max()).nan_to_num(float("inf"), float("inf"))) for t in tensors]
         setattr(self, name, max(getattr(self, name), *peaks))
 
-    def see_output(self, product: Affine, output: Tensor) -> Tensor:
-        self.see("output", output, product.weight, product.bias)
-        return output
-
 
 @dataclass
 class Ranges:
@@ -47,36 +46,57 @@ class Ranges:
     @torch.no_grad()
     def measure(self, vit: Vit, head: nn.Module, view: Tensor) -> None:
         """Widen the ranges to cover one view. The first view measured sets the key centres."""
-        stream = vit.stem.to_stream(self.stem.see_output(vit.stem.embed, vit.stem.embed_patches(view)))
-        tapped = {}
+        with ExitStack() as hooks:
+            for hook in self._watch(vit):
+                hooks.enter_context(hook)
+            features = vit(view)
+        self.head.see("inner", *itertools.chain(*features))
+        self.head.see("output", head(features))
+
+    def _watch(self, vit: Vit) -> Iterator[RemovableHandle]:
+        yield from _watch_stage(vit.stem, vit.stem.embed, self.stem)
         for index, block in enumerate(cast(list[Block], vit.blocks)):
-            stream = stream + _attention(block.attention, stream, self.blocks[index, "attention"])
-            mlp, seen = block.mlp, self.blocks[index, "mlp"]
-            normed = mlp.norm(stream)
-            up, gate = mlp.up(normed), mlp.gate(normed) if mlp.gate else None
-            hidden = mlp.activation(up) if gate is None else mlp.activation(gate) * up
-            seen.see("inner", normed, up, hidden, *([] if gate is None else [gate]))
-            stream = stream + seen.see_output(mlp.down, mlp.down(hidden))
-            if index in vit.taps.layers:
-                tapped[index] = vit.features(stream)
-                self.head.see("inner", *tapped[index])
-        self.head.see("output", head([tapped[index] for index in vit.taps.layers]))
+            yield from _watch_attention(block.attention, self.blocks[index, "attention"])
+            yield from _watch_stage(block.mlp, block.mlp.down, self.blocks[index, "mlp"])
 
 
-def _attention(attention: Attention, stream: Tensor, seen: StageRange) -> Tensor:
-    normed = attention.norm(stream)
-    query, key, value = attention.project(normed)
-    if seen.centre is None:
-        seen.centre = KeyCentre(normed.mean(dim=0), key[0].mean(dim=0))
-        seen.rotary = attention.rotary is not None
-    centred = key - seen.centre.key
-    seen.see("inner", normed, query, value, attention.qkv.weight)
-    seen.see("keys", key)
-    seen.see("centred_keys", centred)
+def _watch_stage(
+    stage: nn.Module, last: Affine, seen: StageRange, apart: Collection[nn.Module | None] = ()
+) -> Iterator[RemovableHandle]:
+    """Every layer counts unless it is set `apart`, so a new one is measured without being named here."""
+    for layer in stage.modules():
+        if layer is not stage and layer is not last and layer not in apart:
+            yield layer.register_forward_hook(lambda _, __, output: seen.see("inner", output))
+    yield last.register_forward_pre_hook(lambda _, inputs: seen.see("inner", *inputs))
+    yield last.register_forward_hook(lambda _, __, output: seen.see("output", output, last.weight, last.bias))
 
+
+def _watch_attention(attention: Attention, seen: StageRange) -> Iterator[RemovableHandle]:
+    normed: list[Tensor] = []
+
+    def centre_keys(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """Softmax gives the same for centred keys, and rounds less."""
+        query, key, value = inputs
+        if seen.centre is None:
+            seen.centre = KeyCentre(normed[0].mean(dim=0), key[0].mean(dim=0))
+            seen.rotary = attention.rotary is not None
+        normed.clear()
+        centred = key - seen.centre.key
+        seen.see("inner", query, value, attention.qkv.weight)
+        seen.see("keys", key)
+        seen.see("centred_keys", centred)
+        _see_logits(seen, attention.attend.heads, query, centred, seen.centre.key)
+        return query, centred, value
+
+    # These two give keys, which centring can shrink, so their outputs are measured where they are attended.
+    yield from _watch_stage(attention, attention.out, seen, apart=(attention.qkv, attention.rotary))
+    yield attention.qkv.register_forward_pre_hook(lambda _, inputs: normed.extend(inputs))
+    yield attention.attend.register_forward_pre_hook(centre_keys)
+
+
+def _see_logits(seen: StageRange, heads: int, query: Tensor, centred_key: Tensor, key_centre: Tensor) -> None:
     queries, keys, centre = (
-        x.reshape(-1, attention.heads, x.shape[-1] // attention.heads).transpose(0, 1)
-        for x in (query, centred, seen.centre.key)
+        x.reshape(-1, heads, x.shape[-1] // heads).transpose(0, 1) for x in (query, centred_key, key_centre)
     )
     for some, others in itertools.product(
         queries.split(QUERIES_AT_ONCE, dim=1), keys.split(KEYS_AT_ONCE, dim=1)
@@ -85,4 +105,3 @@ def _attention(attention: Attention, stream: Tensor, seen: StageRange) -> Tensor
         extremes = torch.stack([logits.amin(dim=-1), logits.amax(dim=-1)], dim=-1)
         seen.see("centred_logits", extremes)
         seen.see("logits", extremes + some @ centre.mT)
-    return seen.see_output(attention.out, attention.out(attend(query, centred, value, attention.heads)[0]))

@@ -31,19 +31,25 @@ class Features(NamedTuple):
     class_token: Tensor  # [B, D]
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+class Attend(nn.Module):
     """Attention over [B, T, D] with queries already scaled. Traces to one node, which each target lowers."""
-    if torch.onnx.is_in_onnx_export():
-        return torch.onnx.ops.symbolic(
-            f"{ATTENTION_DOMAIN}::Attention",
-            (query, key, value),
-            {"heads": heads},
-            dtype=value.dtype,
-            shape=value.shape,
-            version=1,
-        )
-    query, key, value = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value))
-    return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).flatten(2)
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+
+    def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if torch.onnx.is_in_onnx_export():
+            return torch.onnx.ops.symbolic(
+                f"{ATTENTION_DOMAIN}::Attention",
+                (query, key, value),
+                {"heads": self.heads},
+                dtype=value.dtype,
+                shape=value.shape,
+                version=1,
+            )
+        query, key, value = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).flatten(2)
 
 
 class Affine(nn.Module):
@@ -133,7 +139,7 @@ class Attention(nn.Module):
         self, weights: VitWeights, block: BlockWeights, grid: Size, plan: Plan, stage: Stage
     ) -> None:
         super().__init__()
-        self.heads, self.tokens = weights.heads, len(weights.prefix) + grid[0] * grid[1]
+        self.tokens = len(weights.prefix) + grid[0] * grid[1]
         self.dtype = plan.dtype_of(stage)
         angles = weights.rotary_angles(grid)
         key, centre, product_dtype = block.key, None, self.dtype
@@ -142,10 +148,11 @@ class Attention(nn.Module):
             key = Linear(key.weight, -key.weight.double() @ stage.centre.normed_input.double())
         elif stage.centre:
             centre, product_dtype = stage.centre.key.float(), torch.float32
-        query = block.query.times((weights.width // self.heads) ** -0.5)
+        query = block.query.times((weights.width // weights.heads) ** -0.5)
         self.norm = LayerNorm(block.attention_norm)
         self.qkv = Affine(Linear.stack(query, key, block.value), product_dtype)
         self.rotary = None if angles is None else Rotary(angles, len(weights.prefix), product_dtype)
+        self.attend = Attend(weights.heads)
         self.out = Affine(block.attention_out, self.dtype, stage.scale)
         self.register_buffer("key_centre", centre)
 
@@ -160,7 +167,7 @@ class Attention(nn.Module):
         return query.to(self.dtype), key.to(self.dtype), value.to(self.dtype)
 
     def forward(self, stream: Tensor) -> Tensor:
-        return self.out.full(attend(*self.project(self.norm(stream)), self.heads).flatten(0, 1))
+        return self.out.full(self.attend(*self.project(self.norm(stream))).flatten(0, 1))
 
 
 class Mlp(nn.Module):

@@ -9,10 +9,11 @@ from torch import nn
 
 from phasebake.exporter import export, pipeline
 from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.precision.ranges import Ranges
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.precisions import FP16
+from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.runtime.verify.validation import validate
@@ -95,6 +96,25 @@ def test_bf16_exports_within_its_gate_and_builds(tmp_path):
     (check,) = (check for check in exported.report.checks if check.graph.precision == "bf16")
     assert 1e-3 < check.agreement.relative_l2 < 8e-2
     assert exported.engines[0].record.products["BF16"] >= 2 * 6
+
+
+def test_a_layer_added_to_the_vit_is_measured_without_being_named():
+    class Detour(nn.Module):
+        """Goes through a large value, and changes nothing."""
+
+        def __init__(self):
+            super().__init__()
+            self.up = nn.Identity()
+
+        def forward(self, x):
+            return self.up(torch.full_like(x, 3e5)) * 0 + x
+
+    model = load_model(tiny.make_backbone("dinov2"))
+    vit, ranges = model.bake_vit((28, 42), Plan(FP32)), Ranges()
+    vit.blocks[1].mlp.norm = nn.Sequential(vit.blocks[1].mlp.norm, Detour())
+    ranges.measure(vit, model.head.bake(torch.float32), torch.ones(1, 3, 28, 42))
+    assert [key for key, seen in ranges.blocks.items() if seen.inner > 1e3] == [(1, "mlp")]
+    assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in vit.modules())
 
 
 def test_damaged_weights_are_refused(tmp_path):
