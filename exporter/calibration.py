@@ -10,8 +10,11 @@ from PIL import Image, ImageOps
 from ..runtime.errors import InputError
 from ..runtime.media.images import ImageLike, list_images, load_image
 from ..runtime.sizes import Size
+from .method.variant import Variant
 
 Photos = ImageLike | Sequence[ImageLike]
+Calibration = Sequence[tuple[Variant, np.ndarray]]
+"""For each size, a variant and uint8 [I, H, W, 3] photos."""
 
 
 def load_photos(images: Photos | None, limit: int | None = None) -> list[np.ndarray]:

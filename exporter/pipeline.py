@@ -181,7 +181,7 @@ def _rolling_variants(model: DenseModel, variants: Sequence[Variant]) -> list[Va
     if all(variant.k == 1 for variant in variants):
         raise InputError("--rolling needs a K above 1.")
     return [
-        replace(variant, rolling_phase=index, outputs=("dense",), batch=1, phase_chunk=None)
+        replace(variant.plain(), rolling_phase=index)
         for variant in variants
         for index in range(variant.k if variant.k > 1 else 0)
     ]

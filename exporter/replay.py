@@ -1,40 +1,32 @@
-"""Run a bundle's PyTorch model again, from the manifest's record of it."""
+"""Run or export a bundle's PyTorch model again, from the manifest's record of it."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..runtime.bundle import Bundle
 from ..runtime.bundle.manifest import Graph
-from ..runtime.verify.first_load import Reference
+from ..runtime.verify.first_load import Reference, stored_reference
 from .bundling.sampling import Sampler
 from .calibration import fit_photo
 from .method.variant import Variant
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion
+from .model.heads.depth import DepthAverage
 from .model.sources import model_of
-
-
-def variant_of(bundle: Bundle, graph: Graph) -> Variant:
-    whole = bundle.exact_graph(graph.k, graph.size)
-    return Variant(
-        whole.phases,
-        graph.size,
-        bundle.manifest.model.patch_size,
-        bundle.manifest.output_stride,
-        graph.batch,
-        graph.output_names,
-        graph.phase_chunk,
-        graph.rolling_phase,
-    )
+from .pipeline import export
 
 
 def fused_model_of(bundle: Bundle) -> DenseModel:
     """`model_of`, with the bundle's fusion in place of the uniform mean."""
     manifest = bundle.manifest
     fusion = bundle.file(manifest.fusion) if manifest.fusion else manifest.graphs[0].fusion
-    return apply_fusion(model_of(bundle), fusion, [variant_of(bundle, graph) for graph in manifest.graphs])
+    return apply_fusion(
+        model_of(bundle), fusion, [Variant.of_graph(bundle, graph) for graph in manifest.graphs]
+    )
 
 
 def fresh_references(bundle: Bundle, photos: Sequence[np.ndarray]) -> Callable[[Graph], Reference]:
@@ -47,4 +39,22 @@ def fresh_references(bundle: Bundle, photos: Sequence[np.ndarray]) -> Callable[[
         images = np.stack([fit_photo(photo, variant.size) for photo in photos])
         return images, sample(images, variant)
 
-    return lambda graph: for_variant(variant_of(bundle, graph))
+    return lambda graph: for_variant(Variant.of_graph(bundle, graph))
+
+
+def export_again(
+    bundle: Bundle, like: Graph, out: Path, depth_average: DepthAverage | None = None, **changes: Any
+) -> Bundle:
+    """A bundle of one graph's settings and photos, with the uniform mean. `changes` are `export`'s keywords."""
+    settings = {
+        "phases": like.phases,
+        "size": like.size,
+        "precision": like.precision,
+        "output_stride": bundle.manifest.output_stride,
+        "batch": like.batch,
+        "phase_chunk": like.phase_chunk,
+        "outputs": like.output_names,
+        "images": list(stored_reference(bundle, like)[0]),
+        "engines": False,
+    }
+    return Bundle(export(model_of(bundle, depth_average), out=out, **settings | changes))

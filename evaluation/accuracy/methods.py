@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from ...engines.build import build_engines
 from ...engines.targets import resolve_targets
@@ -149,22 +148,10 @@ class Opener:
     ) -> None:
         require_exporter("Making a graph that the bundle lacks")
         self._progress(f"Exporting K={k} at {format_size(size)} from the bundle's source")
-        from ...exporter.model.sources import model_of
-        from ...exporter.pipeline import export
+        from ...exporter.replay import export_again
 
-        export(
-            model_of(self.bundle, average),
-            phases=[(0, 0)] if k == 1 else self.graph(k).phases,
-            size=size,
-            precision=self.precision,
-            output_stride=self.bundle.manifest.output_stride,
-            batch=self._sample.batch,
-            phase_chunk=self._sample.phase_chunk,
-            images=list(load_file(self.bundle.file(self._sample.reference_input))["images"]),
-            outputs=outputs,
-            out=out,
-            engines=False,
-        )
+        phases = [(0, 0)] if k == 1 else self.graph(k).phases
+        export_again(self.bundle, self._sample, out, average, phases=phases, size=size, outputs=outputs)
 
 
 def time_sessions(sessions: Sequence[Session], output: str) -> list[Timing]:

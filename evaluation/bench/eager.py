@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...exporter import export
+from ...exporter.calibration import Calibration
 from ...exporter.method.baked import compact_labels
-from ...exporter.model.dense import Calibration, DenseModel
-from ...exporter.model.sources import model_of
-from ...exporter.replay import fused_model_of, variant_of
+from ...exporter.method.variant import UNSHIFTED, Variant
+from ...exporter.model.dense import DenseModel
+from ...exporter.replay import export_again, fused_model_of
 from ...exporter.vit.plan import Plan, torch_dtype
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
@@ -70,7 +70,7 @@ class EagerModels:
     def loop(self, graph: Graph, precision: Precision) -> Session:
         """The reference itself: the library's model, once for each phase."""
         model: DenseModel = copy.deepcopy(self._model).to(self._device, torch_dtype(precision))
-        variant = variant_of(self._bundle, graph)
+        variant = Variant.of_graph(self._bundle, graph)
 
         def compute(images: Tensor, outputs: Sequence[str]) -> dict[str, Tensor]:
             maps = model.reference(images, variant)
@@ -84,7 +84,7 @@ class EagerModels:
         )
 
     def bake(self, graph: Graph, plan: Plan) -> nn.Module:
-        return self._model.bake(variant_of(self._bundle, graph), plan).to(self._device)
+        return self._model.bake(Variant.of_graph(self._bundle, graph), plan).to(self._device)
 
     def batched(self, graph: Graph, plan: Plan, compiled: bool) -> Session:
         baked = self.bake(graph, plan)
@@ -104,24 +104,20 @@ class EagerModels:
     def _calibration(self) -> Calibration:
         bundle = self._bundle
         graphs = [bundle.exact_graph(bundle.ks[-1], size) for size in bundle.sizes]
-        return [(variant_of(bundle, graph), stored_reference(bundle, graph)[0]) for graph in graphs]
+        return [(Variant.of_graph(bundle, graph), stored_reference(bundle, graph)[0]) for graph in graphs]
 
 
 def export_baseline(
     bundle: Bundle, graphs: Sequence[Graph], folder: Path, on_gpu: bool, progress: Progress
 ) -> Bundle:
     """The same model at K=1."""
-    exported = export(
-        model_of(bundle),
-        k=1,
+    return export_again(
+        bundle,
+        graphs[0],
+        folder,
+        phases=UNSHIFTED,
         size=[graph.size for graph in graphs],
-        precision=bundle.manifest.precision if on_gpu else "fp32",
-        output_stride=bundle.manifest.output_stride,
-        batch=graphs[0].batch,
-        outputs=graphs[0].output_names,
-        images=list(stored_reference(bundle, graphs[0])[0]),
-        out=folder,
+        precision=bundle.manifest.precision if on_gpu else FP32.name,
         engines=on_gpu,
         progress=lambda step: progress(f"K=1 baseline: {step}"),
     )
-    return Bundle(exported)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...exporter.method.reference import aligned_maps, at_stride
-from ...exporter.method.variant import Variant, phase_set
+from ...exporter.method.variant import UNSHIFTED, Variant, phase_set
 from ...exporter.model.dense import DenseModel
 from ...exporter.model.sources import model_of
 from ...runtime.bundle import DEFAULT_K, Bundle
@@ -47,13 +47,13 @@ def diagnose(
         raise InputError(f"--k must be 2, 4, 8 or 16, so that there are phases to compare; got {k}.")
     pixels = load_image(image)
     fit = Fit(pixels.shape[:2], nearest_size(pixels.shape[:2], bundle.sizes), stride)
-    held = bundle.exact_graph(k, fit.graph).phases if k in bundle.ks else None
-    variant = Variant(held or phase_set(k, info.patch_size), fit.graph, info.patch_size, stride)
+    held = Variant.of_graph(bundle, bundle.exact_graph(k if k in bundle.ks else bundle.default_k, fit.graph))
+    variant = held.plain(phases=held.phases if k in bundle.ks else phase_set(k, info.patch_size))
 
     progress("Loading the model")
     model, batch = model_of(bundle), torch.tensor(fit.apply(pixels)[None])
     progress(f"Running K=1 and {k} phases")
-    single = model.reference(batch, Variant(((0, 0),), fit.graph, info.patch_size, stride))["dense"][0]
+    single = model.reference(batch, variant.plain(phases=UNSHIFTED))["dense"][0]
     mean, variance, disagreement = _compare_phases(model, batch, variant)
     height, width = output_size(fit.scaled, stride)
     maps = (one[..., :height, :width].numpy() for one in (single, mean, variance, disagreement))

@@ -68,14 +68,8 @@ class BundleWriter:
                     weights=(weights_name,),
                     reference_input=_input_name(variant.size),
                     reference=_reference_name(variant),
-                    k=variant.k,
-                    phases=variant.active_phases,
+                    **variant.graph_fields(),
                     fusion=self.model.fusion_name,
-                    rolling_phase=variant.rolling_phase,
-                    size=variant.size,
-                    canvas=variant.canvas,
-                    batch=variant.batch,
-                    phase_chunk=variant.phase_chunk,
                     precision=precision.name,
                     target=target,
                     input=_spec(lowered.graph.input[0]),
@@ -89,18 +83,23 @@ class BundleWriter:
         for role, content in self.model.files().items():
             fields[role] = f"{role}.safetensors"
             (self.root / fields[role]).write_bytes(content)
-        files = {
-            path.relative_to(self.root).as_posix(): FileEntry(
-                sha256=file_sha256(path), bytes=path.stat().st_size
-            )
-            for path in sorted(self.root.rglob("*"))
-            if path.is_file()
-        }
         versions = {"phasebake": VERSION} | {name: metadata.version(name) for name in RECORDED_LIBRARIES}
         manifest = Manifest(
-            model=self.model.info, graphs=tuple(self._graphs), versions=versions, files=files, **fields
+            model=self.model.info,
+            graphs=tuple(self._graphs),
+            versions=versions,
+            files=file_entries(self.root),
+            **fields,
         )
         (self.root / MANIFEST_NAME).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+def file_entries(root: Path) -> dict[str, FileEntry]:
+    return {
+        path.relative_to(root).as_posix(): FileEntry(sha256=file_sha256(path), bytes=path.stat().st_size)
+        for path in sorted(root.rglob("*"))
+        if path.is_file()
+    }
 
 
 def _input_name(size: Size) -> str:

@@ -25,10 +25,12 @@ def bilinear_matrix(source: int, target: int) -> Tensor:
 
 def axis_matrix(variant: Variant, axis: int, samples: int, offsets: Sequence[int]) -> Tensor:
     """[output, samples * offsets] weights along one axis, with the offsets varying fastest."""
-    length = variant.size[axis]
+    length = variant.view_size[axis]
     upsample = bilinear_matrix(samples, variant.canvas[axis])
     matrix = torch.stack([upsample[offset : offset + length] for offset in offsets], dim=-1).flatten(1)
-    return matrix if variant.stride == 1 else bilinear_matrix(length, variant.output_size[axis]) @ matrix
+    return (
+        matrix if not variant.resizes_output else bilinear_matrix(length, variant.output_size[axis]) @ matrix
+    )
 
 
 class Align(nn.Module):
@@ -84,7 +86,7 @@ class CropAlign(nn.Module):
 
     def __init__(self, variant: Variant, phases: Sequence[Phase]) -> None:
         super().__init__()
-        self.phases, self.size = tuple(phases), variant.size
+        self.phases, self.size = tuple(phases), variant.view_size
 
     def forward(self, maps: Tensor) -> Tensor:
         (height, width), by_phase = self.size, maps.float().chunk(len(self.phases))
@@ -101,6 +103,6 @@ class CropAlign(nn.Module):
 def aligner(
     variant: Variant, phases: Sequence[Phase], map_size: Size, dtype: torch.dtype
 ) -> Align | CropAlign:
-    if map_size == variant.canvas and variant.stride == 1:
+    if map_size == variant.canvas and not variant.resizes_output:
         return CropAlign(variant, phases)
     return Align(variant, phases, map_size, dtype)

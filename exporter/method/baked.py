@@ -27,7 +27,7 @@ class Shift(nn.Module):
 
     def forward(self, image: Tensor) -> list[Tensor]:
         phases, group = self.variant.active_phases, self.variant.phases_at_once
-        (height, width), (canvas_height, canvas_width) = self.variant.size, self.variant.canvas
+        (height, width), (canvas_height, canvas_width) = self.variant.view_size, self.variant.canvas
         dxs, dys = zip(*phases, strict=True)
         left, top = max(dxs), max(dys)
         # Cast first: TensorRT does not transpose uint8.
@@ -77,7 +77,7 @@ class Baked(nn.Module):
             dense = self.align(maps)
             if self.finish:
                 dense = self.finish(dense.float())
-                if self.variant.stride > 1:
+                if self.variant.resizes_output:
                     dense = F.interpolate(dense, size=self.variant.output_size, mode="bilinear")
             outputs["dense"] = dense.float()
             if "labels" in wanted:

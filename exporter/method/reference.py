@@ -1,42 +1,51 @@
 """Phase marginalization, literally. This is what every graph is compared with: never optimise it."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from .variant import Variant
 
-if TYPE_CHECKING:
-    from ..model.dense import DenseModel
+
+class Predicts(Protocol):
+    """Normalised views to [B, C, h, w] maps."""
+
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    @property
+    def finish(self) -> nn.Module | None: ...
+
+    def __call__(self, views: Tensor, /) -> Tensor: ...
 
 
-def views(model: "DenseModel", images: Tensor, variant: Variant) -> Iterator[Tensor]:
+def views(model: Predicts, images: Tensor, variant: Variant) -> Iterator[Tensor]:
     """Each phase's view of uint8 [N, H, W, 3] images."""
     pixels = images.permute(0, 3, 1, 2).contiguous().to(model.pixel_mean.dtype) / 255
     pixels = (pixels - model.pixel_mean) / model.pixel_std
-    (height, width), (canvas_height, canvas_width) = variant.size, variant.canvas
+    (height, width), (canvas_height, canvas_width) = variant.view_size, variant.canvas
     for dx, dy in variant.active_phases:
         yield F.pad(pixels, (dx, canvas_width - width - dx, dy, canvas_height - height - dy), mode="reflect")
 
 
-def aligned_maps(model: "DenseModel", images: Tensor, variant: Variant) -> Iterator[Tensor]:
-    height, width = variant.size
+def aligned_maps(model: Predicts, images: Tensor, variant: Variant) -> Iterator[Tensor]:
+    height, width = variant.view_size
     for (dx, dy), view in zip(variant.active_phases, views(model, images, variant), strict=True):
         upsampled = F.interpolate(model(view), size=variant.canvas, mode="bilinear", align_corners=False)
         yield upsampled[:, :, dy : dy + height, dx : dx + width]
 
 
 def at_stride(maps: Tensor, variant: Variant) -> Tensor:
-    if variant.stride == 1:
+    if not variant.resizes_output:
         return maps
     return F.interpolate(maps, size=variant.output_size, mode="bilinear", align_corners=False)
 
 
 def marginalize(
-    model: "DenseModel", images: Tensor, variant: Variant, observe: Callable[[Tensor], None] | None = None
+    model: Predicts, images: Tensor, variant: Variant, observe: Callable[[Tensor], None] | None = None
 ) -> dict[str, Tensor]:
     """`dense`, and `variance` if the variant has it. `observe` sees each aligned map, at the stride."""
     total: Tensor | None = None

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
-from ...runtime.bundle.manifest import Phase
+from ...runtime.bundle import Bundle
+from ...runtime.bundle.manifest import Graph, Phase
 from ...runtime.errors import InputError
 from ...runtime.sizes import Size, format_size
+
+UNSHIFTED: tuple[Phase, ...] = ((0, 0),)
 
 
 def phase_set(k: int, patch: int) -> tuple[Phase, ...]:
@@ -16,7 +20,7 @@ def phase_set(k: int, patch: int) -> tuple[Phase, ...]:
         return tuple((dx, dy) for dy in offsets for dx in offsets)
 
     phases = {
-        1: ((0, 0),),
+        1: UNSHIFTED,
         2: ((0, 0), (half, half)),
         4: square(0, half),
         8: square(0, half) + square(quarter, half + quarter),
@@ -42,6 +46,7 @@ class Variant:
 
     phases: tuple[Phase, ...]
     size: Size
+    """The graph's input. `view_size` is what the ViT sees of it."""
     patch: int
     stride: int = 1
     batch: int = 1
@@ -54,12 +59,35 @@ class Variant:
         # Reflection cannot reach further than the image is long.
         if any(
             side < self.patch or padded >= 2 * side
-            for side, padded in zip(self.size, self.canvas, strict=True)
+            for side, padded in zip(self.view_size, self.canvas, strict=True)
         ):
             raise InputError(
                 f"{format_size(self.size)} is too small for K={self.k} with {self.patch}-pixel patches. "
                 f"Any size from {2 * self.patch}x{2 * self.patch} up works."
             )
+
+    @classmethod
+    def of_graph(cls, bundle: Bundle, graph: Graph) -> "Variant":
+        """The inverse of `graph_fields`."""
+        return cls(
+            phases=bundle.exact_graph(graph.k, graph.size).phases,  # a rolling graph lists only its own
+            size=graph.size,
+            patch=bundle.manifest.model.patch_size,
+            stride=bundle.manifest.output_stride,
+            batch=graph.batch,
+            outputs=graph.output_names,
+            phase_chunk=graph.phase_chunk,
+            rolling_phase=graph.rolling_phase,
+        )
+
+    def graph_fields(self) -> dict[str, Any]:
+        """What the manifest says of each of this variant's graphs."""
+        names = ("k", "size", "canvas", "batch", "phase_chunk", "rolling_phase")
+        return {"phases": self.active_phases} | {name: getattr(self, name) for name in names}
+
+    def plain(self, **changes: Any) -> "Variant":
+        """The same geometry, for one image's dense map from all the phases at once."""
+        return replace(self, batch=1, outputs=("dense",), phase_chunk=None, rolling_phase=None, **changes)
 
     @property
     def k(self) -> int:
@@ -70,14 +98,23 @@ class Variant:
         return self.phases if self.rolling_phase is None else (self.phases[self.rolling_phase],)
 
     @property
+    def view_size(self) -> Size:
+        """The image that is shifted and padded to the canvas, and that the maps are aligned on."""
+        return self.size
+
+    @property
     def canvas(self) -> Size:
-        height = self.size[0] + max(dy for _, dy in self.phases)
-        width = self.size[1] + max(dx for dx, _ in self.phases)
+        height = self.view_size[0] + max(dy for _, dy in self.phases)
+        width = self.view_size[1] + max(dx for dx, _ in self.phases)
         return self.patch * math.ceil(height / self.patch), self.patch * math.ceil(width / self.patch)
 
     @property
     def output_size(self) -> Size:
         return math.ceil(self.size[0] / self.stride), math.ceil(self.size[1] / self.stride)
+
+    @property
+    def resizes_output(self) -> bool:
+        return self.output_size != self.view_size
 
     @property
     def phases_at_once(self) -> int:

@@ -3,20 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ...runtime.bundle.manifest import ModelInfo
 from ...runtime.bundle.precisions import Precision
 from ...runtime.sizes import Size
+from ..calibration import Calibration
 from ..method.baked import Baked
 from ..method.reference import marginalize
 from ..method.variant import Variant
 from ..vit.plan import Plan
-
-Calibration = Sequence[tuple[Variant, np.ndarray]]
-"""For each size, a variant and uint8 [I, H, W, 3] photos."""
 
 
 class DenseModel(nn.Module, ABC):

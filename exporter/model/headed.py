@@ -7,11 +7,12 @@ from torch import Tensor, nn
 from ...runtime.bundle.manifest import ModelInfo
 from ...runtime.bundle.precisions import Precision
 from ...runtime.sizes import Size
+from ..calibration import Calibration
 from ..families.backbone import Backbone
 from ..precision.planner import make_plans
 from ..vit.layers import Vit
 from ..vit.plan import Plan
-from .dense import Calibration, DenseModel
+from .dense import DenseModel
 from .heads.head import Head
 
 
@@ -39,8 +40,11 @@ class HeadedBackbone(DenseModel):
     def bake_vit(self, canvas: Size, plan: Plan) -> Vit:
         return Vit(self.backbone.weights(), canvas, self.head.taps, plan)
 
+    def bake_features_to_map(self, plan: Plan) -> nn.Module:
+        return self.head.bake(plan.dtype_of(plan.head))
+
     def bake_map(self, canvas: Size, plan: Plan) -> nn.Module:
-        return nn.Sequential(self.bake_vit(canvas, plan), self.head.bake(plan.dtype_of(plan.head)))
+        return nn.Sequential(self.bake_vit(canvas, plan), self.bake_features_to_map(plan))
 
     def map_size(self, canvas: Size) -> Size:
         return self.head.map_size(self._grid(canvas))

@@ -10,8 +10,9 @@ from ...runtime.bundle.manifest import ModelInfo
 from ...runtime.bundle.precisions import Precision
 from ...runtime.errors import InputError
 from ...runtime.sizes import Size, format_size
+from ..calibration import Calibration
 from ..vit.plan import Plan, Stage
-from .dense import Calibration, DenseModel
+from .dense import DenseModel
 
 
 class WrappedModule(DenseModel):

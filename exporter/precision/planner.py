@@ -3,26 +3,24 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import PlanChange
+from ...runtime.bundle.manifest import ModelInfo, PlanChange
 from ...runtime.bundle.precisions import FP32, Precision
 from ...runtime.errors import CheckFailed
+from ...runtime.sizes import Size
 from ...runtime.verify.agreement import relative_l2
-from ..calibration import fit_photo, probe_images
+from ..calibration import Calibration, fit_photo, probe_images
 from ..method.baked import Shift
-from ..method.variant import Variant
+from ..method.variant import UNSHIFTED, Variant
+from ..vit.layers import Vit
 from ..vit.plan import Part, Plan, Stage
 from .arithmetic import TrueArithmetic
 from .ranges import Ranges, StageRange
-
-if TYPE_CHECKING:
-    from ..model.dense import Calibration
-    from ..model.headed import HeadedBackbone
 
 # Softmax turns a logit's absolute error into a relative one, so logits spoil long before they overflow.
 SAFE_LOGIT = 1024.0
@@ -31,21 +29,35 @@ PROOF_GRID = (9, 12)
 PROOF_MARGIN = 0.8
 
 
+class Plannable(Protocol):
+    """A ViT and a head. `bake_map` is the other two in a row."""
+
+    info: ModelInfo
+
+    def bake_vit(self, canvas: Size, plan: Plan) -> Vit: ...
+
+    def bake_features_to_map(self, plan: Plan) -> nn.Module: ...
+
+    def bake_map(self, canvas: Size, plan: Plan) -> nn.Module: ...
+
+
+def at_proof_size(variant: Variant) -> Variant:
+    return variant.plain(size=(PROOF_GRID[0] * variant.patch, PROOF_GRID[1] * variant.patch))
+
+
 def make_plans(
-    model: "HeadedBackbone", precisions: Sequence[Precision], calibration: "Calibration"
+    model: Plannable, precisions: Sequence[Precision], calibration: Calibration
 ) -> dict[Precision, Plan]:
     ranges = Ranges()
     for variant, photos in calibration:
-        vit, head = model.bake_vit(variant.canvas, Plan(FP32)), model.head.bake(torch.float32)
+        vit, head = model.bake_vit(variant.canvas, Plan(FP32)), model.bake_features_to_map(Plan(FP32))
         for index, image in enumerate([*photos, *probe_images(variant.size)]):
             one_phase = replace(variant, rolling_phase=index % variant.k)
             ranges.measure(vit, head, Shift(model.info, one_phase)(torch.tensor(image[None]))[0])
     if not math.isfinite(ranges.head.output):
         raise CheckFailed("The model gives NaN or infinity even in FP32: its weights are damaged.")
     exact = plan_from_ranges(FP32, ranges)
-    return {
-        p: exact if p.exact else _proved_plan(model, p, ranges, exact, calibration[0][1]) for p in precisions
-    }
+    return {p: exact if p.exact else _proved_plan(model, p, ranges, exact, calibration) for p in precisions}
 
 
 def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
@@ -94,10 +106,10 @@ def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
 
 
 def _proved_plan(
-    model: "HeadedBackbone", precision: Precision, ranges: Ranges, exact: Plan, photos: np.ndarray
+    model: Plannable, precision: Precision, ranges: Ranges, exact: Plan, calibration: Calibration
 ) -> Plan:
-    patch = model.info.patch_size
-    small = Variant(((0, 0),), (PROOF_GRID[0] * patch, PROOF_GRID[1] * patch), patch)
+    variant, photos = calibration[0]
+    small = at_proof_size(variant).plain(phases=UNSHIFTED)
     images = np.stack([*(fit_photo(photo, small.size) for photo in photos), *probe_images(small.size)])
     views = Shift(model.info, small)(torch.from_numpy(images))[0]
 

@@ -12,7 +12,6 @@ from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.dense import DenseModel
 from phasebake.exporter.model.sources import model_of
 from phasebake.exporter.quiet import quiet_libraries
-from phasebake.exporter.replay import variant_of
 from phasebake.exporter.vit.plan import torch_dtype
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph
@@ -60,7 +59,7 @@ def stock_bundle(bundle: Bundle, like: Graph, precision: Precision, batched: boo
     path = f"k{like.k}-stock-{'batched' if batched else 'loop'}.onnx"
     with quiet_libraries(), torch.no_grad():
         torch.onnx.export(
-            Stock(model, variant_of(bundle, like), batched).eval(),
+            Stock(model, Variant.of_graph(bundle, like), batched).eval(),
             (torch.zeros(like.input.shape, dtype=torch.uint8),),
             folder / path,
             input_names=["image"],

@@ -10,7 +10,7 @@ from ...method.variant import Variant
 
 
 def align(maps: Tensor, phase: Phase, variant: Variant) -> Tensor:
-    (dx, dy), (height, width) = phase, variant.size
+    (dx, dy), (height, width) = phase, variant.view_size
     upsampled = F.interpolate(maps, size=variant.canvas, mode="bilinear", align_corners=False)
     return upsampled[:, :, dy : dy + height, dx : dx + width]
 

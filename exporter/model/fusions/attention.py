@@ -87,7 +87,7 @@ class PhaseAttention(TrainedFusion[PhaseScorer]):
         ]
         maps = self.head_maps(self.learned.normalise(fused, class_tokens))
         return at_stride(
-            F.interpolate(maps, size=variant.size, mode="bilinear", align_corners=False), variant
+            F.interpolate(maps, size=variant.view_size, mode="bilinear", align_corners=False), variant
         )
 
     def bake_stage(self, variant: Variant, plan: Plan) -> FusionStage:
@@ -138,7 +138,7 @@ class _BakedAttention(FusionStage):
         grid = (variant.canvas[0] // variant.patch, variant.canvas[1] // variant.patch)
         self.aligners = nn.ModuleList(_AlignTokens(working, phase, grid, dtype) for phase in variant.phases)
         self.size, map_size = working.output_size, fusion.head.map_size(working.output_size)
-        rows, columns = (bilinear_matrix(map_size[axis], variant.size[axis]) for axis in (0, 1))
+        rows, columns = (bilinear_matrix(map_size[axis], variant.view_size[axis]) for axis in (0, 1))
         self.resample = Resample(rows, columns, variant, dtype)
 
     def forward(self, features: list[Features]) -> Tensor:

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from ....runtime.bundle.manifest import Task
 from ....runtime.bundle.precisions import Precision
+from ...calibration import Calibration
 from ...method.baked import Shift
 from ...method.reference import views
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ...vit.plan import Plan
-from ..dense import Calibration
 from ..headed import HeadedBackbone
 from .graph import FusedGraph, FusionStage
 from .safety import make_safe
@@ -52,7 +52,7 @@ class Fusion(HeadedBackbone):
 
     def bake_head(self, plan: Plan) -> nn.Module:
         """`head_maps`, with an FP32 result."""
-        return _BakedHead(self.head.bake(plan.dtype_of(plan.head)), self.finish)
+        return _BakedHead(self.bake_features_to_map(plan), self.finish)
 
     def reference(
         self, images: Tensor, variant: Variant, observe: Callable[[Tensor], None] | None = None

@@ -76,8 +76,8 @@ class Lattice(TrainedFusion[LatticeFilter]):
     def fuse(self, images: Tensor, variant: Variant) -> Tensor:
         maps = [self.head_maps(features) for features in self.features_by_phase(images, variant)]
         mean = sum(align_each(maps, variant)) / variant.k
-        pixels = torch.cartesian_prod(*map(torch.arange, variant.size)).flip(1).to(images.device)
-        return at_stride(mean + self.learned(maps, variant, pixels).unflatten(2, variant.size), variant)
+        pixels = torch.cartesian_prod(*map(torch.arange, variant.view_size)).flip(1).to(images.device)
+        return at_stride(mean + self.learned(maps, variant, pixels).unflatten(2, variant.view_size), variant)
 
     def bake_stage(self, variant: Variant, plan: Plan) -> FusionStage:
         return _BakedLattice(self, variant, plan)
@@ -172,7 +172,7 @@ def _axis_matrices(variant: Variant, axis: int, samples: int) -> tuple[Tensor, T
     lattice = torch.arange(2 * canvas // patch, dtype=torch.float64) * (patch / 2)
     knots = torch.cat([*by_offset, lattice]).round(decimals=6).unique()
     mean = torch.stack([_interpolation(positions, knots) for positions in by_offset], dim=-1).flatten(1)
-    pixels = torch.arange(variant.size[axis], dtype=torch.float64) + 0.5
+    pixels = torch.arange(variant.view_size[axis], dtype=torch.float64) + 0.5
     return mean, _interpolation(lattice, knots), _interpolation(knots, pixels)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -13,30 +13,33 @@ from ....runtime.bundle.manifest import PlanChange
 from ....runtime.bundle.precisions import FP32, Precision
 from ....runtime.errors import CheckFailed
 from ....runtime.verify.agreement import relative_l2
-from ...calibration import fit_photo, probe_images
+from ...calibration import Calibration, fit_photo, probe_images
 from ...method.variant import Variant
 from ...precision.arithmetic import TrueArithmetic
-from ...precision.planner import PROOF_GRID
+from ...precision.planner import at_proof_size
 from ...vit.plan import Plan, Stage
-from ..dense import Calibration
-
-if TYPE_CHECKING:
-    from .base import Fusion
+from .graph import FusedGraph, FusionStage
 
 # The backbone's rounding takes the rest of the gate.
 SHARE_OF_GATE = 0.25
 MAX_PHOTOS = 4
 
 
-def make_safe(
-    fusion: "Fusion", plans: dict[Precision, Plan], calibration: Calibration
-) -> dict[Precision, Plan]:
+class Bakes(Protocol):
+    fusion_name: str
+
+    def bake(self, variant: Variant, plan: Plan) -> FusedGraph: ...
+
+    def bake_stage(self, variant: Variant, plan: Plan) -> FusionStage: ...
+
+
+def make_safe(fusion: Bakes, plans: dict[Precision, Plan], calibration: Calibration) -> dict[Precision, Plan]:
     """The plans, with all that follows the backbone in FP32 where it nears overflow or rounds badly."""
     narrow = [plan for plan in plans.values() if not plan.precision.exact and not plan.head.wide]
     if not narrow:
         return plans
-    (variant, photos), patch = calibration[0], fusion.info.patch_size
-    small = Variant(variant.phases, (PROOF_GRID[0] * patch, PROOF_GRID[1] * patch), patch, variant.stride)
+    variant, photos = calibration[0]
+    small = at_proof_size(variant)
     fitted = [fit_photo(photo, small.size) for photo in photos[:MAX_PHOTOS]]
     exact = fusion.bake(small, plans[FP32])
     features = exact.encode(torch.from_numpy(np.stack([*fitted, *probe_images(small.size)])))
