@@ -8,7 +8,6 @@ import sys
 from functools import partial
 
 import pytest
-import torch
 
 from phasebake.evaluation.bench.eager import EagerModels
 from phasebake.runtime.bundle.precisions import FP16, FP32
@@ -48,8 +47,7 @@ def gpu_check(gpu_double, monkeypatch, tmp_path):
             script.main()
         return stop.value.code, json.loads(report.read_text())["checks"]
 
-    with torch.backends.cudnn.flags():
-        yield run
+    return run
 
 
 def test_models_pass_where_a_backend_exists_and_a_wrong_engine_fails(gpu_check, gpu_double):

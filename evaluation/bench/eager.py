@@ -1,7 +1,8 @@
 """The PyTorch rows, behind the same interface as the backends."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -26,6 +27,16 @@ from ...runtime.verify.first_load import stored_reference
 Compute = Callable[[Tensor, Sequence[str]], dict[str, Tensor]]
 
 
+@contextmanager
+def without_tf32() -> Generator[None]:
+    """Convolutions use TF32 by default, which is not the FP32 that a row claims."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
+
+
 class TorchSession(Session):
     def __init__(self, name: str, graph: Graph, device: torch.device, compute: Compute) -> None:
         self.backend, self.graph, self._device, self._compute = name, graph, device, compute
@@ -38,7 +49,7 @@ class TorchSession(Session):
         if self._device.type == "cpu":
             results = self._compute(pixels, outputs)
         else:
-            with torch.cuda.device(self._device):
+            with torch.cuda.device(self._device), without_tf32():
                 started, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
                 started.record()
                 results = self._compute(pixels, outputs)
@@ -60,8 +71,6 @@ class EagerModels:
         self._bundle = bundle
         self._device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
         self._model = fused_model_of(bundle)
-        # Convolutions use TF32 by default, which is not the FP32 that the row claims.
-        torch.backends.cudnn.allow_tf32 = False
 
     def release_cached_memory(self) -> None:
         if self._device.type == "cuda":

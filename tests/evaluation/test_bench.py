@@ -1,8 +1,10 @@
 import csv
 
 import pytest
+import torch
 from PIL import Image
 
+from phasebake.evaluation.bench.eager import without_tf32
 from phasebake.evaluation.bench.run import bench
 from phasebake.evaluation.bench.timing import Timing
 from phasebake.runtime import Predictor
@@ -88,3 +90,12 @@ def test_bad_options_are_refused(segmentation_bundle, cli, flags):
     finished = cli("bench", segmentation_bundle, *flags)
     assert finished.status == 2
     assert str(flags[1]) in finished.err
+
+
+def test_bench_leaves_the_callers_tf32_setting_as_it_was(segmentation_bundle, cli, no_gpu, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    assert cli("bench", segmentation_bundle, "--rows", "eager-loop", "--k", 1, "--rounds", 1).status == 0
+    assert torch.backends.cudnn.allow_tf32
+    with without_tf32():
+        assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32
