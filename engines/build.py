@@ -69,7 +69,9 @@ def _cached_or_built(
         progress(f"Building {graph.label} for {target.gpu} with {target.builder} {target.version}")
         timing = folder / f"timing-{digest_of(target.model_dump_json(exclude={'device'}))[:12]}.cache"
         with atomic_path(plan) as partial:
-            job = worker.Job(graph=bundle.graph_file(graph), plan=partial, timing_cache=timing, target=target)
+            job = worker.BuildJob(
+                graph=bundle.graph_file(graph), plan=partial, timing_cache=timing, target=target
+            )
             outcome = run_worker(job, graph.label)
             _check_precision(outcome, graph)
             sha256 = file_sha256(partial)
@@ -84,7 +86,7 @@ def _cached_or_built(
     return Engine(plan, record)
 
 
-def run_worker(job: worker.Job, label: str) -> worker.Outcome:
+def run_worker(job: worker.BuildJob, label: str) -> worker.Outcome:
     # A process of its own, because Polygraphy binds to one TensorRT library when it is imported.
     environment = {**os.environ, "POLYGRAPHY_USE_TENSORRT_RTX": str(int(not job.target.standard))}
     command = [sys.executable, "-m", worker.__name__, job.model_dump_json()]

@@ -15,7 +15,7 @@ from .kernel_counts import count_kernels
 from .targets import BuildTarget
 
 
-class Job(Record):
+class BuildJob(Record):
     graph: Path
     plan: Path
     timing_cache: Path
@@ -29,7 +29,7 @@ class Outcome(Record):
     copies: int | None = None
 
 
-def build(job: Job) -> Outcome:
+def build(job: BuildJob) -> Outcome:
     target = job.target
     trt = load_tensorrt(BUILDERS[target.builder]).module
     loaders: Any = import_module("polygraphy.backend.trt")
@@ -89,7 +89,7 @@ def main() -> None:
     polygraphy_log.module_severity = polygraphy_log.ERROR
     try:
         with redirect_stdout(sys.stderr):  # Polygraphy prints its errors
-            outcome = build(Job.model_validate_json(sys.argv[1]))
+            outcome = build(BuildJob.model_validate_json(sys.argv[1]))
     except Exception as error:  # the parent shows the end of stderr, where a traceback would bury the cause
         sys.exit(f"{type(error).__name__}: {error}")
     print(outcome.model_dump_json())

@@ -33,7 +33,7 @@ def load_photos(images: Photos | None, limit: int | None = None) -> list[np.ndar
     return [load_image(items[index * len(items) // count]) for index in range(count)]
 
 
-def fit_photo(photo: np.ndarray, size: Size) -> np.ndarray:
+def fill_size(photo: np.ndarray, size: Size) -> np.ndarray:
     """Scale and centre-crop to fill the size."""
     return np.asarray(ImageOps.fit(Image.fromarray(photo), (size[1], size[0]), Image.Resampling.BICUBIC))
 

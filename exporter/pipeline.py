@@ -12,7 +12,7 @@ from ..engines.build import build_engines
 from ..engines.targets import BuildTarget, resolve_targets
 from ..runtime.bundle import DEFAULT_K, Bundle
 from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.manifest import Phase, Task
+from ..runtime.bundle.manifest import DepthAverage, Phase, Task
 from ..runtime.bundle.precisions import FP32, Precision
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
@@ -25,12 +25,12 @@ from .bundling.checks import check_tensor_sizes, validate_export
 from .bundling.sampling import Sampler
 from .bundling.staging import check_destination, staged
 from .bundling.writer import BundleWriter
-from .calibration import Photos, fit_photo, load_photos
+from .calibration import Photos, fill_size, load_photos
 from .checkpoints.preprocessing import Rgb
 from .method.variant import Variant, check_phases, phase_set
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion, fusion_k
-from .model.sources import DepthAverage, is_known_model, load_model, wrap_module
+from .model.sources import is_known_model, load_model, wrap_module
 
 CALIBRATION_PHOTOS = 16
 REFERENCE_PHOTOS = 4
@@ -145,7 +145,7 @@ def _write_bundle(
     progress: Callable[[str], None],
 ) -> Report:
     widest = {v.size: v for v in sorted(variants, key=lambda v: v.k) if v.rolling_phase is None}
-    fitted = {size: np.stack([fit_photo(photo, size) for photo in photos]) for size in widest}
+    fitted = {size: np.stack([fill_size(photo, size) for photo in photos]) for size in widest}
     progress("Measuring ranges and planning precision")
     precisions = list(dict.fromkeys([FP32, precision]))
     plans = model.plans(precisions, [(variant, fitted[size]) for size, variant in widest.items()])

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..runtime.bundle import Bundle
-from ..runtime.bundle.manifest import Graph
+from ..runtime.bundle.manifest import DepthAverage, Graph
 from ..runtime.verify.first_load import Reference, stored_reference
 from .bundling.sampling import Sampler
-from .calibration import fit_photo
+from .calibration import fill_size
 from .method.variant import Variant
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion
-from .model.heads.depth import DepthAverage
 from .model.sources import model_of
 from .pipeline import export
 
@@ -36,7 +35,7 @@ def fresh_references(bundle: Bundle, photos: Sequence[np.ndarray]) -> Callable[[
 
     @cache
     def for_variant(variant: Variant) -> Reference:
-        images = np.stack([fit_photo(photo, variant.size) for photo in photos])
+        images = np.stack([fill_size(photo, variant.size) for photo in photos])
         return images, sample(images, variant)
 
     return lambda graph: for_variant(Variant.of_graph(bundle, graph))

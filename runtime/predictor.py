@@ -13,7 +13,7 @@ from .backends.session import Session
 from .bundle import Bundle
 from .errors import InputError, PhasebakeError
 from .files import StrPath
-from .geometry.framing import Fit, check_dense_size, check_sizing, nearest_size
+from .geometry.framing import Framing, check_dense_size, check_sizing, nearest_size
 from .geometry.tiling import run_images, tile
 from .latencies import largest_k_within
 from .media.images import ImageLike, load_image
@@ -130,24 +130,26 @@ class Predictor:
         tiled = check_sizing(self.sizing if sizing is None else sizing) == "tile"
         manifest = self.bundle.manifest
         results: dict[int, Result] = {}
-        waiting: dict[Size, list[tuple[int, Fit, np.ndarray]]] = {}
+        waiting: dict[Size, list[tuple[int, Framing, np.ndarray]]] = {}
         for index, given in enumerate(images):
             if hasattr(given, "__cuda_array_interface__"):
                 results[index] = self._run_on_device(cast(DeviceImage, given), names)
                 continue
             image = load_image(cast(ImageLike, given))
-            fit = self.fit(image.shape[:2])
+            framing = self.framing(image.shape[:2])
             if "dense" in names:
-                check_dense_size(self._graph, fit, "labels" in self.outputs)
-            if tiled and fit.image != fit.graph:
-                session = self._session(fit.graph)
-                results[index] = Result(tile(image, session, names, manifest.model.patch_size, fit.stride))
+                check_dense_size(self._graph, framing, "labels" in self.outputs)
+            if tiled and framing.image != framing.graph:
+                session = self._session(framing.graph)
+                results[index] = Result(
+                    tile(image, session, names, manifest.model.patch_size, framing.stride)
+                )
                 continue
-            waiting.setdefault(fit.graph, []).append((index, fit, fit.apply(image)))
-            if len(waiting[fit.graph]) == self._graph.batch:
-                results |= self._run_fitted(waiting.pop(fit.graph), names)
+            waiting.setdefault(framing.graph, []).append((index, framing, framing.apply(image)))
+            if len(waiting[framing.graph]) == self._graph.batch:
+                results |= self._run_framed(waiting.pop(framing.graph), names)
         for group in waiting.values():
-            results |= self._run_fitted(group, names)
+            results |= self._run_framed(group, names)
         return [results[index] for index in range(len(results))]
 
     def rolling(self) -> Rolling:
@@ -158,11 +160,13 @@ class Predictor:
             raise InputError("Rolling mode resizes each frame; it cannot tile.")
         graph = self._graph
         self.bundle.find_graph(graph.k, graph.size, graph.precision, graph.target, rolling_phase=0)
-        return Rolling(self.bundle.manifest.model, self.k, self.fit, self._session)
+        return Rolling(self.bundle.manifest.model, self.k, self.framing, self._session)
 
-    def fit(self, size: Size) -> Fit:
+    def framing(self, size: Size) -> Framing:
         """Which of the bundle's sizes an image of this size runs at, and how `resize` scales it."""
-        return Fit(size, nearest_size(size, self.sizes), self.bundle.manifest.output_stride)
+        return Framing(size, nearest_size(size, self.sizes), self.bundle.manifest.output_stride)
+
+    fit = framing  # released under this name
 
     def close(self) -> None:
         with self._lock:
@@ -198,11 +202,16 @@ class Predictor:
         session = self._session(next((size for size in self.sizes if size == shape), self.sizes[0]))
         return Result(session.run_on_device(image, names))
 
-    def _run_fitted(
-        self, group: Sequence[tuple[int, Fit, np.ndarray]], names: tuple[str, ...]
+    def _run_framed(
+        self, group: Sequence[tuple[int, Framing, np.ndarray]], names: tuple[str, ...]
     ) -> dict[int, Result]:
-        indices, fits, images = zip(*group, strict=True)
-        needs_logits = "labels" in names and "dense" in self.outputs and any(fit.resamples for fit in fits)
+        indices, framings, images = zip(*group, strict=True)
+        needs_logits = (
+            "labels" in names and "dense" in self.outputs and any(framing.resamples for framing in framings)
+        )
         fetched = tuple(dict.fromkeys([*names, "dense"])) if needs_logits else names
-        runs = run_images(self._session(fits[0].graph), images, fetched)
-        return {i: Result(fit.restore(maps, names)) for i, fit, maps in zip(indices, fits, runs, strict=True)}
+        runs = run_images(self._session(framings[0].graph), images, fetched)
+        return {
+            i: Result(framing.restore(maps, names))
+            for i, framing, maps in zip(indices, framings, runs, strict=True)
+        }

@@ -8,7 +8,7 @@ import numpy as np
 
 from .backends.session import Session
 from .bundle.manifest import ModelInfo
-from .geometry.framing import Fit, check_dense_size
+from .geometry.framing import Framing, check_dense_size
 from .geometry.resampling import argmax_labels
 from .geometry.tiling import PATCH_REACH, run_images
 from .media.images import ImageLike, load_image
@@ -27,11 +27,15 @@ class Rolling:
     """One camera's stream, from `Predictor.rolling`. Call it with each frame in order, from one thread."""
 
     def __init__(
-        self, model: ModelInfo, k: int, fit: Callable[[Size], Fit], session: Callable[[Size, int], Session]
+        self,
+        model: ModelInfo,
+        k: int,
+        fit: Callable[[Size], Framing],
+        session: Callable[[Size, int], Session],
     ) -> None:
         self.outputs = ("dense", "labels") if model.task == "segmentation" else ("dense",)
         self._reach = PATCH_REACH * model.patch_size
-        self._k, self._fit, self._session = k, fit, session
+        self._k, self._framing, self._session = k, fit, session
         self._frames: deque[_Frame] = deque()
         self._phase = 0
         self._size: Size | None = None
@@ -44,28 +48,28 @@ class Rolling:
     def __call__(self, frame: ImageLike, outputs: Sequence[str] | None = None) -> Result:
         names = choose_outputs(outputs, self.outputs)
         image = load_image(frame)
-        fit = self._fit(image.shape[:2])
+        framing = self._framing(image.shape[:2])
         if "dense" in names:
-            check_dense_size(self._session(fit.graph, 0).graph, fit, "labels" in self.outputs)
-        self._take(fit, fit.apply(image))
+            check_dense_size(self._session(framing.graph, 0).graph, framing, "labels" in self.outputs)
+        self._take(framing, framing.apply(image))
         shape, maps = self._frames[-1].dense.shape, {}
-        if "dense" in names or fit.resamples:
+        if "dense" in names or framing.resamples:
             maps["dense"] = np.empty(shape, np.float32)
         planes = self._mean_planes(maps.get("dense"))
         if "labels" in names:
             maps["labels"] = argmax_labels(planes, shape[0])
         else:
             deque(planes, maxlen=0)
-        return Result(fit.restore(maps, names))
+        return Result(framing.restore(maps, names))
 
-    def _take(self, fit: Fit, fitted: np.ndarray) -> None:
-        cells = cell_means(fitted)
-        if fit.image != self._size or (self._frames and is_cut(cells, self._frames[-1].cells)):
+    def _take(self, framing: Framing, framed: np.ndarray) -> None:
+        cells = cell_means(framed)
+        if framing.image != self._size or (self._frames and is_cut(cells, self._frames[-1].cells)):
             self.reset()
-        self._size = fit.image
+        self._size = framing.image
         if len(self._frames) == self._k:
             self._frames.popleft()  # before the run, which can then use its memory
-        [maps] = run_images(self._session(fit.graph, self._phase), [fitted], ["dense"])
+        [maps] = run_images(self._session(framing.graph, self._phase), [framed], ["dense"])
         self._frames.append(_Frame(cells, maps["dense"]))
         self._phase = (self._phase + 1) % self._k
 

@@ -27,7 +27,7 @@ from ..data.labels import MAX_CLASSES
 from ..metrics import paired_changes
 from .measuring import measure
 from .methods import BASELINE, CannotMake, Kind, Method, Opener
-from .report import AccuracyReport, Difference, Row, Skipped
+from .report import AccuracyReport, Difference, MethodScores, NotScored
 from .scoring import DepthScorer, MatchingScorer, Scorer, SegmentationScorer
 
 CONTROLS: tuple[Kind, ...] = ("random-shifts", "integer-shifts", "enlarged", "other-average")
@@ -86,7 +86,7 @@ def evaluate(
         size = nearest_size(load_image(scorer.first_image).shape[:2], bundle.sizes)
     size = parse_size(size)
     backends, skipped = _usable_backends(bundle, ks, size, backend, precision, placement)
-    rows: list[Row] = []
+    rows: list[MethodScores] = []
     with ExitStack() as stack:
         folder = work_dir or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="phasebake-eval-")))
         folder.mkdir(parents=True, exist_ok=True)
@@ -112,7 +112,7 @@ def _usable_backends(
     backend: str | None,
     precision: str | None,
     placement: Placement,
-) -> tuple[list[str], list[Skipped]]:
+) -> tuple[list[str], list[NotScored]]:
     if backend is not None:
         named_backend(backend)
     for k in ks:
@@ -125,7 +125,7 @@ def _usable_backends(
         except (BackendUnavailable, InputError) as error:
             if backend:
                 raise
-            skipped.append(Skipped(what=name, reason=str(error)))
+            skipped.append(NotScored(what=name, reason=str(error)))
             continue
         usable.append(session.backend)
         session.close()
@@ -148,10 +148,10 @@ def _score_backend(
     methods: list[Method],
     scorer: Scorer,
     folder: Path,
-    skipped: list[Skipped],
+    skipped: list[NotScored],
     progress: Progress,
-) -> list[Row]:
-    rows: list[Row] = []
+) -> list[MethodScores]:
+    rows: list[MethodScores] = []
     baseline: np.ndarray | None = None
     by_k: dict[int, np.ndarray] = {}
 
@@ -166,11 +166,11 @@ def _score_backend(
                 method, opener, scorer, folder, baseline is not None, lambda s, w=what: progress(f"{w}: {s}")
             )
         except CannotMake as error:
-            skipped.append(Skipped(what=what, reason=str(error)))
+            skipped.append(NotScored(what=what, reason=str(error)))
             continue
         is_control = method.kind != "phases"
         rows.append(
-            Row(
+            MethodScores(
                 name=_name(method, opener, conditions.size),
                 method=method.kind,
                 k=method.k,

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..figures import save_figure
-from .report import LOWER_IS_BETTER, SCORES, AccuracyReport, Row
+from .report import LOWER_IS_BETTER, SCORES, AccuracyReport, MethodScores
 
 _CONTROL_MARKERS = {"random-shifts": "s", "integer-shifts": "D", "enlarged": "^", "other-average": "v"}
 
@@ -23,7 +23,7 @@ def plot_accuracy(report: AccuracyReport, path: Path) -> None:
     save_figure(figure, path)
 
 
-def _draw(panel: Axes, rows: list[Row], score: str) -> None:
+def _draw(panel: Axes, rows: list[MethodScores], score: str) -> None:
     timed = all(row.latency_ms is not None for row in rows)
     curve = []
     for row in rows:

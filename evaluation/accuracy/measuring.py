@@ -28,21 +28,21 @@ class Conditions(Record):
     where: str
 
 
-class Latency(Record):
+class MethodLatency(Record):
     latency_ms: float | None = None
     relative_latency: float | None = None
 
 
-class Measured(NamedTuple):
+class Measurement(NamedTuple):
     conditions: Conditions
-    latency: Latency
+    latency: MethodLatency
     statistics: np.ndarray
     """A row for each of the scorer's items."""
 
 
 def measure(
     method: Method, opener: Opener, scorer: Scorer, folder: Path, has_baseline: bool, progress: Progress
-) -> Measured:
+) -> Measurement:
     """A kept file that is absent or damaged is measured again."""
     key = digest_of(VERSION, platform.node(), opener.digest, scorer.digest, method)[:32]
     output = scorer.output(opener.graph(opener.bundle.default_k).output_names)
@@ -50,14 +50,14 @@ def measure(
         method, opener, scorer, output, folder / f"scores-{key}.safetensors", progress
     )
     if opener.emulated:  # its time says nothing of any hardware
-        return Measured(conditions, Latency(), statistics)
+        return Measurement(conditions, MethodLatency(), statistics)
     path = folder / f"latency-{key}.json"
     with suppress(OSError, ValueError):
-        return Measured(conditions, Latency.model_validate_json(path.read_bytes()), statistics)
+        return Measurement(conditions, MethodLatency.model_validate_json(path.read_bytes()), statistics)
     progress("timing")
     latency = _time(method, opener, conditions.size, output, has_baseline)
     write_atomic(path, latency.model_dump_json())
-    return Measured(conditions, latency, statistics)
+    return Measurement(conditions, latency, statistics)
 
 
 def forget_latencies(folder: Path) -> None:
@@ -97,10 +97,10 @@ def _recall(path: Path) -> tuple[Conditions | None, list[np.ndarray]]:
     return None, []
 
 
-def _time(method: Method, opener: Opener, size: Size, output: str, has_baseline: bool) -> Latency:
+def _time(method: Method, opener: Opener, size: Size, output: str, has_baseline: bool) -> MethodLatency:
     with ExitStack() as stack:
         methods = [method, BASELINE] if has_baseline else [method]
         sessions = [stack.enter_context(closing(opener.open(each, size))) for each in methods]
         timings = time_sessions(sessions, output)
     ratio = timings[0].ratio_to(timings[-1]) if BASELINE in methods else None
-    return Latency(latency_ms=timings[0].median, relative_latency=ratio)
+    return MethodLatency(latency_ms=timings[0].median, relative_latency=ratio)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ...runtime.backends.backend import Backend
 from ...runtime.backends.placement import Placement
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import MANIFEST_NAME, Graph
+from ...runtime.bundle.manifest import MANIFEST_NAME, DepthAverage, Graph
 from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.errors import PhasebakeError
 from ...runtime.extras import require_exporter
@@ -25,9 +25,6 @@ from ...runtime.selection import select_session
 from ...runtime.sizes import Size, format_size
 from ..bench.timing import Entrant, Timing, time_in_turn
 from .shifts import ShiftedSession, integer_shifts, random_shifts
-
-if TYPE_CHECKING:
-    from ...exporter.model.heads.depth import DepthAverage
 
 Kind = Literal["phases", "random-shifts", "integer-shifts", "enlarged", "other-average"]
 # How near the enlarged image's latency must come to that of the K phases.
@@ -73,7 +70,7 @@ class Opener:
         self.digest = digest_of(file_sha256(bundle.root / MANIFEST_NAME), size, backend.name, self.precision)
 
     @property
-    def other_average(self) -> "DepthAverage":
+    def other_average(self) -> DepthAverage:
         depth = self.bundle.manifest.model.depth
         return "depth" if depth and depth.average == "logits" else "logits"
 
@@ -127,7 +124,7 @@ class Opener:
         return select_session(bundle, k, size, self.backend.name, self.precision, self._placement).session
 
     def _made(
-        self, k: int, size: Size, outputs: Sequence[str], average: "DepthAverage | None" = None
+        self, k: int, size: Size, outputs: Sequence[str], average: DepthAverage | None = None
     ) -> Bundle:
         # With the variance a graph would cost more than the plain model that it stands for.
         names = sorted(set(outputs) - {"variance"})
@@ -144,7 +141,7 @@ class Opener:
         return made
 
     def _export(
-        self, k: int, size: Size, outputs: Sequence[str], average: "DepthAverage | None", out: Path
+        self, k: int, size: Size, outputs: Sequence[str], average: DepthAverage | None, out: Path
     ) -> None:
         require_exporter("Making a graph that the bundle lacks")
         self._progress(f"Exporting K={k} at {format_size(size)} from the bundle's source")

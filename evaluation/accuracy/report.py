@@ -29,7 +29,7 @@ class Difference(Record):
     high: float | None
 
 
-class Row(Record):
+class MethodScores(Record):
     name: str
     method: Kind
     k: int
@@ -59,7 +59,7 @@ class Row(Record):
         return f"{self.latency_ms:.{1 if self.latency_ms < 100 else 0}f} ms{ratio}"
 
 
-class Skipped(Record):
+class NotScored(Record):
     what: str
     reason: str
 
@@ -74,8 +74,8 @@ class AccuracyReport(Record):
     headline: str
     depth_aligned: bool
     """Whether each relative depth map was given its best scale and shift."""
-    rows: tuple[Row, ...]
-    skipped: tuple[Skipped, ...]
+    rows: tuple[MethodScores, ...]
+    skipped: tuple[NotScored, ...]
 
 
 def change_text(changes: dict[str, Difference], score: str) -> str:

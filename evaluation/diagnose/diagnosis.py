@@ -13,7 +13,7 @@ from ...exporter.model.sources import model_of
 from ...runtime.bundle import DEFAULT_K, Bundle
 from ...runtime.bundle.manifest import ModelInfo
 from ...runtime.errors import InputError
-from ...runtime.geometry.framing import Fit, nearest_size, output_size
+from ...runtime.geometry.framing import Framing, nearest_size, output_size
 from ...runtime.media.images import ImageLike, load_image
 from ...runtime.progress import Progress, no_progress
 
@@ -46,18 +46,20 @@ def diagnose(
     if k < 2 or k not in (2, 4, 8, 16, *bundle.ks):
         raise InputError(f"--k must be 2, 4, 8 or 16, so that there are phases to compare; got {k}.")
     pixels = load_image(image)
-    fit = Fit(pixels.shape[:2], nearest_size(pixels.shape[:2], bundle.sizes), stride)
-    held = Variant.of_graph(bundle, bundle.exact_graph(k if k in bundle.ks else bundle.default_k, fit.graph))
+    framing = Framing(pixels.shape[:2], nearest_size(pixels.shape[:2], bundle.sizes), stride)
+    held = Variant.of_graph(
+        bundle, bundle.exact_graph(k if k in bundle.ks else bundle.default_k, framing.graph)
+    )
     variant = held.plain(phases=held.phases if k in bundle.ks else phase_set(k, info.patch_size))
 
     progress("Loading the model")
-    model, batch = model_of(bundle), torch.tensor(fit.apply(pixels)[None])
+    model, batch = model_of(bundle), torch.tensor(framing.apply(pixels)[None])
     progress(f"Running K=1 and {k} phases")
     single = model.reference(batch, variant.plain(phases=UNSHIFTED))["dense"][0]
     mean, variance, disagreement = _compare_phases(model, batch, variant)
-    height, width = output_size(fit.scaled, stride)
+    height, width = output_size(framing.scaled, stride)
     maps = (one[..., :height, :width].numpy() for one in (single, mean, variance, disagreement))
-    return Diagnosis(info, k, fit.scale(pixels), *maps)
+    return Diagnosis(info, k, framing.scale(pixels), *maps)
 
 
 def _compare_phases(model: DenseModel, image: Tensor, variant: Variant) -> tuple[Tensor, Tensor, Tensor]:

@@ -7,7 +7,7 @@ from typing import get_args
 from torch import nn
 
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import ModelInfo, Task
+from ...runtime.bundle.manifest import DepthAverage, ModelInfo, Task
 from ...runtime.errors import InputError
 from ...runtime.files import StrPath
 from ...runtime.sizes import Size
@@ -18,7 +18,6 @@ from ..families.registry import family_of, find_checkpoint, load_backbone
 from . import dpt
 from .dense import DenseModel
 from .headed import HeadedBackbone
-from .heads.depth import DepthAverage
 from .heads.head import Descriptors
 from .heads.reader import load_head
 from .wrapped import WrappedModule

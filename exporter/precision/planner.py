@@ -14,7 +14,7 @@ from ...runtime.bundle.precisions import FP32, Precision
 from ...runtime.errors import CheckFailed
 from ...runtime.sizes import Size
 from ...runtime.verify.agreement import relative_l2
-from ..calibration import Calibration, fit_photo, probe_images
+from ..calibration import Calibration, fill_size, probe_images
 from ..method.baked import Shift
 from ..method.variant import UNSHIFTED, Variant
 from ..vit.layers import Vit
@@ -110,7 +110,7 @@ def _proved_plan(
 ) -> Plan:
     variant, photos = calibration[0]
     small = at_proof_size(variant).plain(phases=UNSHIFTED)
-    images = np.stack([*(fit_photo(photo, small.size) for photo in photos), *probe_images(small.size)])
+    images = np.stack([*(fill_size(photo, small.size) for photo in photos), *probe_images(small.size)])
     views = Shift(model.info, small)(torch.from_numpy(images))[0]
 
     @torch.no_grad()

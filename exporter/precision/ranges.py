@@ -64,11 +64,18 @@ def _watch_stage(
     stage: nn.Module, last: Affine, seen: StageRange, apart: Collection[nn.Module | None] = ()
 ) -> Iterator[RemovableHandle]:
     """Every layer counts unless it is set `apart`, so a new one is measured without being named here."""
+
+    def see_inner(_: nn.Module, __: object, output: Tensor) -> None:
+        seen.see("inner", output)
+
+    def see_output(_: nn.Module, __: object, output: Tensor) -> None:
+        seen.see("output", output, last.weight, last.bias)
+
     for layer in stage.modules():
         if layer is not stage and layer is not last and layer not in apart:
-            yield layer.register_forward_hook(lambda _, __, output: seen.see("inner", output))
+            yield layer.register_forward_hook(see_inner)
     yield last.register_forward_pre_hook(lambda _, inputs: seen.see("inner", *inputs))
-    yield last.register_forward_hook(lambda _, __, output: seen.see("output", output, last.weight, last.bias))
+    yield last.register_forward_hook(see_output)
 
 
 def _watch_attention(attention: Attention, seen: StageRange) -> Iterator[RemovableHandle]:

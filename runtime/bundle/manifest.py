@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 
 Task = Literal["segmentation", "depth", "descriptors", "dense"]
 LibraryName = Literal["transformers", "timm", "torch"]
+DepthAverage = Literal["depth", "logits"]
 Target = Literal["portable", "ort"]
 Phase = tuple[int, int]
 """(dx, dy)"""
@@ -61,7 +62,7 @@ class Depth(Record):
     unit: Literal["metres", "relative"]
     range: tuple[float, float] | None = None
     inverse: bool = False
-    average: Literal["depth", "logits"] = "depth"
+    average: DepthAverage = "depth"
 
 
 class ModelInfo(Record):

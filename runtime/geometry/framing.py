@@ -45,7 +45,7 @@ def reflect_to(image: np.ndarray, size: Size) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Fit:
+class Framing:
     """An image scaled to fill a graph's height or width, in its top left corner."""
 
     image: Size
@@ -94,12 +94,12 @@ class Fit:
         return along(0), along(1)
 
 
-def check_dense_size(graph: Graph, fit: Fit, has_labels: bool) -> None:
+def check_dense_size(graph: Graph, framing: Framing, has_labels: bool) -> None:
     channels = graph.outputs[graph.output_names.index("dense")].shape[1]
-    length = 4 * channels * math.prod(output_size(fit.image, fit.stride))
+    length = 4 * channels * math.prod(output_size(framing.image, framing.stride))
     if length > MAX_DENSE_BYTES:
         labels = 'Ask for labels alone (outputs=["labels"], or no --npy), or scale' if has_labels else "Scale"
         raise InputError(
-            f"The dense map of a {format_size(fit.image)} image would take {length / 2**30:.1f} GiB; "
+            f"The dense map of a {format_size(framing.image)} image would take {length / 2**30:.1f} GiB; "
             f"the limit is 2 GiB. {labels} the image down, or export with a larger --output-stride."
         )

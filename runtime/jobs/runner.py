@@ -124,14 +124,14 @@ class Runner:
         self.summary.written.append(job)
 
     def _prepare(self, image: np.ndarray) -> _Input:
-        fit = self._predictor.fit(image.shape[:2])
+        framing = self._predictor.framing(image.shape[:2])
         only_pca = self._manifest.model.task in ("descriptors", "dense") and not self._npy
-        if only_pca and self._predictor.sizing == "resize" and fit.scaled < fit.image:
+        if only_pca and self._predictor.sizing == "resize" and framing.scaled < framing.image:
             # Enlarging the picture gives what enlarging hundreds of channels would, at any image size.
-            image = fit.scale(image)
+            image = framing.scale(image)
         elif "dense" in self._outputs():
-            check_dense_size(self._graph, fit, "labels" in self._predictor.outputs)
-        return _Input(image, fit.image)
+            check_dense_size(self._graph, framing, "labels" in self._predictor.outputs)
+        return _Input(image, framing.image)
 
     def _outputs(self, held: tuple[str, ...] | None = None) -> tuple[str, ...]:
         held = held or self._predictor.outputs

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from ..media.drawing import label_palette
-from ..media.video import Timing, VideoWriter
+from ..media.video import FrameTiming, VideoWriter
 from ..result import Result
 from .products import KINDS, Products
 from .records import Staging
@@ -36,7 +36,7 @@ def write_image(staging: Staging, products: Products, result: Result | None) -> 
 class FrameWriter(ExitStack):
     """Opens a video's files at its first frame, and closes them on exit."""
 
-    def __init__(self, staging: Staging, timing: Timing) -> None:
+    def __init__(self, staging: Staging, timing: FrameTiming) -> None:
         super().__init__()
         self._staging, self._timing = staging, timing
         self._videos: dict[str, VideoWriter] = {}

@@ -29,7 +29,7 @@ def import_av() -> Any:
 
 
 @dataclass(frozen=True)
-class Timing:
+class FrameTiming:
     rate: Fraction
     time_base: Fraction
     pixel_aspect: Fraction
@@ -39,7 +39,7 @@ class Timing:
 class Video:
     """`frames` gives each frame's time stamp and its upright RGB pixels. `length` is the header's, or 0."""
 
-    timing: Timing
+    timing: FrameTiming
     length: int
     frames: Iterator[tuple[int, np.ndarray]]
 
@@ -64,14 +64,14 @@ def read_video(path: Path) -> Generator[Video]:
         turn = _Turn.of(first)
         aspect = Fraction(stream.sample_aspect_ratio or 1)
         rate = Fraction(stream.guessed_rate or stream.average_rate or _USUAL_RATE)
-        timing = Timing(rate, Fraction(stream.time_base), 1 / aspect if turn.transposed else aspect)
+        timing = FrameTiming(rate, Fraction(stream.time_base), 1 / aspect if turn.transposed else aspect)
         yield Video(timing, stream.frames, _upright(av, chain([first], decoded), first, turn, timing))
 
 
 class VideoWriter:
     """RGB frames become H.264. Frames of one uint8 or uint16 plane are kept exactly, in FFV1."""
 
-    def __init__(self, path: Path, timing: Timing, first: np.ndarray) -> None:
+    def __init__(self, path: Path, timing: FrameTiming, first: np.ndarray) -> None:
         self._av, self._timing = import_av(), timing
         lossless = first.ndim == 2
         self._format = "rgb24" if not lossless else "gray" if first.dtype == np.uint8 else "gray16le"
@@ -140,7 +140,7 @@ def _decode(av: Any, container: Any, stream: Any, path: Path) -> Iterator[Any]:
 
 
 def _upright(
-    av: Any, frames: Iterator[Any], first: Any, turn: _Turn, timing: Timing
+    av: Any, frames: Iterator[Any], first: Any, turn: _Turn, timing: FrameTiming
 ) -> Iterator[tuple[int, np.ndarray]]:
     reformatter = av.video.reformatter.VideoReformatter()
     period = max(1, round(1 / (timing.rate * timing.time_base)))

@@ -9,7 +9,7 @@ from phasebake.evaluation.accuracy.report import (
     SCORES,
     AccuracyReport,
     Difference,
-    Row,
+    MethodScores,
     change_text,
 )
 from phasebake.runtime.files import write_atomic
@@ -106,7 +106,7 @@ def _controls(report: AccuracyReport) -> str:
 
 
 def _fp16(half: AccuracyReport, full: AccuracyReport) -> str:
-    def from_fp32(row: Row) -> str:
+    def from_fp32(row: MethodScores) -> str:
         return f"{(row.scores['miou'] or 0) - (_with_k(full, row.k).scores['miou'] or 0):+.3f}"
 
     rows = ([row.name, *_cells(row, "miou"), from_fp32(row)] for row in half.rows)
@@ -135,7 +135,7 @@ def _matching(report: AccuracyReport) -> str:
     )
 
 
-def _score_table(rows: Sequence[Row], scores: Sequence[str], timed: bool = False) -> str:
+def _score_table(rows: Sequence[MethodScores], scores: Sequence[str], timed: bool = False) -> str:
     header = ["", *(title for score in scores for title in (SCORES[score][0], "change")), *["time"] * timed]
     lines = (
         [row.name, *(cell for score in scores for cell in _cells(row, score)), *[_time(row)] * timed]
@@ -144,19 +144,19 @@ def _score_table(rows: Sequence[Row], scores: Sequence[str], timed: bool = False
     return table(header, lines)
 
 
-def _cells(row: Row, score: str) -> list[str]:
+def _cells(row: MethodScores, score: str) -> list[str]:
     return [row.score_text(score), judged(row.change, score)]
 
 
-def _time(row: Row) -> str:
+def _time(row: MethodScores) -> str:
     return "-" if row.relative_latency is None else f"{row.relative_latency:.1f}x"
 
 
-def _phases(report: AccuracyReport) -> list[Row]:
+def _phases(report: AccuracyReport) -> list[MethodScores]:
     return [row for row in report.rows if row.method == "phases"]
 
 
-def _with_k(report: AccuracyReport, k: int) -> Row:
+def _with_k(report: AccuracyReport, k: int) -> MethodScores:
     return next(row for row in _phases(report) if row.k == k)
 
 

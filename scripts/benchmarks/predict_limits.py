@@ -22,7 +22,7 @@ from PIL import Image
 
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
-from phasebake.runtime.media.video import Timing, VideoWriter
+from phasebake.runtime.media.video import FrameTiming, VideoWriter
 
 from .synthetic import tiny
 
@@ -91,7 +91,7 @@ def video(work: Path) -> bool:
     path, photo, peaks = tiny_bundle(work, "126x168"), tiny.photo((240, 320)), []
     for length in (100, 1000):
         clip = work / f"clip{length}.mp4"
-        with VideoWriter(clip, Timing(Fraction(25), Fraction(1, 25), Fraction(1)), photo) as writer:
+        with VideoWriter(clip, FrameTiming(Fraction(25), Fraction(1, 25), Fraction(1)), photo) as writer:
             for index in range(length):
                 writer.write(index, np.roll(photo, 3 * index, axis=1))
         peaks.append(peak_bytes(path, clip, "--out", work / "out"))

@@ -17,7 +17,7 @@ import onnxruntime
 from PIL import Image
 from skimage import data
 
-from phasebake.exporter.calibration import fit_photo
+from phasebake.exporter.calibration import fill_size
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 
@@ -48,7 +48,7 @@ def labels_bundle(work: Path, size: tuple[int, int], *flags: str) -> Bundle:
 
 
 def shares(work: Path, runs: int = 7) -> None:
-    bundle, image = labels_bundle(work, SMALL), fit_photo(data.chelsea(), SMALL)
+    bundle, image = labels_bundle(work, SMALL), fill_size(data.chelsea(), SMALL)
     with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
@@ -87,7 +87,7 @@ def shares(work: Path, runs: int = 7) -> None:
 def large(work: Path) -> None:
     bundles = {SMALL: labels_bundle(work, SMALL), LARGE: labels_bundle(work, LARGE)}
     for size, runs in ((SMALL, 5), (LARGE, 1), (SMALL, 5)):
-        np.save(work / "image.npy", fit_photo(data.chelsea(), size))
+        np.save(work / "image.npy", fill_size(data.chelsea(), size))
         command = [sys.executable, "-c", TIMED_PREDICTION, bundles[size].root, work / "image.npy", str(runs)]
         seconds, kilobytes = map(float, subprocess.check_output(command, text=True).split())
         gflop = flops_of(bundles[size], size) / 1e9

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from phasebake.evaluation.accuracy.report import AccuracyReport, Difference, Row
+from phasebake.evaluation.accuracy.report import AccuracyReport, Difference, MethodScores
 
 ROOT = Path(__file__).parents[2]
 page = runpy.run_path(str(ROOT / "scripts/benchmarks/accuracy_page.py"))
@@ -12,7 +12,7 @@ page = runpy.run_path(str(ROOT / "scripts/benchmarks/accuracy_page.py"))
 def report(scores, value, control):
     change = dict.fromkeys(scores, Difference(value=1, low=0.5, high=1.5))
     rows = [
-        Row.model_construct(
+        MethodScores.model_construct(
             name=f"{method} {k}",
             method=method,
             k=k,

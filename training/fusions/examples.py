@@ -43,7 +43,7 @@ class TrainingSet:
         for count, index in enumerate(indices):
             if count % math.ceil(len(indices) / 20) == 0:
                 progress(f"Caching activations: image {count + 1} of {len(indices)}")
-            image, target = resized(self._data[index], self.variant.size)
+            image, target = resized_example(self._data[index], self.variant.size)
             if self._data.is_labelled(target).any():
                 self._entries.append((index, self._cache.fill(image, self.variant)))
                 if self._fusion.info.task == "segmentation":
@@ -66,7 +66,7 @@ class TrainingSet:
             return self._kept[position]
         (index, key), device = self._entries[position], self._fusion.pixel_mean.device
         streams = {layer: stream.to(device) for layer, stream in self._cache.read(key, self.variant).items()}
-        target = resized(self._data[index], self.variant.size).target
+        target = resized_example(self._data[index], self.variant.size).target
         labelled = np.flatnonzero(self._data.is_labelled(target)).astype(np.int32)
         cached = self._fusion.condense(streams, self.variant)
         item = Item(cached, torch.tensor(target, device=device), torch.tensor(labelled, device=device))
@@ -76,7 +76,7 @@ class TrainingSet:
         return item
 
 
-def resized(example: Example, size: Size) -> Example:
+def resized_example(example: Example, size: Size) -> Example:
     """Scaled and padded as `predict` does it. Labels are not blended, and the padding has none."""
     image, target = example
     fit = Fit((image.shape[0], image.shape[1]), size, 1)

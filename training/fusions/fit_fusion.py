@@ -19,8 +19,7 @@ from ...runtime.errors import InputError
 from ...runtime.files import StrPath, write_atomic
 from ...runtime.progress import Progress, no_progress
 from ...runtime.sizes import Size, format_size
-from ..heads.features import DEFAULT_MAX_PIXELS
-from ..heads.fit_head import check_destination, choose_device
+from ..options import DEFAULT_MAX_PIXELS, check_out_file, check_seed, choose_device, read_one_size
 from .cache import StreamCache
 from .examples import TrainingSet
 from .held_out import HeldOut, score_held_out, split
@@ -75,13 +74,13 @@ def fit_fusion(
     options.check_count("--steps", steps, 10**7)
     options.check_count("--kernel", kernel, MAX_KERNEL)
     options.check_count("--tuned-blocks", tuned_blocks, 64)
-    _check_numbers(seed, hold_out)
+    check_seed(seed)
+    if not 0 <= hold_out < 1:
+        raise InputError(f"--hold-out is a share of the images, such as 0.2; got {hold_out:g}.")
     changes = Changes(steps, learning_rate, class_balance, boundary_loss, iou_loss, dropout)
-    sizes = [None] if size is None else options.read_sizes(size)
-    if len(sizes) > 1:
-        raise InputError("`fit-fusion` takes one --size.")
+    one_size = read_one_size("fit-fusion", size)
     metres = None if depth_range is None else options.read_depth_range(depth_range)
-    where, destination = choose_device(device), check_destination(Path(out))
+    where, destination = choose_device(device), check_out_file(Path(out))
     if destination.resolve() == Path(head).expanduser().resolve():
         raise InputError(f"--out would overwrite the head {head}, which the fusion needs. Give another file.")
     kept = None if cache_dir is None else Path(cache_dir).expanduser()
@@ -96,7 +95,7 @@ def fit_fusion(
     recipe = recipe_for(fused, changes)
     progress("Checking the labels")
     data = _read_data(fused, images, labels, ignore_index, layout, depth_scale)
-    variant = Variant(fused.phases, sizes[0] or _own_size(data), model.info.patch_size)
+    variant = Variant(fused.phases, one_size or _own_size(data), model.info.patch_size)
     training, held = split(len(data), hold_out)
 
     with (
@@ -114,13 +113,6 @@ def fit_fusion(
     return FittedFusion(
         destination, name, k, variant.size, len(examples), str(where), recipe.steps, loss, held_out
     )
-
-
-def _check_numbers(seed: int, hold_out: float) -> None:
-    if not 0 <= seed < 2**32:
-        raise InputError(f"--seed must be from 0 to {2**32 - 1}; got {seed}.")
-    if not 0 <= hold_out < 1:
-        raise InputError(f"--hold-out is a share of the images, such as 0.2; got {hold_out:g}.")
 
 
 def _read_data(

@@ -16,7 +16,7 @@ from ...exporter.model.headed import HeadedBackbone
 from ...runtime.errors import InputError
 from ...runtime.progress import Progress
 from .cache import StreamCache
-from .examples import resized
+from .examples import resized_example
 
 # One pixel is scored in each square of this side, since attention is costly at every pixel.
 SPACING = 3
@@ -64,7 +64,7 @@ def score_held_out(
     rows = []
     progress(f"Scoring {len(indices)} held-out images")
     for index in indices:
-        image, target = resized(data[index], variant.size)
+        image, target = resized_example(data[index], variant.size)
         streams = {
             layer: s.to(device) for layer, s in cache.read(cache.fill(image, variant), variant).items()
         }

@@ -16,9 +16,8 @@ from ...exporter.families.backbone import Backbone
 from ...exporter.vit.layers import Taps
 from ...runtime.errors import CheckFailed
 from ...runtime.sizes import Size
+from ..options import DEFAULT_MAX_PIXELS
 
-# Larger images are scaled down to this, since attention's cost grows as its square.
-DEFAULT_MAX_PIXELS = 512 * 1024
 PIXELS_KEPT = 1 << 15
 
 

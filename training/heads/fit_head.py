@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,10 +21,11 @@ from ...exporter.model.heads.head_file import TrainedOn
 from ...exporter.model.heads.linear import BATCH_NORM_EPS
 from ...exporter.model.heads.segmentation import SegmentationHead
 from ...exporter.vit.layers import Taps
-from ...runtime.errors import BackendUnavailable, InputError
+from ...runtime.errors import InputError
 from ...runtime.files import StrPath, write_atomic
 from ...runtime.progress import Progress, no_progress
 from ...runtime.sizes import Size
+from ..options import check_out_file, check_seed, choose_device, read_one_size
 from .features import FeatureStore
 
 logger = logging.getLogger("phasebake")
@@ -79,12 +79,9 @@ def fit(
 ) -> Fitted:
     """Write a head to `out`. The options are the command's: see docs/heads.md."""
     options.check_count("--steps", steps, 10**7)
-    if not 0 <= seed < 2**32:
-        raise InputError(f"--seed must be from 0 to {2**32 - 1}; got {seed}.")
-    sizes = [None] if size is None else options.read_sizes(size)
-    if len(sizes) > 1:
-        raise InputError("`fit` takes one --size.")
-    where, destination = choose_device(device), check_destination(Path(out))
+    check_seed(seed)
+    one_size = read_one_size("fit", size)
+    where, destination = choose_device(device), check_out_file(Path(out))
 
     progress("Checking the labels")
     names = metres = None
@@ -113,7 +110,7 @@ def fit(
         for index in range(len(data)):
             if index % math.ceil(len(data) / 20) == 0:
                 progress(f"Computing features on {where}: image {index + 1} of {len(data)}")
-            store.add(data, index, sizes[0], random)
+            store.add(data, index, one_size, random)
         steps = steps or max(MIN_STEPS, math.ceil(EPOCHS * len(store) / IMAGES_A_STEP))
         weight, bias, final_loss = _train(store, channels, loss, steps, random, progress)
 
@@ -208,22 +205,3 @@ def _segmentation_data(
             *(len(absent), data.classes, listed, ", ..." if len(absent) > 8 else ""),
         )
     return data, names
-
-
-def choose_device(name: str | None) -> torch.device:
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if not (match := re.fullmatch(r"cpu|cuda(?::(0|[1-9]\d{0,2}))?", name)):
-        raise InputError(f"{name!r} is not a device. Give cpu, cuda or cuda:N.")
-    if name != "cpu" and int(match[1] or 0) >= torch.cuda.device_count():
-        raise BackendUnavailable(f"PyTorch sees {torch.cuda.device_count()} GPUs here, so it has no {name}.")
-    return torch.device(name)
-
-
-def check_destination(path: Path) -> Path:
-    path = path.expanduser()
-    if path.is_dir():
-        raise InputError(f"--out must be a file, such as {path / 'head.safetensors'}; {path} is a folder.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=path.parent).close()  # fail now, not after the training
-    return path

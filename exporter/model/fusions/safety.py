@@ -13,7 +13,7 @@ from ....runtime.bundle.manifest import PlanChange
 from ....runtime.bundle.precisions import FP32, Precision
 from ....runtime.errors import CheckFailed
 from ....runtime.verify.agreement import relative_l2
-from ...calibration import Calibration, fit_photo, probe_images
+from ...calibration import Calibration, fill_size, probe_images
 from ...method.variant import Variant
 from ...precision.arithmetic import TrueArithmetic
 from ...precision.planner import at_proof_size
@@ -40,7 +40,7 @@ def make_safe(fusion: Bakes, plans: dict[Precision, Plan], calibration: Calibrat
         return plans
     variant, photos = calibration[0]
     small = at_proof_size(variant)
-    fitted = [fit_photo(photo, small.size) for photo in photos[:MAX_PHOTOS]]
+    fitted = [fill_size(photo, small.size) for photo in photos[:MAX_PHOTOS]]
     exact = fusion.bake(small, plans[FP32])
     features = exact.encode(torch.from_numpy(np.stack([*fitted, *probe_images(small.size)])))
     with _Peak() as seen:

@@ -1,18 +1,15 @@
 """A linear depth head: logits over evenly spaced depth bins, turned into their weighted mean."""
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Depth
+from ....runtime.bundle.manifest import Depth, DepthAverage
 from ....runtime.sizes import Size
 from ...vit.layers import Features, Taps
 from .head_file import HeadRecord, TrainedOn, head_to_bytes
 from .linear import LinearHead
 
-DepthAverage = Literal["depth", "logits"]
 # docs/accuracy.md compares the two.
 DEFAULT_AVERAGE: DepthAverage = "depth"
 WEIGHT_FLOOR = 0.1

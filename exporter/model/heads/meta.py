@@ -14,7 +14,7 @@ from .linear import BATCH_NORM_PARTS
 
 
 @dataclass(frozen=True)
-class Layout:
+class MetaLayout:
     task: Literal["segmentation", "depth"]
     conv: str
     norm: str
@@ -28,11 +28,11 @@ class Layout:
 
 LAYOUTS = (
     # DINOv2
-    Layout("segmentation", "decode_head.conv_seg", "decode_head.bn", spread=False),
-    Layout("depth", "decode_head.conv_depth", "decode_head.bn", (True,), normed=False, upsample=4),
+    MetaLayout("segmentation", "decode_head.conv_seg", "decode_head.bn", spread=False),
+    MetaLayout("depth", "decode_head.conv_depth", "decode_head.bn", (True,), normed=False, upsample=4),
     # DINOv3
-    Layout("segmentation", "segmentation_model.1.conv", "segmentation_model.1.batchnorm_layer"),
-    Layout("depth", "conv_depth", "batchnorm_layer", (False, True)),
+    MetaLayout("segmentation", "segmentation_model.1.conv", "segmentation_model.1.batchnorm_layer"),
+    MetaLayout("depth", "conv_depth", "batchnorm_layer", (False, True)),
 )
 
 
@@ -71,7 +71,7 @@ def read_meta_head(
     return record, tensors
 
 
-def _check_is_linear(path: Path, state: dict[str, Tensor], layout: Layout) -> None:
+def _check_is_linear(path: Path, state: dict[str, Tensor], layout: MetaLayout) -> None:
     """Meta's DPT heads end in a convolution of the same name, after layers that would go unread."""
     parent = layout.conv.rpartition(".")[0]
     own = (f"{layout.conv}.", f"{layout.norm}.")

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ....runtime.bundle.manifest import DepthAverage
 from ....runtime.errors import InputError
 from ...families.backbone import Backbone
 from ...vit.layers import Taps
-from .depth import DepthAverage, DepthHead
+from .depth import DepthHead
 from .head_file import HeadRecord, read_safetensors
 from .linear import LinearHead
 from .meta import read_meta_head

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from skimage import data
 from torch import nn
 
-from phasebake.exporter.calibration import fit_photo
+from phasebake.exporter.calibration import fill_size
 
 WIDTH = 32
 _SMALL = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -119,7 +119,7 @@ class PatchMean(nn.Module):
 
 def photo(size, name="chelsea"):
     """A real photo that exports do not calibrate on."""
-    return fit_photo(getattr(data, name)(), size)
+    return fill_size(getattr(data, name)(), size)
 
 
 def full_size(kind):

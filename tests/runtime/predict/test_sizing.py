@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle.manifest import TensorSpec
-from phasebake.runtime.geometry.framing import Fit, nearest_size
+from phasebake.runtime.geometry.framing import Framing, nearest_size
 from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample, resample_labels
 from phasebake.runtime.geometry.tiling import tile
 from scripts.benchmarks.synthetic import tiny
@@ -85,16 +85,16 @@ def test_the_nearest_size_goes_by_scale_and_shape(image, expected):
 
 
 def test_resize_keeps_the_aspect_ratio_and_reflects_the_bottom_and_right():
-    assert Fit((300, 100), (60, 90), 1).scaled == (60, 20)
+    assert Framing((300, 100), (60, 90), 1).scaled == (60, 20)
     image = tiny.photo((60, 50))
-    fitted = Fit((60, 50), (60, 90), 1).apply(image)
-    np.testing.assert_array_equal(fitted, np.hstack([image, image[:, 48:8:-1]]))
+    framed = Framing((60, 50), (60, 90), 1).apply(image)
+    np.testing.assert_array_equal(framed, np.hstack([image, image[:, 48:8:-1]]))
 
 
 @pytest.mark.parametrize("size", [(251, 256), (224, 200), (80, 240), (112, 100), (90, 101)])
 def test_a_resized_ramp_has_no_offset(ramp_bundle, size):
     predictor = Predictor.load(ramp_bundle, backend="ort-cpu")
-    border = round(21 * size[0] / predictor.fit(size).scaled[0]) + 1
+    border = round(21 * size[0] / predictor.framing(size).scaled[0]) + 1
     # Resizing rounds halves up, which a rising and a falling ramp share. An offset would move them apart.
     rising, falling = (result.dense for result in predictor.batch([ramp(size), 255 - ramp(size)]))
     error = (rising + 255 - falling) / 2 - ramp(size).transpose(2, 0, 1)

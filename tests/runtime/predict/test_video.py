@@ -13,7 +13,7 @@ import pytest
 from phasebake.runtime import Predictor
 from phasebake.runtime.jobs import runner
 from phasebake.runtime.jobs.overlap import behind, groups_ahead
-from phasebake.runtime.media.video import Timing, VideoWriter, read_video
+from phasebake.runtime.media.video import FrameTiming, VideoWriter, read_video
 from scripts.benchmarks.synthetic import tiny
 from tests.runtime.predict.clips import read_clip, write_clip
 
@@ -65,7 +65,9 @@ def test_a_portrait_clip_gives_a_portrait_result(predict, tmp_path):
 
 def test_colours_survive_writing_and_hd_colours_are_read_by_their_own_matrix(tmp_path):
     red = np.full((32, 32, 3), (200, 30, 40), np.uint8)
-    with VideoWriter(tmp_path / "own.mp4", Timing(Fraction(25), Fraction(1, 25), Fraction(1)), red) as writer:
+    with VideoWriter(
+        tmp_path / "own.mp4", FrameTiming(Fraction(25), Fraction(1, 25), Fraction(1)), red
+    ) as writer:
         writer.write(0, red)
     with av.open(str(tmp_path / "hd.mp4"), "w") as container:
         stream = container.add_stream("libx264", rate=25, width=32, height=32, pix_fmt="yuv444p")

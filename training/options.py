@@ -1,0 +1,45 @@
+"""The options that `fit` and `fit-fusion` share."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import torch
+
+from ..exporter.options import read_sizes
+from ..runtime.errors import BackendUnavailable, InputError
+from ..runtime.sizes import Size
+
+# Without --size, larger images are scaled down to this, since attention's cost grows as its square.
+DEFAULT_MAX_PIXELS = 512 * 1024
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise InputError(f"--seed must be from 0 to {2**32 - 1}; got {seed}.")
+
+
+def read_one_size(command: str, size: str | Size | None) -> Size | None:
+    sizes = [None] if size is None else read_sizes(size)
+    if len(sizes) > 1:
+        raise InputError(f"`{command}` takes one --size.")
+    return sizes[0]
+
+
+def choose_device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not (match := re.fullmatch(r"cpu|cuda(?::(0|[1-9]\d{0,2}))?", name)):
+        raise InputError(f"{name!r} is not a device. Give cpu, cuda or cuda:N.")
+    if name != "cpu" and int(match[1] or 0) >= torch.cuda.device_count():
+        raise BackendUnavailable(f"PyTorch sees {torch.cuda.device_count()} GPUs here, so it has no {name}.")
+    return torch.device(name)
+
+
+def check_out_file(path: Path) -> Path:
+    path = path.expanduser()
+    if path.is_dir():
+        raise InputError(f"--out must be a file, such as {path / 'head.safetensors'}; {path} is a folder.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path.parent).close()  # fail now, not after the training
+    return path
