@@ -18,7 +18,9 @@ from ...runtime.verify.agreement import Sample
 from ...runtime.version import VERSION
 from ..method.variant import Variant
 from ..model.dense import DenseModel
-from ..passes.lower import count_attention, largest_tensor, lower, shape_of
+from ..passes.attention import count_attention
+from ..passes.lower import lower
+from ..passes.shapes import largest_tensor, shape_of
 from ..tracing.trace import trace
 from ..vit.plan import Plan
 from .weight_file import WeightFile

@@ -8,15 +8,15 @@ import onnx
 from onnx import TensorProto, helper
 
 from .fuse_gelu import is_plain_gemm
+from .shapes import Shapes, shapes_in
 
 # With fewer tokens a view fits the cache anyway, and larger products are the faster.
 FEWEST_TOKENS = 256
 _ELEMENTWISE = frozenset({"Add", "BiasGelu", "Cast", "Div", "Erf", "Mul", "Sigmoid", "Sub"})
-Shapes = dict[str, tuple[int, ...]]
 
 
-def run_view_by_view(graph: onnx.GraphProto, shapes: Shapes) -> None:
-    nodes = list(graph.node)
+def run_view_by_view(graph: onnx.GraphProto) -> None:
+    nodes, shapes = list(graph.node), shapes_in(graph)
     makers = {name: node for node in nodes for name in node.output}
     constants = {tensor.name: tensor for tensor in graph.initializer}
     types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
