@@ -12,7 +12,7 @@ from ...evaluation.data.datasets import VOID, Example, LabelledImages
 from ...exporter.method.variant import Variant
 from ...exporter.model.fusions.trained import Cached, TrainedFusion
 from ...runtime.errors import InputError
-from ...runtime.geometry.framing import Fit
+from ...runtime.geometry.framing import Framing
 from ...runtime.progress import Progress
 from ...runtime.sizes import Size
 from .cache import StreamCache
@@ -79,7 +79,7 @@ class TrainingSet:
 def resized_example(example: Example, size: Size) -> Example:
     """Scaled and padded as `predict` does it. Labels are not blended, and the padding has none."""
     image, target = example
-    fit = Fit((image.shape[0], image.shape[1]), size, 1)
+    fit = Framing((image.shape[0], image.shape[1]), size, 1)
     rows, columns = (
         ((np.arange(new) + 0.5) * old / new).astype(int)
         for new, old in zip(fit.scaled, fit.image, strict=True)
