@@ -2,6 +2,7 @@ import gc
 import json
 import shutil
 import sys
+import threading
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from phasebake.exporter import export
 from phasebake.runtime.gpu import cuda as cuda_backend
 from scripts.benchmarks.synthetic import tiny
 from tests import doubles
+from tests.hub import Hub
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -43,6 +45,30 @@ def one_operator_table():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib)))
         yield
+
+
+@pytest.fixture
+def empty_model_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("models")
+    monkeypatch.setattr(hub_constants, "HF_HUB_CACHE", str(folder))
+    monkeypatch.setenv("HF_HUB_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def hub(empty_model_cache, monkeypatch):
+    """An empty hub on loopback, in the real one's place for this process and its children."""
+    with Hub() as server:
+        template = hub_constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(hub_constants.ENDPOINT, server.url)
+        monkeypatch.setattr(hub_constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(hub_constants, "ENDPOINT", server.url)
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        for name, value in (("HF_HUB_OFFLINE", False), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", True)):
+            monkeypatch.setattr(hub_constants, name, value)
+            monkeypatch.setenv(name, str(int(value)))
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

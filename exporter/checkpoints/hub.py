@@ -7,20 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import huggingface_hub
-from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils.tqdm import tqdm
+from ...runtime.errors import InputError
+from .download import Gated, download, download_beside, download_if_any, no_such_model
 
-from ...runtime.errors import InputError, PhasebakeError
-
-_BY_FOLDER = "or download it elsewhere and give its folder to --backbone."
-
-
-class _BarIfSlow(tqdm):
-    """A model that is already cached shows no bar."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"delay": 1.0})
+CONFIG_NAME = "config.json"
+# In the order that transformers and timm prefer them. An index lists the shards.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,12 @@ class Repository:
     location: str
     revision: str | None
     folder: Path
+    asked_revision: str | None = None
+    """What was asked of the hub, where `revision` is the commit that the files came with."""
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.read_json(CONFIG_NAME)
 
     def read_json(self, name: str) -> dict[str, Any]:
         path = self.folder / name
@@ -46,12 +49,31 @@ class Repository:
         return fields
 
     def optional_json(self, name: str) -> dict[str, Any]:
+        if self.origin == "hub":
+            download_if_any(self.folder, self.location, name, self.asked_revision)
         return self.read_json(name) if (self.folder / name).is_file() else {}
 
     def fetch_weights(self) -> Path:
+        """The folder, once it holds one whole set of weights."""
         if self.origin == "hub":
-            return _download(self.location, self.revision, ["*.json", "*.safetensors"])
+            first = self._fetch_first_weight_file()
+            shards = self.read_json(first).get("weight_map", {}).values() if first.endswith(".json") else ()
+            for shard in sorted(set(shards)):
+                if not self._fetch(shard):
+                    raise InputError(f"{self.location} lacks {shard}, which its {first} names.")
         return self.folder
+
+    def _fetch_first_weight_file(self) -> str:
+        own = self.config.get("transformers_weights")
+        names = [own] if own else WEIGHT_FILES
+        cached = [name for name in names if (self.folder / name).is_file()]
+        for name in cached or names:
+            if self._fetch(name):
+                return name
+        raise InputError(f"{self.location} has no weights: it holds none of {', '.join(names)}.")
+
+    def _fetch(self, name: str) -> bool:
+        return download_beside(self.folder, self.location, name, self.asked_revision)
 
 
 def locate(
@@ -69,29 +91,16 @@ def locate(
             f"The backbone {str(name)!r} is not a folder, a hub id (OWNER/NAME) "
             f"or one of: {', '.join(short_names)}."
         )
-    folder = _download(name, revision, ["*.json"])
-    return Repository("hub", name, folder.name, folder)
-
-
-def _download(repo: str, revision: str | None, patterns: list[str]) -> Path:
     try:
-        folder = huggingface_hub.snapshot_download(
-            repo, revision=revision, allow_patterns=patterns, tqdm_class=_BarIfSlow
-        )
-        return Path(folder)
-    except hub_errors.GatedRepoError as error:
-        ungated = " `--backbone dinov3` takes timm's copy, which is not gated." if "dinov3" in repo else ""
-        raise InputError(
-            f"{repo} is gated. Request access at https://huggingface.co/{repo}, "
-            f"then run `hf auth login`.{ungated}"
-        ) from error
-    except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError) as error:
-        raise InputError(
-            f"{repo} is neither a folder nor a model on the hub. Check the spelling; "
-            f"if it is private, run `hf auth login`; {_BY_FOLDER}"
-        ) from error
-    except Exception as error:  # the hub client lets its HTTP library's own errors through
-        cause = str(error.__cause__ or error).strip().split("\n")[0]
-        raise PhasebakeError(
-            f"Cannot download {repo} ({cause}). Check the network and HF_HUB_OFFLINE, {_BY_FOLDER}"
-        ) from error
+        config = download(name, CONFIG_NAME, revision)
+    except Gated as error:
+        if alike := next(
+            (short for short in short_names if short in name and short_names[short] != name), None
+        ):
+            raise Gated(
+                f"{error} `--backbone {alike}` takes {short_names[alike]}, which is not gated."
+            ) from error
+        raise
+    if config is None:
+        raise no_such_model(name, revision)
+    return Repository("hub", name, config.parent.name, config.parent, revision)

@@ -37,7 +37,7 @@ def load_backbone(source: StrPath | Repository | nn.Module) -> Backbone:
             return Backbone(family, source, None)
         raise _unknown("This", type(source).__name__)
     repository = find_checkpoint(source)
-    config = repository.read_json("config.json")
+    config = repository.config
     for family in FAMILIES:
         if family.recognises(config):
             return Backbone(family, family.library.load(repository), repository)

@@ -26,7 +26,7 @@ _HALVES = Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
 
 def read_dense_model(repository: Repository) -> Any:
-    named = repository.read_json("config.json").get("architectures") or ["model of no named class"]
+    named = repository.config.get("architectures") or ["model of no named class"]
     if named[0] not in CLASSES:
         raise InputError(f"{repository.location} is a {named[0]}, not one of {', '.join(CLASSES)}.")
     return load_transformers(repository, named[0], _UNUSED_WEIGHTS)

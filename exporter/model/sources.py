@@ -43,7 +43,7 @@ def load_model(
         source, whole = copy.deepcopy(backbone).cpu().float(), type(backbone).__name__ in dpt.CLASSES
     else:
         source = find_checkpoint(backbone)
-        whole = source.read_json("config.json").get("model_type") in dpt.MODEL_TYPES
+        whole = source.config.get("model_type") in dpt.MODEL_TYPES
     if whole:
         if head is not None or depth_average == "logits":
             raise InputError(
