@@ -40,6 +40,12 @@ target_link_libraries(feed PRIVATE phasebake)
 add_executable(store_probe store_probe.cpp)
 target_link_libraries(store_probe PRIVATE phasebake_core)
 
+add_executable(records_probe records_probe.cpp)
+target_link_libraries(records_probe PRIVATE phasebake_core)
+
+add_executable(released_program released_program.cpp)
+target_link_libraries(released_program PRIVATE phasebake)
+
 # CUDA's own headers, with a double in place of its library.
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
+from phasebake.runtime.backends.registry import BACKENDS
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.precisions import PRECISIONS
 from phasebake.runtime.verify.first_load import check_session, stored_reference
 from tests.cpp.edits import edit_reference, record_checksum, reference_name
 
@@ -43,6 +45,14 @@ def test_sound_bundles_pass(
     for bundle in (segmentation_bundle, descriptor_bundle, many_classes_bundle, colour_bundle):
         assert judged_alike(bundle) == ""
     assert judged_alike(segmentation_bundle, "fp16") == ""
+
+
+def test_the_records_of_precisions_and_backends_are_pythons(cpp):
+    lines = set(cpp("records_probe").stdout.splitlines())
+    precisions = {
+        f"{p.name} {p.l2_gate:g} {p.label_gate:g} {p.runs_on_turing:d}" for p in PRECISIONS.values()
+    }
+    assert precisions < lines <= precisions | {f"{b.name} {b.on_gpu:d} {b.target}" for b in BACKENDS.values()}
 
 
 def test_every_k_is_checked(cpp, own_bundle):

@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 
+#include "precisions.hpp"
 #include "text.hpp"
 
 namespace phasebake::detail {
@@ -14,16 +15,6 @@ constexpr double kSignatureGate = 0.5;
 constexpr double kLabelSignatureGate = 0.7;
 constexpr double kVarianceGateFactor = 10;
 constexpr std::size_t kFewestTellingLabels = 24;
-
-struct Gates {
-    double relative_l2;
-    double labels;
-};
-
-Gates gates_for(const std::string& precision) {
-    if (precision == "fp32") return {1e-4, 0.995};
-    return precision == "fp16" ? Gates{1e-2, 0.95} : Gates{8e-2, 0.75};
-}
 
 double square(double value) {
     return value * value;
@@ -152,9 +143,9 @@ bool all_finite(const std::vector<float>& values) {
 
 Agreement compare(const Taken& taken, const Reference& reference, const std::string& precision,
                   std::optional<double> tolerance) {
-    const auto gates = gates_for(precision);
+    const auto& gates = precision_named(precision);
     Agreement verdict;
-    verdict.gate = tolerance.value_or(std::max(gates.relative_l2, double(reference.gate_floor)));
+    verdict.gate = tolerance.value_or(std::max(gates.l2_gate, double(reference.gate_floor)));
     // std::max drops a NaN, so one in the reference would otherwise pass every gate.
     for (const auto& [name, values] : {std::pair{"dense", &taken.dense},
                                        {"variance", &taken.variance},
@@ -166,7 +157,7 @@ Agreement compare(const Taken& taken, const Reference& reference, const std::str
         }
     }
     if (!taken.dense.empty()) judge_dense(taken, reference, verdict);
-    if (!taken.labels.empty()) judge_labels(taken, reference, gates.labels, verdict);
+    if (!taken.labels.empty()) judge_labels(taken, reference, gates.label_gate, verdict);
     const double signature_gate = taken.dense.empty() ? kLabelSignatureGate : kSignatureGate;
     if (verdict.edge_shift > signature_gate) {
         verdict.failures.push_back(text("edges are misaligned by ", *verdict.edge_shift, " px"));

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <set>
 
+#include "backends.hpp"
 #include "manifest.hpp"
+#include "precisions.hpp"
 #include "text.hpp"
 
 namespace phasebake {
@@ -77,9 +79,9 @@ const Graph& Manifest::find_graph(const Options& options, Backend backend) const
     if (!contains(sizes(), size)) {
         throw InputError(text("The bundle has no size ", size, "; it has ", join(sizes()), "."));
     }
-    const auto wanted = options.precision.value_or(backend == Backend::OrtCpu ? "fp32" : precision);
+    const auto wanted = options.precision.value_or(record_of(backend).on_gpu ? precision : kFp32.name);
     // ONNX Runtime also runs portable graphs, so one stands in where there is no `ort` graph.
-    const std::string target = backend == Backend::TensorRt ? "portable" : "ort";
+    const std::string target = record_of(backend).target;
     const Graph* found = nullptr;
     std::set<std::string> held;
     for (const auto& graph : graphs) {

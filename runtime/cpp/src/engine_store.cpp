@@ -184,7 +184,7 @@ Engine EngineStore::add(std::string plan, const fs::path& folder) const {
         {"platform", this_platform()},
         {"gpu", text("sm", gpu_.capability)},
         // Standard TensorRT tunes an engine for one model of GPU.
-        {"gpu_name", library_.builder == "tensorrt" ? json(gpu_.name) : json()},
+        {"gpu_name", library_.standard() ? json(gpu_.name) : json()},
         {"version_compatible", false},
     };
     const auto stem = text("k", graph_.k, "-", graph_.size, "-", graph_.precision, "-", library_.builder,

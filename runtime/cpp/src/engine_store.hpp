@@ -13,6 +13,9 @@ struct Gpu {
 struct TensorRtLibrary {
     std::string builder;  ///< "tensorrt" or "rtx".
     std::string version;
+
+    /// Standard TensorRT tunes a plan for one model of GPU; TensorRT-RTX does not.
+    bool standard() const { return builder != "rtx"; }
 };
 
 struct Engine {

@@ -5,6 +5,7 @@
 #include <climits>
 #include <nlohmann/json.hpp>
 
+#include "precisions.hpp"
 #include "text.hpp"
 
 namespace phasebake::detail {
@@ -45,6 +46,12 @@ std::string one_of(const json& record, const char* key, const std::vector<std::s
         throw Malformed(text(key, " is '", value, "', not one of ", join(choices)));
     }
     return value;
+}
+
+std::string read_precision(const json& record) {
+    std::vector<std::string> names;
+    for (const auto& precision : kPrecisions) names.emplace_back(precision.name);
+    return one_of(record, "precision", names);
 }
 
 Shape read_shape(const json& record, const char* key, std::size_t rank) {
@@ -94,7 +101,7 @@ Graph read_graph(const json& record) {
     graph.batch = positive(field<json>(record, "batch"), "batch");
     const auto size = read_shape(record, "size", 2);
     graph.size = {int(size[0]), int(size[1])};
-    graph.precision = one_of(record, "precision", {"fp16", "bf16", "fp32"});
+    graph.precision = read_precision(record);
     graph.target = one_of(record, "target", {"portable", "ort"});
     graph.largest_tensor = field<std::int64_t>(record, "largest_tensor");
     graph.attention_blocks = field<int>(record, "attention_blocks");
@@ -109,7 +116,7 @@ Manifest read_fields(const json& record, const fs::path& root) {
     one_of(record, "channel_order", {"RGB"});
     Manifest manifest;
     manifest.root = root;
-    manifest.precision = one_of(record, "precision", {"fp16", "bf16", "fp32"});
+    manifest.precision = read_precision(record);
     const auto model = field<json>(record, "model");
     manifest.task = one_of(model, "task", {"segmentation", "depth", "descriptors", "dense"});
     if (has(model, "class_names"))

@@ -109,8 +109,6 @@ private:
     std::vector<Ort::Value> outputs_;
 };
 
-}  // namespace
-
 std::unique_ptr<Session> open_ort(const Manifest& manifest, const Graph& graph, const Options& options,
                                   bool on_gpu) {
     const auto path = manifest.graph_file(graph);
@@ -119,6 +117,16 @@ std::unique_ptr<Session> open_ort(const Manifest& manifest, const Graph& graph, 
     } catch (const Ort::Exception& error) {
         throw Error(text("ONNX Runtime could not load ", path, ": ", error.what()));
     }
+}
+
+}  // namespace
+
+std::unique_ptr<Session> open_ort_cpu(const Manifest& manifest, const Graph& graph, const Options& options) {
+    return open_ort(manifest, graph, options, false);
+}
+
+std::unique_ptr<Session> open_ort_cuda(const Manifest& manifest, const Graph& graph, const Options& options) {
+    return open_ort(manifest, graph, options, true);
 }
 
 }  // namespace phasebake::detail

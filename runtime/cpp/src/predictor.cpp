@@ -2,6 +2,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "backends.hpp"
 #include "proof.hpp"
 #include "session.hpp"
 #include "text.hpp"
@@ -12,26 +13,25 @@ using namespace detail;
 
 namespace {
 
-constexpr bool kHasTensorRt = PHASEBAKE_WITH_TENSORRT;
-constexpr bool kHasOrt = PHASEBAKE_WITH_ONNXRUNTIME;
+using OpenSession = std::unique_ptr<Session> (*)(const Manifest&, const Graph&, const Options&);
 
-const char* name_of(Backend backend) {
-    if (backend == Backend::TensorRt) return "tensorrt";
-    return backend == Backend::OrtCpu ? "ort-cpu" : "ort-cuda";
-}
+/// The backends of this build. The first is the default.
+constexpr std::pair<Backend, OpenSession> kCompiledIn[] = {
+#if PHASEBAKE_WITH_TENSORRT
+    {Backend::TensorRt, open_tensorrt},
+#endif
+#if PHASEBAKE_WITH_ONNXRUNTIME
+    {Backend::OrtCpu, open_ort_cpu},
+    {Backend::OrtCuda, open_ort_cuda},
+#endif
+};
 
-std::unique_ptr<Session> open_session(const Manifest& manifest, const Graph& graph, const Options& options,
-                                      Backend backend) {
-    const bool tensorrt = backend == Backend::TensorRt;
-    if constexpr (kHasTensorRt) {
-        if (tensorrt) return open_tensorrt(manifest, graph, options);
+OpenSession opener_of(const BackendRecord& backend) {
+    for (const auto& [id, open] : kCompiledIn) {
+        if (id == backend.id) return open;
     }
-    if constexpr (kHasOrt) {
-        if (!tensorrt) return open_ort(manifest, graph, options, backend == Backend::OrtCuda);
-    }
-    throw BackendUnavailable(text("This build of phasebake has no ", name_of(backend),
-                                  " backend. Build it with -DPHASEBAKE_WITH_",
-                                  tensorrt ? "TENSORRT" : "ONNXRUNTIME", "=ON."));
+    throw BackendUnavailable(text("This build of phasebake has no ", backend.name,
+                                  " backend. Build it with -D", backend.cmake_option, "=ON."));
 }
 
 void check_image(const Image& image, const Graph& graph) {
@@ -82,15 +82,15 @@ struct Predictor::State {
 
 Predictor::Predictor(const Bundle& bundle, const Options& options) : state_(std::make_unique<State>()) {
     if (options.threads < 0 || options.device < 0) throw InputError("Threads and device cannot be negative.");
-    const auto backend = options.backend.value_or(kHasTensorRt ? Backend::TensorRt : Backend::OrtCpu);
-    const auto& graph = bundle.manifest_->find_graph(options, backend);
+    const auto& backend = record_of(options.backend.value_or(kCompiledIn[0].first));
+    const auto& graph = bundle.manifest_->find_graph(options, backend.id);
     state_->manifest = bundle.manifest_;
     state_->graph = &graph;
-    state_->session = open_session(*bundle.manifest_, graph, options, backend);
-    state_->description = text(graph.label(), " on ", name_of(backend), " (", state_->session->where(), ")");
+    state_->session = opener_of(backend)(*bundle.manifest_, graph, options);
+    state_->description = text(graph.label(), " on ", backend.name, " (", state_->session->where(), ")");
 
     if (options.self_check == SelfCheck::Never) return;
-    if (options.self_check == SelfCheck::OnGpu && backend == Backend::OrtCpu) return;
+    if (options.self_check == SelfCheck::OnGpu && !backend.on_gpu) return;
     if (const auto verdict = validate(); !verdict.passed()) {
         throw CheckFailed(text(description(),
                                " disagrees with the reference and is refused: ", join(verdict.failures, "; "),

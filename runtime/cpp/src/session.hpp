@@ -39,7 +39,8 @@ public:
 };
 
 /// The graph must outlive its session.
-std::unique_ptr<Session> open_ort(const Manifest&, const Graph&, const Options&, bool on_gpu);
+std::unique_ptr<Session> open_ort_cpu(const Manifest&, const Graph&, const Options&);
+std::unique_ptr<Session> open_ort_cuda(const Manifest&, const Graph&, const Options&);
 std::unique_ptr<Session> open_tensorrt(const Manifest&, const Graph&, const Options&);
 
 }  // namespace phasebake::detail

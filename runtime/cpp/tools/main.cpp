@@ -3,6 +3,7 @@
 #include <iostream>
 #include <map>
 
+#include "../src/backends.hpp"
 #include "commands.hpp"
 
 using namespace phasebake;
@@ -26,8 +27,8 @@ Size parse_size(const std::string& spelled) {
 }
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* summary, run::Arguments& arguments) {
-    static const std::map<std::string, Backend> backends{
-        {"tensorrt", Backend::TensorRt}, {"ort-cpu", Backend::OrtCpu}, {"ort-cuda", Backend::OrtCuda}};
+    std::map<std::string, Backend> backends;
+    for (const auto& backend : detail::kBackends) backends[backend.name] = backend.id;
     auto& options = arguments.options;
     auto& command = *app.add_subcommand(name, summary);
     command.add_option("bundle", arguments.bundle, "The folder that `phasebake export` wrote")->required();
@@ -36,7 +37,7 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, run:
         "--size", [&](const auto& size) { options.size = parse_size(size); }, "HEIGHTxWIDTH");
     command
         .add_option_function<std::string>(
-            "--backend", [&](const auto& backend) { options.backend = backends.at(backend); },
+            "--backend", [&options, backends](const auto& backend) { options.backend = backends.at(backend); },
             "Default: tensorrt if compiled in, else ort-cpu")
         ->check(CLI::IsMember(backends));
     command.add_option("--precision", options.precision, "Default: fp32 on a CPU, the bundle's own on a GPU");

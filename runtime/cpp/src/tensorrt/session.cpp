@@ -1,4 +1,5 @@
 // An engine, found or built, replayed as a CUDA graph.
+#include "../precisions.hpp"
 #include "cuda_runner.hpp"
 #include "library.hpp"
 
@@ -20,8 +21,8 @@ constexpr bool kHasElementLimit = NV_TENSORRT_MAJOR == 10 && NV_TENSORRT_MINOR <
                               " elements, and TensorRT before 10.11 builds none past 2^31. "
                               "Export with --phase-chunk 1, or a smaller --size or --batch."));
     }
-    if (graph.precision == "bf16" && gpu.capability < 80) {
-        throw InputError(text(gpu.name, " has no BF16. Export with --precision fp16."));
+    if (!precision_named(graph.precision).runs_on_turing && gpu.capability < 80) {
+        throw InputError(text(gpu.name, " has no ", graph.precision, ". Export with --precision fp16."));
     }
 }
 

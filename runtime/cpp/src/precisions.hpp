@@ -1,0 +1,30 @@
+// All that this library knows of each precision. runtime/bundle/precisions.py has the same records.
+#pragma once
+
+#include <phasebake/phasebake.hpp>
+#include <string>
+
+namespace phasebake::detail {
+
+struct Precision {
+    const char* name;
+    double l2_gate;
+    double label_gate;
+    bool runs_on_turing;
+};
+
+inline constexpr Precision kFp32{"fp32", 1e-4, 0.995, true};
+inline constexpr Precision kPrecisions[] = {
+    {"fp16", 1e-2, 0.95, true},
+    {"bf16", 8e-2, 0.75, false},
+    kFp32,
+};
+
+inline const Precision& precision_named(const std::string& name) {
+    for (const auto& precision : kPrecisions) {
+        if (name == precision.name) return precision;
+    }
+    throw BundleError("This phasebake has no gates for the precision '" + name + "'. Upgrade phasebake.");
+}
+
+}  // namespace phasebake::detail
