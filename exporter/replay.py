@@ -44,7 +44,7 @@ def fresh_references(bundle: Bundle, photos: Sequence[np.ndarray]) -> Callable[[
 def export_again(
     bundle: Bundle, like: Graph, out: Path, depth_average: DepthAverage | None = None, **changes: Any
 ) -> Bundle:
-    """A bundle of one graph's settings and photos, with the uniform mean. `changes` are `export`'s keywords."""
+    """With one graph's settings and photos, and the uniform mean. `changes` are `export`'s keywords."""
     settings = {
         "phases": like.phases,
         "size": like.size,

@@ -10,8 +10,8 @@ import numpy as np
 from ...engines.limits import MAX_ELEMENTS, describe_excess, has_element_limit
 from ...engines.targets import BuildTarget
 from ...runtime.backends.ort.on_cpu import OrtCpuSession
+from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import Graph
 from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.errors import CheckFailed, InputError
 from ...runtime.progress import Progress
@@ -49,8 +49,10 @@ def validate_export(bundle: Bundle, try_probes: bool, progress: Progress) -> Rep
     for check in report.checks:
         graph = check.graph
         failures = list(check.agreement.failures) if check.agreement else []
-        if try_probes and check.rounded and not failures and _overflows_on_probes(bundle, graph):
-            failures.append("it overflows on a flat or noisy image")
+        if try_probes and check.rounded and not failures:
+            with closing(OrtCpuSession(bundle, graph, rounded=True)) as session:
+                if overflows_on_probes(session):
+                    failures.append("it overflows on a flat or noisy image")
         if failures:
             way_out = PRECISIONS[graph.precision].way_out
             advice = f" Use --precision {way_out}." if way_out else ""
@@ -62,10 +64,10 @@ def validate_export(bundle: Bundle, try_probes: bool, progress: Progress) -> Rep
     return report
 
 
-def _overflows_on_probes(bundle: Bundle, graph: Graph) -> bool:
+def overflows_on_probes(session: Session) -> bool:
+    graph = session.graph
     floats = [output.name for output in graph.outputs if output.dtype == "float32"]
     if not floats:  # labels alone cannot show it; their agreement on the photos is the only check
         return False
-    with closing(OrtCpuSession(bundle, graph, rounded=True)) as session:
-        runs = (session.run(np.stack([image] * graph.batch), floats) for image in probe_images(graph.size))
-        return not all(np.isfinite(array).all() for outputs in runs for array in outputs.values())
+    runs = (session.run(np.stack([image] * graph.batch), floats) for image in probe_images(graph.size))
+    return not all(np.isfinite(array).all() for outputs in runs for array in outputs.values())

@@ -29,7 +29,7 @@ class _BarIfSlow(tqdm):
 
 
 def download(repo: str, name: str, revision: str | None) -> Path | None:
-    """The file's place in the hub's cache, in a folder named for its commit. None if the hub has no such file."""
+    """The cached file, in a folder named for its commit. None if the hub has no such file."""
     try:
         return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision, tqdm_class=_BarIfSlow))
     except hub_errors.GatedRepoError as error:

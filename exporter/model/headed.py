@@ -9,6 +9,7 @@ from ...runtime.bundle.precisions import Precision
 from ...runtime.sizes import Size
 from ..calibration import Calibration
 from ..families.backbone import Backbone
+from ..method.variant import Variant
 from ..precision.planner import make_plans
 from ..vit.layers import Vit
 from ..vit.plan import Plan
@@ -55,6 +56,12 @@ class HeadedBackbone(DenseModel):
     def attention_scores(self, canvas: Size) -> int:
         rows, columns = self._grid(canvas)
         return self.backbone.heads * (self.backbone.prefix + rows * columns) ** 2
+
+    def flops(self, variant: Variant) -> int:
+        """Of one image, with the head taken for one product on its taps. Alignment counts as free."""
+        grid, taps = self._grid(variant.canvas), self.head.taps.layers
+        head = 2 * grid[0] * grid[1] * len(taps) * self.backbone.width * self.channels
+        return len(variant.active_phases) * (self.backbone.weights().flops(grid, max(taps) + 1) + head)
 
     def files(self) -> dict[str, bytes]:
         content = self.head.to_bytes()

@@ -70,6 +70,15 @@ class VitWeights:
     def width(self) -> int:
         return self.prefix.shape[1]
 
+    def flops(self, grid: Size, blocks: int) -> int:
+        """Two for each multiply-add in one view's products, up to the end of that many blocks."""
+        patches = grid[0] * grid[1]
+        tokens, total = len(self.prefix) + patches, patches * self.embed.weight.numel()
+        for block in self.blocks[:blocks]:
+            products = (part for part in vars(block).values() if isinstance(part, Linear))
+            total += tokens * sum(product.weight.numel() for product in products) + 2 * tokens**2 * self.width
+        return 2 * total
+
     def position_table(self, grid: Size) -> Tensor | None:
         if self.positions is None:
             return None

@@ -29,13 +29,12 @@ from phasebake.runtime import Predictor
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.files import write_atomic
-from phasebake.runtime.selection import Selection, select_session
+from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.first_load import stored_reference
 from phasebake.training.fusions.fit_fusion import fit_fusion
 from phasebake.training.fusions.held_out import score_held_out
 from phasebake.training.heads.fit_head import fit
 
-from .fusion_halves import HalvedSession
 from .fusion_page import write_section
 from .fusion_runs import CHOICES, DATA_SETS, FOLDS, RUNS, Run
 
@@ -53,7 +52,9 @@ class Pieces:
 
     def by_name(self) -> dict[str, Callable[[], Any]]:
         """Each gives what its JSON file holds."""
-        pieces = {f"{run.name}-held-out": partial(self.held_out, run) for run in CHOICES}
+        pieces: dict[str, Callable[[], Any]] = {
+            f"{run.name}-held-out": partial(self.held_out, run) for run in CHOICES
+        }
         for run in RUNS:
             for seed in range(run.seeds):
                 if run.fusion in TRAINED:
@@ -112,6 +113,7 @@ class Pieces:
         """Seeds past the first are only scored, so they get no FP16 graph and no engine."""
         if run.fusion in TRAINED:
             self.result(f"{run.name}-seed{seed}-fit")
+        building: dict[str, Any] = {"precision": "fp32", "engines": False} if seed else {"gpu": "sm89"}
         exported = export(
             BACKBONE,
             head=self._head(run.data),
@@ -121,7 +123,7 @@ class Pieces:
             images=min(self._split(run.data, "train")[0].iterdir()),
             out=self.folder / f"{run.name}-seed{seed}",
             progress=progress,
-            **({"precision": "fp32", "engines": False} if seed else {"gpu": "sm89"}),
+            **building,
         )
         return {
             "checks": exported.report.to_json()["checks"],
@@ -133,9 +135,8 @@ class Pieces:
         """Each test image's statistics, from the FP32 graph."""
         bundle = self._bundle(run, seed)
         scorer = make_scorer(bundle, *self._split(run.data, "test"), **DATA_SETS[run.data].options)
-        graph = bundle.exact_graph(run.k, bundle.sizes[0])
-        with closing(HalvedSession(bundle, graph, self.folder / "halves")) as session:
-            return [row.tolist() for row in scorer.statistics(Predictor(bundle, Selection(session)))]
+        with Predictor.load(bundle, run.k, "ort-cpu") as predictor:
+            return [row.tolist() for row in scorer.statistics(predictor)]
 
     def timing(self, name: str) -> dict[str, list[float]]:
         """Each run's milliseconds in each round."""

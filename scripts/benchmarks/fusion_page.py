@@ -98,7 +98,7 @@ def _line(results: Results, run: Run) -> Line:
         names = (f"{of.name}-seed{seed}-score" for seed in range(of.seeds))
         return np.array([results[name] for name in names if name in results])
 
-    def by_seed(totals: Sequence[np.ndarray]) -> list[float]:
+    def by_seed(totals: np.ndarray) -> list[float]:
         return [SUMMARIES[score](total)[score] for total in totals]
 
     own, baseline, change = statistics(run), statistics(base), None
@@ -171,7 +171,7 @@ def _draw(panel: Axes, name: str, lines: Sequence[Line]) -> None:
         series.setdefault(_label(line.run), []).append(line)
     markers = iter(MARKERS)
     for label, points in series.items():
-        x, y = [point.time for point in points], [point.score for point in points]
+        x, y = np.array([(point.time, point.score) for point in points], float).T
         if label not in ("uniform", "lattice"):
             panel.plot(x, y, next(markers), label=label)
             continue

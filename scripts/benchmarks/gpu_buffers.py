@@ -67,7 +67,7 @@ def check_buffers(bundle: Bundle) -> dict[str, Any]:
 
     found = {"agrees with the reference": check_session(session, reference).passed}
     expected = [dense(turn) for turn in range(len(images))]
-    found["replays read the new image"] = not np.array_equal(*expected[:2])
+    found["replays read the new image"] = not np.array_equal(expected[0], expected[1])
     free = cuda_call("cudaMemGetInfo")
     with ThreadPoolExecutor(4) as pool:
         same = pool.map(lambda turn: np.array_equal(dense(turn), expected[turn % len(images)]), range(40))

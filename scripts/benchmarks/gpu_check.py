@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from phasebake.cli.output import say
@@ -25,7 +24,7 @@ from phasebake.evaluation.bench.eager import EagerModels
 from phasebake.evaluation.bench.results import Row, describe_hardware
 from phasebake.evaluation.bench.run import DEFAULT_ROWS, Candidate, bench
 from phasebake.exporter import export
-from phasebake.exporter.calibration import probe_images
+from phasebake.exporter.bundling.checks import overflows_on_probes
 from phasebake.runtime import doctor
 from phasebake.runtime.backends.backend import Backend
 from phasebake.runtime.backends.placement import Placement
@@ -175,10 +174,9 @@ def judge(bundle: Bundle, session: Session) -> Figures:
     """Against the stored reference, and for overflow on flat black, flat white and noise."""
     graph = session.graph
     agreement = check_session(session, stored_reference(bundle, graph))
-    probes = (session.run(image[None], ["dense"])["dense"] for image in probe_images(graph.size))
-    finite = all(np.isfinite(dense).all() for dense in probes)
+    overflows = overflows_on_probes(session)
     session.close()
-    problems = [*agreement.failures, *["a probe overflows"] * (not finite)]
+    problems = [*agreement.failures, *["a probe overflows"] * overflows]
     summary = "; ".join(problems) or f"relative L2 {agreement.relative_l2:.1e}"
     return {"passed": not problems, "summary": summary, **asdict(agreement)}
 

@@ -6,9 +6,12 @@
 import argparse
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnxruntime
 
 from phasebake.cli.output import print_table, say
 from phasebake.cli.tables import print_benchmark
@@ -43,15 +46,12 @@ class PeerSession(Session):
 
 
 def on_onnxruntime(path: str) -> Run:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    session: Any = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda images: session.run(None, {"image": images})[0]
 
 
 def on_openvino(path: str) -> Run:
-    import openvino
-
+    openvino: Any = import_module("openvino")  # in the peers extra, which `kernels` does without
     # Left alone, OpenVINO drops to BF16 on the CPUs that have it.
     compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     request = compiled.create_infer_request()

@@ -1,6 +1,6 @@
 """Measure the figures in docs/predict.md, and exit with 1 if one is past its limit. Linux only.
 
-Usage: .venv/bin/python scripts/predict-limits [seams] [tiling] [video] [rolling] [overhead] [--work DIR]
+Usage: scripts/predict-limits [seams] [tiling] [video] [rolling] [overhead] [--work DIR]
 
 Memory is measured with a two-block backbone, since the maps take it and not the weights. Times are
 taken with DINOv2-S, which is downloaded. Heads are random. `--work` keeps the bundles between runs.

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -69,9 +70,9 @@ def shares(work: Path, runs: int = 7) -> None:
 
     inside, run = [], onnxruntime.InferenceSession.run
 
-    def timed_run(*arguments: object) -> object:
+    def timed_run(*arguments: Any, **keywords: Any) -> Any:
         started = time.perf_counter()
-        outputs = run(*arguments)
+        outputs = run(*arguments, **keywords)
         inside.append(time.perf_counter() - started)
         return outputs
 

@@ -8,15 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from phasebake.exporter.bundling.writer import file_entries
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.dense import DenseModel
 from phasebake.exporter.model.sources import model_of
 from phasebake.exporter.quiet import quiet_libraries
 from phasebake.exporter.vit.plan import torch_dtype
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph
+from phasebake.runtime.bundle.manifest import MANIFEST_NAME, Graph
 from phasebake.runtime.bundle.precisions import Precision
-from phasebake.runtime.files import file_sha256
 
 
 class Stock(nn.Module):
@@ -66,11 +66,7 @@ def stock_bundle(bundle: Bundle, like: Graph, precision: Precision, batched: boo
             output_names=["dense"],
             verbose=False,
         )
-    files = {
-        file.relative_to(folder).as_posix(): FileEntry(sha256=file_sha256(file), bytes=file.stat().st_size)
-        for file in folder.rglob("*")
-        if file.is_file()
-    }
+    files = file_entries(folder)
     graph = like.model_copy(
         update={
             "path": path,

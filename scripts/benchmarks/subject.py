@@ -10,7 +10,11 @@ from pathlib import Path
 
 import torch
 
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.exporter.model.sources import model_of
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.sizes import Size
 
 CLASSES, WIDTH = 150, 384
 
@@ -46,10 +50,7 @@ def bundle_in(folder: Path, *flags: str) -> Bundle:
     return Bundle(folder)
 
 
-def flops_of(bundle: Bundle, size: tuple[int, int], k: int = 4) -> float:
-    """Two for each multiply-add of the patch embedding, the blocks and the head. Alignment counts as free."""
-    graph, patch, depth = bundle.exact_graph(k, size), bundle.manifest.model.patch_size, 12
-    patches = graph.canvas[0] * graph.canvas[1] // patch**2
-    tokens = patches + 1
-    block = 12 * tokens * WIDTH**2 + 2 * tokens**2 * WIDTH
-    return 2.0 * k * (depth * block + patches * WIDTH * (3 * patch**2 + CLASSES))
+def flops_of(bundle: Bundle, size: Size, k: int = 4) -> int:
+    model = model_of(bundle)
+    assert isinstance(model, HeadedBackbone)
+    return model.flops(Variant.of_graph(bundle, bundle.exact_graph(k, size)))

@@ -1,12 +1,11 @@
-import runpy
 from pathlib import Path
 
 import pytest
 
 from phasebake.evaluation.accuracy.report import AccuracyReport, Difference, MethodScores
+from scripts.benchmarks import accuracy_page
 
 ROOT = Path(__file__).parents[2]
-page = runpy.run_path(str(ROOT / "scripts/benchmarks/accuracy_page.py"))
 
 
 def report(scores, value, control):
@@ -37,7 +36,7 @@ def test_every_block_of_the_page_is_filled_from_its_report(tmp_path):
         "nyu": report(["rmse"], 300, "other-average"),
         "oxford": report(["match_5px"], 400, "enlarged"),
     }
-    page["write_page"](path, reports)
+    accuracy_page.write_page(path, reports)
     after = path.read_text()
     shown = {"camvid": 104, "boundaries": 104, "controls": 104, "fp16": 204, "nyu": 304, "oxford": 404}
     for name, value in shown.items():
@@ -48,10 +47,10 @@ def test_every_block_of_the_page_is_filled_from_its_report(tmp_path):
 def test_only_the_named_blocks_change(tmp_path):
     path, rest = tmp_path / "page.md", "prose\n<!-- fusion -->\n| kept |\n<!-- /fusion -->\n"
     path.write_text(f"<!-- nyu -->\nold\n<!-- /nyu -->\n{rest}")
-    page["replace_blocks"](path, {"nyu": r"new \1"})
+    accuracy_page.replace_blocks(path, {"nyu": r"new \1"})
     assert path.read_text() == f"<!-- nyu -->\nnew \\1\n<!-- /nyu -->\n{rest}"
     with pytest.raises(SystemExit, match="no block marked"):
-        page["replace_blocks"](path, {"camvid": ""})
+        accuracy_page.replace_blocks(path, {"camvid": ""})
 
 
 @pytest.mark.parametrize(
@@ -66,4 +65,4 @@ def test_only_the_named_blocks_change(tmp_path):
 )
 def test_a_loss_is_called_a_loss(score, low, high, verdict):
     change = Difference(value=(low + high) / 2, low=low, high=high)
-    assert page["judged"]({score: change}, score).endswith(f"] {verdict}")
+    assert accuracy_page.judged({score: change}, score).endswith(f"] {verdict}")

@@ -8,11 +8,13 @@ import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from phasebake.exporter import export
 from phasebake.exporter.method import align
 from phasebake.exporter.method.variant import Variant, phase_set
-from phasebake.exporter.model.sources import wrap_module
+from phasebake.exporter.model.sources import load_model, wrap_module
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle.precisions import FP32
@@ -70,7 +72,7 @@ def test_labels_in_strips_are_those_of_the_whole_map(k, monkeypatch):
     assert torch.equal(module.labels(maps), module(maps).argmax(dim=1))
 
 
-def test_fault_11_a_ramp_realigns_in_every_phase(tmp_path):
+def test_a_ramp_realigns_in_every_phase(tmp_path):
     rows, columns = np.mgrid[:90, :120]
     ramp = np.stack([columns, rows, 2 * columns], axis=-1).astype(np.uint8)
     inside = np.s_[:, 28:-28, 28:-28]
@@ -96,3 +98,13 @@ def test_fault_11_a_ramp_realigns_in_every_phase(tmp_path):
     np.testing.assert_allclose(
         Predictor.load(bundle, backend="ort-cpu")(ramp).dense[inside], expected, atol=1e-3
     )
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "dinov3-swiglu"])
+def test_the_cost_of_a_variant_is_what_torch_counts(kind, tiny_head):
+    model = load_model(tiny.make_backbone(kind), tiny_head)
+    variant = Variant(phase_set(4, model.info.patch_size), (45, 101), model.info.patch_size)
+    baked = model.bake_map(variant.canvas, Plan(FP32))
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        baked(torch.zeros(4, 3, *variant.canvas))
+    assert model.flops(variant) == counter.get_total_flops()

@@ -1,6 +1,8 @@
 """Models in the real architectures, with every parameter randomised so that a converter's slip shows."""
 
 import json
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -9,9 +11,10 @@ import torch.nn.functional as F
 import transformers
 from safetensors.torch import save_file
 from skimage import data
-from torch import nn
+from torch import Tensor, nn
 
 from phasebake.exporter.calibration import fill_size
+from phasebake.runtime.sizes import Size
 
 WIDTH = 32
 _SMALL = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -43,7 +46,7 @@ KINDS = (*TRANSFORMERS_KINDS, *TIMM_KINDS)
 
 
 @torch.no_grad()
-def randomise(model, seed=0):
+def randomise(model: Any, seed: int = 0) -> Any:
     """Values that keep activations near 1 at any width, with no parameter left at 0 or 1."""
     generator = torch.Generator().manual_seed(seed)
     for name, parameter in model.named_parameters():
@@ -57,12 +60,12 @@ def randomise(model, seed=0):
     return model.eval()
 
 
-def make_backbone(kind, **sizes):
+def make_backbone(kind: str, **sizes: Any) -> Any:
     """`sizes` override the library's own arguments, to make the architecture at its real size."""
     if kind in TIMM_KINDS:
         architecture, arguments = TIMM_KINDS[kind]
         arguments = _TIMM_SMALL | arguments | sizes
-        model = timm.create_model(architecture, **arguments)
+        model: Any = timm.create_model(architecture, **arguments)
         model.saved_config = {"architecture": architecture, "model_args": arguments}
         return randomise(model)
     family, arguments = TRANSFORMERS_KINDS[kind]
@@ -70,7 +73,7 @@ def make_backbone(kind, **sizes):
     return randomise(getattr(transformers, f"{family}Model")(config))
 
 
-def save_backbone(model, folder):
+def save_backbone(model: Any, folder: Path) -> Path:
     if hasattr(model, "save_pretrained"):
         model.save_pretrained(folder)
         return folder
@@ -82,11 +85,11 @@ def save_backbone(model, folder):
     return folder
 
 
-def save_meta_head(path, width=WIDTH, classes=5, layout="dinov2"):
+def save_meta_head(path: Path, width: int = WIDTH, classes: int = 5, layout: str = "dinov2") -> Path:
     """A linear segmentation head, laid out as in Meta's checkpoints."""
     generator = torch.Generator().manual_seed(1)
 
-    def noise(*shape):
+    def noise(*shape: int) -> Tensor:
         return torch.randn(*shape, generator=generator)
 
     wrapper, conv, norm = {
@@ -109,20 +112,20 @@ def save_meta_head(path, width=WIDTH, classes=5, layout="dinov2"):
 class PatchMean(nn.Module):
     """Each patch's mean colour: exact on a ramp, so any offset in the alignment shows."""
 
-    def __init__(self, patch):
+    def __init__(self, patch: int) -> None:
         super().__init__()
         self.patch = patch
 
-    def forward(self, images):
+    def forward(self, images: Tensor) -> Tensor:
         return F.avg_pool2d(images, self.patch)
 
 
-def photo(size, name="chelsea"):
+def photo(size: Size, name: str = "chelsea") -> np.ndarray:
     """A real photo that exports do not calibrate on."""
     return fill_size(getattr(data, name)(), size)
 
 
-def full_size(kind):
+def full_size(kind: str) -> Any:
     """Real DINOv2-S for "dinov2"; else the architecture of DINOv3 ViT-S, randomised."""
     if kind == "dinov2":
         return transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
