@@ -51,14 +51,14 @@ def builds(monkeypatch):
     return jobs
 
 
-def test_faults_5_and_8_every_product_is_fp16_and_every_attention_is_fused(built):
+def test_every_product_is_fp16_and_every_attention_is_fused(built):
     (engine,) = built.engines
     assert set(engine.record.products) == {"HALF"}
     assert engine.record.fused_attention == engine.record.attention_blocks == 2
     assert engine.path.read_bytes().count(b"__global__ void _gemm_mha") == 2
 
 
-def test_fault_5_a_network_that_is_not_fp16_is_refused(bundle, monkeypatch):
+def test_a_network_that_is_not_fp16_is_refused(bundle, monkeypatch):
     exact = bundle.find_graph(4, (64, 96), "fp32", "ort")
     mislabelled = export(
         wide_backbone(), size="64x96", precision="fp32", out=bundle.root.parent / "fp32", engines=False
@@ -72,7 +72,7 @@ def test_fault_5_a_network_that_is_not_fp16_is_refused(bundle, monkeypatch):
     assert not list(bundle.root.glob("engines/*sm86*.plan"))
 
 
-def test_fault_9_a_moved_bundle_builds_from_another_folder(built, tmp_path, monkeypatch, cli):
+def test_a_moved_bundle_builds_from_another_folder(built, tmp_path, monkeypatch, cli):
     moved = shutil.copytree(
         built, tmp_path / "a folder é" / "moved", ignore=shutil.ignore_patterns("engines")
     )
@@ -87,7 +87,7 @@ def test_fault_9_a_moved_bundle_builds_from_another_folder(built, tmp_path, monk
     assert (moved / engine["path"]).stat().st_size > 100_000
 
 
-def test_fault_12_a_tensor_past_the_limit_is_named_before_any_work(tmp_path, monkeypatch):
+def test_a_tensor_past_the_limit_is_named_before_any_work(tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "resolve_targets", lambda **_: [JETPACK_6])
     monkeypatch.setattr(pipeline, "_write_bundle", lambda *_: pytest.fail("the export went on"))
     six_heads = tiny.make_backbone("dinov2", hidden_size=48, num_attention_heads=6)
@@ -95,7 +95,7 @@ def test_fault_12_a_tensor_past_the_limit_is_named_before_any_work(tmp_path, mon
         export(six_heads, size="1024x2048", out=tmp_path / "bundle")
 
 
-def test_fault_12_build_refuses_only_the_versions_with_the_limit(bundle, builds):
+def test_build_refuses_only_the_versions_with_the_limit(bundle, builds):
     path = bundle.root / "manifest.json"
     manifest = json.loads(path.read_text())
     portable = next(graph for graph in manifest["graphs"] if graph["target"] == "portable")
@@ -108,7 +108,7 @@ def test_fault_12_build_refuses_only_the_versions_with_the_limit(bundle, builds)
     assert build_engines(Bundle(bundle), resolve_targets(gpus="sm89"))
 
 
-def test_fault_13_the_cache_is_reused_until_version_gpu_or_plan_changes(bundle, builds):
+def test_the_cache_is_reused_until_version_gpu_or_plan_changes(bundle, builds):
     (target,) = resolve_targets(gpus="sm89")
     (engine,) = build_engines(bundle, [target])
     assert not builds
@@ -121,7 +121,7 @@ def test_fault_13_the_cache_is_reused_until_version_gpu_or_plan_changes(bundle, 
     assert len(builds) == 3
 
 
-def test_fault_13_other_weights_are_built_again_in_a_shared_cache(built, bundle, builds, tmp_path):
+def test_other_weights_are_built_again_in_a_shared_cache(built, bundle, builds, tmp_path):
     changed = wide_backbone()
     with torch.no_grad():
         changed.norm.bias += 1e-2

@@ -15,7 +15,7 @@ from phasebake.runtime.latencies import Latency, store_latency
 from tests import doubles
 
 
-def test_fault_16_an_asynchronous_50_ms_backend_measures_at_least_50_ms(own_bundle, gpu_double):
+def test_an_asynchronous_50_ms_backend_measures_at_least_50_ms(own_bundle, gpu_double):
     bundle = Bundle(own_bundle)
     doubles.add_engines(bundle)
     gpu_double.seconds_per_run = 0.05  # spent only when the stream is synchronised

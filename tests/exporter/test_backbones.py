@@ -15,7 +15,7 @@ from scripts.benchmarks.synthetic import tiny
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
-def test_fault_7_every_family_matches_its_own_library_at_any_shape(kind, tmp_path):
+def test_every_family_matches_its_own_library_at_any_shape(kind, tmp_path):
     model = load_model(tiny.save_backbone(tiny.make_backbone(kind), tmp_path))
     patch = model.info.patch_size
     for size, k in [((28, 42), 1), ((42, 28), 1), ((70, 70), 1), ((45, 101), 4)]:

@@ -30,7 +30,7 @@ def test_the_public_names():
 
 
 @pytest.mark.parametrize("kind", ["dinov3", "timm-dinov3"])
-def test_fault_6_portable_graphs_have_one_input_and_no_control_flow(kind, tmp_path):
+def test_portable_graphs_have_one_input_and_no_control_flow(kind, tmp_path):
     backbone = tiny.save_backbone(tiny.make_backbone(kind), tmp_path / "backbone")
     bundle = Bundle(export(backbone, size="48x70", out=tmp_path / "b", engines=False))
     path = bundle.graph_file(bundle.find_graph(4, (48, 70), "fp16", "portable"))
@@ -140,7 +140,7 @@ def test_bad_options_get_one_message_and_write_nothing(cli, tiny_backbone, tmp_p
     assert list(tmp_path.iterdir()) == []
 
 
-def test_fault_10_a_size_that_reflection_cannot_fill_is_refused(tmp_path):
+def test_a_size_that_reflection_cannot_fill_is_refused(tmp_path):
     for size in ("8x8", "16x64"):
         with pytest.raises(InputError, match=r"too small.*32x32"):
             export(tiny.make_backbone("dinov3"), size=size, out=tmp_path / "b")

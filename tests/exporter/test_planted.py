@@ -10,7 +10,7 @@ from scripts.benchmarks.synthetic import planted, tiny
 
 @pytest.mark.parametrize("plant", ["key_bias", "query_key_weights", "residual_stream"])
 @pytest.mark.parametrize("kind", ["dinov2", "dinov3"])
-def test_faults_1_and_2_plain_fp16_fails_and_the_export_does_not(kind, plant, tmp_path):
+def test_planted_magnitudes_overflow_plain_fp16_and_not_the_export(kind, plant, tmp_path):
     model = planted.PLANTS[plant](tiny.full_size(kind))
     if plant == "residual_stream":
         assert planted.largest_in_stream(model) == pytest.approx(planted.STREAM, rel=0.5)

@@ -44,7 +44,7 @@ def in_true_fp16(bundle, image):
         ("dinov2", "massive_channel", "scale (exact)"),
     ],
 )
-def test_faults_1_and_2_planted_magnitudes_stay_finite_and_close(kind, plant, change, tmp_path, cli):
+def test_planted_magnitudes_stay_finite_and_close(kind, plant, change, tmp_path, cli):
     bundle = Bundle(export(with_plant(plant, kind), k=2, size=SIZE, out=tmp_path / "b", engines=False))
     exact = OrtCpuSession(bundle, bundle.exact_graph(2, SIZE))
     for image in (tiny.photo(SIZE), np.zeros((*SIZE, 3), np.uint8), np.full((*SIZE, 3), 255, np.uint8)):

@@ -19,7 +19,7 @@ def claims_cuda(monkeypatch, gpu_double):
 
 
 @pytest.mark.parametrize("backend", ["tensorrt", "ort-cuda", "ort-tensorrt"])
-def test_fault_14_a_named_backend_that_is_missing_is_an_error(segmentation_bundle, backend, no_gpu, cli):
+def test_a_named_backend_that_is_missing_is_an_error(segmentation_bundle, backend, no_gpu, cli):
     with pytest.raises(BackendUnavailable):
         Predictor.load(segmentation_bundle, backend=backend)
     finished = cli("validate", segmentation_bundle, "--backend", backend)
@@ -28,12 +28,12 @@ def test_fault_14_a_named_backend_that_is_missing_is_an_error(segmentation_bundl
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
 @pytest.mark.parametrize("backend", ["ort-cuda", "ort-tensorrt"])
-def test_fault_14_a_session_that_fell_to_the_cpu_is_refused(segmentation_bundle, backend, claims_cuda):
+def test_a_session_that_fell_to_the_cpu_is_refused(segmentation_bundle, backend, claims_cuda):
     with pytest.raises(BackendUnavailable, match="could not start"):
         Predictor.load(segmentation_bundle, backend=backend)
 
 
-def test_fault_14_doctor_names_the_clash_of_wheels(cli, monkeypatch, no_gpu):
+def test_doctor_names_the_clash_of_wheels(cli, monkeypatch, no_gpu):
     healthy = cli("doctor", "--json")
     assert healthy.status == 0
     assert [b["name"] for b in healthy.json["backends"] if b["works"]] == ["ort-cpu"]

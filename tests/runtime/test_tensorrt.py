@@ -135,7 +135,7 @@ def test_device_arrays_go_in_and_out_without_touching_the_host(bundle, gpu_doubl
     "distort",
     [lambda x: np.roll(x, 1, axis=-1), lambda x: x * np.nan if x.dtype.kind == "f" else x, np.zeros_like],
 )
-def test_fault_3_a_wrong_engine_is_refused_each_time(bundle, gpu_double, distort):
+def test_a_wrong_engine_is_refused_each_time(bundle, gpu_double, distort):
     gpu_double.distort = distort
     for _ in range(2):
         with pytest.raises(CheckFailed, match="disagrees with the reference"):
@@ -183,7 +183,7 @@ def test_it_loads_with_nowhere_to_remember_the_pass(bundle, monkeypatch):
         ({"version_compatible": True}, "--allow-host-code"),
     ],
 )
-def test_fault_13_a_stale_engine_is_refused_with_the_reason(bundle, change, reason):
+def test_a_stale_engine_is_refused_with_the_reason(bundle, change, reason):
     doubles.add_engines(bundle, **change)
     with pytest.raises(BackendUnavailable, match=f"{reason}.*phasebake build"):
         Predictor.load(bundle.root, backend="tensorrt")

@@ -67,7 +67,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
-def test_fault_4_the_right_result_passes_and_each_fault_fails(case, precision):
+def test_the_right_result_passes_and_each_fault_fails(case, precision):
     model, variant = case
     assert judge(model, variant, lambda maps: maps.mean(dim=0), precision).failures == ()
     assert [name for name, fault in FAULTS.items() if judge(model, variant, fault, precision).passed] == []
@@ -76,7 +76,7 @@ def test_fault_4_the_right_result_passes_and_each_fault_fails(case, precision):
 @pytest.mark.parametrize(
     ("k", "fault", "message"), [(4, "a pixel right", "misaligned"), (16, "last phase dropped", "phase")]
 )
-def test_fault_4_signatures_catch_what_relative_l2_passes(k, fault, message):
+def test_signatures_catch_what_relative_l2_passes(k, fault, message):
     variant = Variant(phase_set(k, 14), SIZE, 14)
     verdict = judge(
         wrap_module(SmoothDepth(), 14, variant.canvas, "depth", None, None), variant, FAULTS[fault], "fp16"
@@ -85,7 +85,7 @@ def test_fault_4_signatures_catch_what_relative_l2_passes(k, fault, message):
     assert message in " ".join(verdict.failures)
 
 
-def test_fault_4_one_nan_outside_the_sample_fails(tiny_backbone):
+def test_one_nan_outside_the_sample_fails(tiny_backbone):
     model, variant = load_model(tiny_backbone), Variant(phase_set(1, 14), SIZE, 14)
     unsampled = next(
         iter(set(range(98 * 126)) - set(reference_sample(model, IMAGES, variant).positions.tolist()))
@@ -131,3 +131,9 @@ def test_validate_fails_a_misaligned_graph(segmentation_bundle, cli, monkeypatch
         OrtCpuSession, "run", lambda *a: {n: np.roll(x, 1, axis=-1) for n, x in run(*a).items()}
     )
     assert cli(*command).status == 1
+
+
+def test_on_the_cpu_every_graph_is_checked_and_no_gpu_backend_is_tried(segmentation_bundle, cli):
+    report = cli("validate", segmentation_bundle, "--device", "cpu", "--json").json
+    assert [(check["backend"], check["passed"]) for check in report["checks"]] == [("ort-cpu", True)] * 6
+    assert not any("Passed over" in note for note in report["notes"])

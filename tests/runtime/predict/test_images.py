@@ -90,7 +90,7 @@ def test_a_mistyped_exif_tag_does_not_stop_the_turn(tmp_path):
     assert load_image(tmp_path / "a.jpg").shape == (100, 40, 3)
 
 
-def test_fault_15_red_is_red_and_orientation_6_is_upright(predict, ramp_bundle, tmp_path):
+def test_red_is_red_and_orientation_6_is_upright(predict, ramp_bundle, tmp_path):
     red = np.full((40, 100, 3), (255, 0, 0), np.uint8)
     Image.fromarray(red).save(tmp_path / "red.png")
     predictor = Predictor.load(ramp_bundle, backend="ort-cpu")
