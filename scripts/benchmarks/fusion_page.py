@@ -1,7 +1,7 @@
 """Turn the results of scripts/accuracy-fusion into its block of docs/accuracy.md, and the plot there."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,7 +98,7 @@ def _line(results: Results, run: Run) -> Line:
         names = (f"{of.name}-seed{seed}-score" for seed in range(of.seeds))
         return np.array([results[name] for name in names if name in results])
 
-    def by_seed(totals: np.ndarray) -> list[float]:
+    def by_seed(totals: Iterable[np.ndarray]) -> list[float]:
         return [SUMMARIES[score](total)[score] for total in totals]
 
     own, baseline, change = statistics(run), statistics(base), None
