@@ -4,6 +4,7 @@ import copy
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
 from torch import nn
 
 from ...runtime.bundle import Bundle
@@ -96,4 +97,10 @@ def model_of(bundle: Bundle, depth_average: DepthAverage | None = None) -> Dense
     )
     if model.info.source.weights_sha256 != source.weights_sha256:
         raise InputError(f"The weights in {source.location} have changed since this bundle was exported.")
+    if not np.allclose([model.info.mean, model.info.std], [info.mean, info.std], rtol=1e-3):
+        raise InputError(
+            f"{source.location} normalises with mean {model.info.mean} and deviation {model.info.std}, "
+            f"and this bundle with {info.mean} and {info.std}. "
+            "Export it again, and fit its head again if it has one."
+        )
     return model

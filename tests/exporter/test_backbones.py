@@ -5,10 +5,12 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from phasebake.exporter import export
 from phasebake.exporter.method.variant import Variant, phase_set
-from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.model.sources import load_model, model_of
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError
+from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
@@ -68,3 +70,11 @@ def test_a_backbones_image_processor_is_read_whole(settings, mean, std, tiny_bac
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
     info = load_model(folder).info
     assert (*info.mean, *info.std) == pytest.approx((*mean, *std))
+
+
+def test_a_bundle_is_not_compared_with_a_model_that_normalises_otherwise(tiny_backbone, tmp_path):
+    folder = shutil.copytree(tiny_backbone, tmp_path / "copy")
+    bundle = Bundle(export(folder, k=1, size="28x42", precision="fp32", out=tmp_path / "b", engines=False))
+    (folder / "preprocessor_config.json").write_text(json.dumps({"do_normalize": False}))
+    with pytest.raises(InputError, match=r"normalises with mean \(0.0, 0.0, 0.0\).*Export it again"):
+        model_of(bundle)
