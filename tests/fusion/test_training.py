@@ -165,7 +165,7 @@ def test_depth_loss_skips_unknown_depths_and_sees_gradients():
 
 
 def test_padding_has_no_labels():
-    image, target = examples.resized(
+    image, target = examples.resized_example(
         Example(np.zeros((20, 20, 3), np.uint8), np.ones((20, 20), np.int32)), (40, 60)
     )
     assert image.shape == (40, 60, 3)
