@@ -13,7 +13,6 @@ from safetensors.torch import save_file
 from scripts.benchmarks.synthetic import tiny
 from tests.architecture.made_up_family import MadeUpVit
 from tests.architecture.sources import LAYERS, ROOT
-from tests.released import freeze
 from tests.released.frozen import FROZEN, assert_stored_results
 
 DATA = ["--images", FROZEN / "data/images", "--labels", FROZEN / "data/labels"]
@@ -60,7 +59,7 @@ def extended(tmp_path):
 
 
 def test_a_made_up_backend_joins_every_command(extended, hub, tmp_path):
-    hub.add(freeze.REPOSITORY, FROZEN / "backbone", freeze.REVISION)
+    """The hub is empty, so `eval` skips the K=1 baseline that it would export."""
     bundle = FROZEN / "bundles/lattice"
     printed = extended(
         "made_up_backend.py",
