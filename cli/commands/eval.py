@@ -69,6 +69,8 @@ def command(
 
     opened, plot = Bundle(bundle), plot and check_figure_path("--plot", plot)
     ks = read_numbers("--k", k or "", int, "2,4")
+    if k is not None and not ks:
+        raise InputError(f"--k takes numbers between commas, such as 2,4; got {k!r}.")
     metres = read_numbers("--depth-range", depth_range or "", float, "0.001,10")
     if depth_range is not None and not (len(metres) == 2 and 0 <= metres[0] < metres[1]):
         raise InputError(f"{depth_range!r} is not a depth range. Write MIN,MAX in metres, such as 0.001,10.")

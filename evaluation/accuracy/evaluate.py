@@ -118,7 +118,7 @@ def _usable_backends(
     for k in ks:
         bundle.find_graph(k, size, precision or FP32.name, "ort")
     usable, skipped = [], []
-    usual = [name for name, b in BACKENDS.items() if not (b.only_when_named or b.ruled_out_by(placement))]
+    usual = [name for name, b in BACKENDS.items() if b.is_tried_unnamed(placement)]
     for name in [backend] if backend else usual:
         try:
             session = select_session(bundle, ks[0], size, name, precision, placement).session

@@ -145,9 +145,10 @@ class Opener:
     ) -> None:
         require_exporter("Making a graph that the bundle lacks")
         self._progress(f"Exporting K={k} at {format_size(size)} from the bundle's source")
+        from ...exporter.method.variant import UNSHIFTED
         from ...exporter.replay import export_again
 
-        phases = [(0, 0)] if k == 1 else self.graph(k).phases
+        phases = UNSHIFTED if k == 1 else self.graph(k).phases
         export_again(self.bundle, self._sample, out, average, phases=phases, size=size, outputs=outputs)
 
 

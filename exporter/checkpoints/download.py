@@ -65,7 +65,7 @@ def download_beside(snapshot: Path, repo: str, name: str, revision: str | None) 
     return path is not None
 
 
-def download_if_any(snapshot: Path, repo: str, name: str, revision: str | None) -> bool:
+def download_if_any(snapshot: Path, repo: str, name: str, revision: str | None) -> None:
     """`download_beside` for a file that many models lack. Offline, "absent" must have been heard before."""
     # The client keeps this mark only when the hub's 404 names a commit, which a mirror's does not.
     absent = snapshot.parents[1] / ".no_exist" / snapshot.name / name
@@ -74,12 +74,11 @@ def download_if_any(snapshot: Path, repo: str, name: str, revision: str | None) 
     except DownloadNeeded:
         if not absent.exists():
             raise
-        return False
+        return
     if not found:
         with suppress(OSError):  # the cache may be read-only
             absent.parent.mkdir(parents=True, exist_ok=True)
             absent.touch()
-    return found
 
 
 def no_such_model(repo: str, revision: str | None = None) -> InputError:

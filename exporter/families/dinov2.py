@@ -1,5 +1,6 @@
 """DINOv2, with and without registers."""
 
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -27,24 +28,13 @@ DINOV2 = Family(
 )
 FAMILIES = (
     DINOV2,
-    Family(
-        name="DINOv2",
-        library=from_transformers.TRANSFORMERS,
+    replace(
+        DINOV2,
         recognises=from_transformers.of_type("dinov2_with_registers"),
         convert=partial(from_transformers.convert, antialias_positions=True),
-        blocks=from_transformers.blocks,
-        final_norm=attrgetter("layernorm"),
-        licence=LICENCE,
+        short_names={},
     ),
-    Family(
-        name="DINOv2",
-        library=from_timm.TIMM,
-        recognises=from_timm.vit_named("dinov2"),
-        convert=from_timm.convert,
-        blocks=attrgetter("blocks"),
-        final_norm=attrgetter("norm"),
-        licence=LICENCE,
-    ),
+    from_timm.family("DINOv2", "dinov2", LICENCE),
 )
 
 

@@ -27,14 +27,10 @@ FAMILIES = (
         final_norm=attrgetter("norm"),
         licence=LICENCE,
     ),
-    Family(
-        name="DINOv3",
-        library=from_timm.TIMM,
-        recognises=from_timm.vit_named("dinov3"),
-        convert=from_timm.convert,
-        blocks=attrgetter("blocks"),
-        final_norm=attrgetter("norm"),
-        licence=LICENCE,
+    from_timm.family(
+        "DINOv3",
+        "dinov3",
+        LICENCE,
         short_names={
             "dinov3": _ON_THE_HUB.format("small"),
             **{f"dinov3-{size}": _ON_THE_HUB.format(size) for size in ("small", "base", "large")},

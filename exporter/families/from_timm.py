@@ -1,6 +1,7 @@
 """Load and convert timm's ViTs: a VisionTransformer, or an Eva."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ import torch
 from ..checkpoints.preprocessing import Normalisation
 from ..checkpoints.pretrained import load_timm
 from ..vit.weights import BlockWeights, Linear, VitWeights
-from .family import Config, Library
+from .family import Config, Family, Library
 from .state_dict import StateDict
 
 
@@ -19,9 +20,16 @@ def _preprocessing(model: Any, _: object) -> Normalisation:
 TIMM = Library("timm", load_timm, _preprocessing, run=lambda model, views: model.forward_features(views))
 
 
-def vit_named(word: str) -> Callable[[Config], bool]:
-    """Recognises the ViTs whose architecture's name holds the word."""
-    return lambda config: (name := str(config.get("architecture"))).startswith("vit_") and word in name
+def family(name: str, word: str, licence: str | None, short_names: Mapping[str, str] | None = None) -> Family:
+    """The ViTs whose architecture's name holds the word."""
+
+    def recognises(config: Config) -> bool:
+        architecture = str(config.get("architecture"))
+        return architecture.startswith("vit_") and word in architecture
+
+    return Family(
+        name, TIMM, recognises, convert, attrgetter("blocks"), attrgetter("norm"), licence, short_names or {}
+    )
 
 
 def convert(model: Any) -> VitWeights:

@@ -28,9 +28,7 @@ def axis_matrix(variant: Variant, axis: int, samples: int, offsets: Sequence[int
     length = variant.view_size[axis]
     upsample = bilinear_matrix(samples, variant.canvas[axis])
     matrix = torch.stack([upsample[offset : offset + length] for offset in offsets], dim=-1).flatten(1)
-    return (
-        matrix if not variant.resizes_output else bilinear_matrix(length, variant.output_size[axis]) @ matrix
-    )
+    return bilinear_matrix(length, variant.output_size[axis]) @ matrix if variant.resizes_output else matrix
 
 
 class Align(nn.Module):

@@ -47,6 +47,9 @@ class Backend:
             return "the CPU was asked for." if placement.cpu else None
         return None if placement.gpu is None else f"GPU {placement.gpu} was asked for."
 
+    def is_tried_unnamed(self, placement: Placement) -> bool:
+        return not (self.only_when_named or self.ruled_out_by(placement))
+
     def usual_precision(self, bundle: Bundle) -> str:
         return bundle.manifest.precision if self.on_gpu else FP32.name
 

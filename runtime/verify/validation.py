@@ -1,5 +1,6 @@
 """Check every graph and engine of a bundle that a backend can run."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass
@@ -79,7 +80,6 @@ def validate(
     bundle.verify()
     checks: list[Check] = []
     passed_over: dict[str, str] = {}
-    hides_overflow = False
     for graph in bundle.manifest.graphs:
         for checker in _checkers(bundle, graph, named, placement):
             if not checker.on_gpu and (shortage := _memory_shortage(graph)):
@@ -97,15 +97,13 @@ def validate(
                 reference = reference_for(graph) if reference_for else stored_reference(bundle, graph)
                 agreement = check_session(session, reference, tolerance)
             checks.append(Check(graph, checker.name, agreement, rounded=session.rounded))
-            if checker.emulate and not session.rounded and not PRECISIONS[graph.precision].exact:
-                hides_overflow = True
             break
         else:
             if not named:
                 checks.append(Check(graph, "none", skipped="no backend here runs it"))
 
     notes = [f"Passed over {name}: {reason}" for name, reason in passed_over.items()]
-    if hides_overflow:
+    if any(map(_hides_overflow, checks)):
         notes.append(OVERFLOW_NOTE)
     if tolerance is not None:
         notes.append(f"--tolerance replaced the relative L2 gates with {tolerance:g}.")
@@ -125,13 +123,21 @@ def _checkers(bundle: Bundle, graph: Graph, named: Backend | None, placement: Pl
     able = [backend for backend in BACKENDS.values() if backend.emulate or backend.serves(bundle, graph)]
     if named:
         return [named] if named in able else []
-    return [b for b in able if b.emulate or not (b.only_when_named or b.ruled_out_by(placement))]
+    return [b for b in able if b.emulate or b.is_tried_unnamed(placement)]
 
 
 def _open(bundle: Bundle, graph: Graph, backend: Backend, placement: Placement, rounded: bool) -> Session:
     return (
         backend.emulate(bundle, graph, rounded) if backend.emulate else backend.open(bundle, graph, placement)
     )
+
+
+def _hides_overflow(check: Check) -> bool:
+    backend, can_overflow = (
+        BACKENDS.get(check.backend),
+        math.isfinite(PRECISIONS[check.graph.precision].safe_magnitude),
+    )
+    return bool(backend and backend.emulate) and can_overflow and not check.rounded
 
 
 def _memory_shortage(graph: Graph) -> str | None:

@@ -153,3 +153,11 @@ def test_wrong_options_are_refused(cli, segmentation_bundle, scenes, options, st
     finished = cli("eval", segmentation_bundle, *labelled(scenes), *options)
     assert (finished.status, finished.out) == (status, "")
     assert message in finished.err
+
+
+@pytest.mark.parametrize("k", ["", ","])
+def test_a_list_with_no_k_is_refused(cli, segmentation_bundle, scenes, k):
+    finished = cli(
+        "eval", segmentation_bundle, "--images", scenes / "images", "--labels", scenes / "labels", "--k", k
+    )
+    assert finished.status == 2 and "--k takes numbers" in finished.err

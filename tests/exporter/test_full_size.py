@@ -37,7 +37,7 @@ def test_every_k_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, tmp_pa
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "timm-dinov3"])
-def test_the_fp16_engine_is_within_its_gate_with_every_attention_fused(kind, tmp_path):
+def test_the_fp16_graphs_are_within_their_gate_and_the_engine_fuses_every_attention(kind, tmp_path):
     exported = export(backbone(kind, tmp_path), size="112x168", out=tmp_path / "bundle", gpu="sm89")
     halves = [check for check in exported.report.checks if check.graph.precision == "fp16"]
     assert [(check.rounded, check.agreement.relative_l2 < 1e-2) for check in halves] == [(True, True)] * 2

@@ -154,7 +154,7 @@ def test_a_short_name_reaches_the_hub_as_its_repository(name, repo, hub, tmp_pat
     kind = "timm-dinov3" if repo.startswith("timm") else "dinov2"
     hub.add(repo, tiny.save_backbone(tiny.make_backbone(kind), tmp_path))
     source = load_model(name).info.source
-    assert source.location == repo
+    assert (source.location, source.revision) == (repo, COMMIT)
     assert ("DINOv3 License" in source.licence) == name.startswith("dinov3")
 
 
@@ -172,6 +172,15 @@ def test_a_hub_failure_says_what_to_do(answer, advice, hub):
     hub.refusals[repo] = answer
     with pytest.raises(PhasebakeError, match=advice):
         load_model(repo)
+
+
+def test_a_broken_connection_says_what_to_do(monkeypatch):
+    def fail(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    with pytest.raises(PhasebakeError, match="Check the network"):
+        load_model(REPO)
 
 
 def test_the_real_model_downloads_into_an_empty_cache(empty_model_cache):

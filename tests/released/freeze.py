@@ -1,6 +1,6 @@
 """Store what the importable phasebake writes and offers, in a new folder. README.md says when and how.
 
-It uses the command line and the public names alone, so that it runs on any release.
+It uses the command line and the public names alone, so that it runs on later releases.
 """
 
 import dataclasses

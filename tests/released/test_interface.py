@@ -111,6 +111,7 @@ def test_the_readmes_commands_run(commands, hub, cli, no_gpu, tmp_path, monkeypa
     assert (
         "DINOv3 License" in printed["export"] and "sm89" in printed["build"] and "eager" in printed["bench"]
     )
+    assert "phasebake build" in printed["export"] or "fused attention" in printed["export"]
     assert list(tmp_path.glob("results/photo*.png"))
     graphs = cli("inspect", "bundles/dinov3", "--json").json["graphs"]
     assert {(g["k"], g["size"], g["precision"], g["target"]) for g in graphs} == {
