@@ -72,8 +72,7 @@ def resolve_targets(
         targets = [_local_target(base, device, version_compatible, hardware_compatible)]
     if not PRECISIONS[precision].runs_on_turing and any(target.gpu == "sm75" for target in targets):
         raise InputError(
-            f"Turing (sm75) has no {precision.upper()}. "
-            "Export with --precision fp16, whose plan never uses it."
+            f"Turing (sm75) cannot run the {precision.upper()} graph. Export with --precision fp16."
         )
     return targets
 

@@ -38,8 +38,7 @@ def build(job: BuildJob) -> Outcome:
         cuda_call("cudaSetDevice", target.device)
     # Strong typing takes the precision from the graph: the one way that every supported version shares.
     builder, network, parser = loaders.network_from_onnx_path(str(job.graph), strongly_typed=True)
-    kinds = (trt.LayerType.MATRIX_MULTIPLY, trt.LayerType.CONVOLUTION)
-    products = Counter(layer.get_output(0).dtype.name for layer in network if layer.type in kinds)
+    products = _count_products(trt, network)
     # RTX times no tactics, so it has no use for the cache.
     cache = str(job.timing_cache) if target.standard else None
     config = _config_loader(trt, target, cache)(builder, network)
@@ -51,6 +50,21 @@ def build(job: BuildJob) -> Outcome:
     job.plan.write_bytes(plan)
     counts = count_kernels(log)
     return Outcome(products=products, **(counts.model_dump() if counts else {}))
+
+
+def _count_products(trt: Any, network: Any) -> Counter[str]:
+    """By type. One of a dequantized tensor runs in the type that the tensor came from."""
+    stored = {
+        layer.get_output(0).name: layer.get_input(0).dtype.name
+        for layer in network
+        if layer.type == trt.LayerType.DEQUANTIZE
+    }
+
+    def type_of(layer: Any) -> str:
+        return stored.get(layer.get_input(0).name) or layer.get_output(0).dtype.name
+
+    kinds = (trt.LayerType.MATRIX_MULTIPLY, trt.LayerType.CONVOLUTION)
+    return Counter(type_of(layer) for layer in network if layer.type in kinds)
 
 
 def _keep_log(trt: Any) -> list[str]:

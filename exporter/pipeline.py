@@ -1,7 +1,8 @@
 """`export`: from a backbone and a head to a validated bundle."""
 
+import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from ..engines.build import build_engines
 from ..engines.targets import BuildTarget, resolve_targets
 from ..runtime.bundle import DEFAULT_K, Bundle
 from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.manifest import DepthAverage, Phase, Task
+from ..runtime.bundle.manifest import DepthAverage, Phase, Target, Task
 from ..runtime.bundle.precisions import FP32, Precision
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
@@ -31,6 +32,9 @@ from .method.variant import Variant, check_phases, phase_set
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion, fusion_k
 from .model.sources import is_known_model, load_model, wrap_module
+from .vit.plan import Plan
+
+logger = logging.getLogger("phasebake")
 
 CALIBRATION_PHOTOS = 16
 REFERENCE_PHOTOS = 4
@@ -100,6 +104,11 @@ def export(
     check_destination(destination)
     targets, why_no_engines = _build_targets(gpu, chosen) if engines else ([], "none were asked for.")
     photos = load_photos(images, CALIBRATION_PHOTOS)
+    if chosen.quantized and images is None:
+        logger.warning(
+            "With no --images, %s is calibrated on two stock photos. Give your own for its best accuracy.",
+            chosen.name,
+        )
 
     def geometries(patch: int) -> list[Variant]:
         phase_sets = [check_phases(listed, patch)] if listed else [phase_set(k, patch) for k in ks]
@@ -160,10 +169,11 @@ def _write_bundle(
     for variant in variants:
         progress(f"Running the PyTorch reference for {variant.name}")
         writer.add_reference(variant, sample(inputs[variant.size], variant))
-        for plan in plans.values():
-            progress(f"Tracing {variant.name} in {plan.precision.name}")
-            writer.add_graphs(variant, plan, for_gpu=plan.precision == precision)
+        for traced, plan, targets in _traces(plans, precision):
+            progress(f"Tracing {variant.name} in {traced.name}")
+            writer.add_graphs(variant, traced, plan, targets)
     writer.finish(
+        format_version=precision.format_version,
         output_stride=variants[0].stride,
         precision=precision.name,
         precision_plan=tuple(change for plan in plans.values() for change in plan.changes),
@@ -171,6 +181,18 @@ def _write_bundle(
         beyond_fp32=beyond_fp32,
     )
     return validate_export(Bundle(folder), not plans[precision].tried_on_probes, progress)
+
+
+def _traces(
+    plans: Mapping[Precision, Plan], asked: Precision
+) -> Iterator[tuple[Precision, Plan, Sequence[Target]]]:
+    if not asked.exact:
+        yield FP32, plans[FP32], ["ort"]
+    if asked.quantized:
+        yield asked, replace(plans[FP32], quantized=plans[asked].quantized), ["ort"]
+        yield asked, plans[asked], ["portable"]
+    else:
+        yield asked, plans[asked], ["ort", "portable"]
 
 
 def _rolling_variants(model: DenseModel, variants: Sequence[Variant]) -> list[Variant]:

@@ -45,9 +45,10 @@ class BundleWriter:
     def add_reference(self, variant: Variant, sample: Sample) -> None:
         (self.root / _reference_name(variant)).write_bytes(sample.to_bytes())
 
-    def add_graphs(self, variant: Variant, plan: Plan, for_gpu: bool) -> None:
-        """Trace once, and write the graph for ONNX Runtime and, `for_gpu`, the portable one."""
-        precision = plan.precision
+    def add_graphs(
+        self, variant: Variant, precision: Precision, plan: Plan, targets: Sequence[Target]
+    ) -> None:
+        """Trace once, and write a graph for each target."""
         weights_name = f"graphs/weights-{precision.name}.bin"
         if precision not in self._weights:
             self._weights[precision] = WeightFile(self.root / weights_name)
@@ -56,12 +57,10 @@ class BundleWriter:
         proto = ir.to_proto(traced)
         attention = count_attention(proto)
         # With nothing to fuse the two graphs would be one.
-        has_own = attention > 0 and precision.has_ort_kernels
-        targets: Sequence[Target] = (
-            ["portable"] if not has_own else ["ort", "portable"] if for_gpu else ["ort"]
-        )
+        if not (attention and precision.has_ort_kernels):
+            targets = ["portable"]
         for target in targets:
-            lowered = lower(proto, target, precision)
+            lowered = lower(proto, target, plan.precision)
             path = f"graphs/{variant.name}-{precision.name}-{target}.onnx"
             (self.root / path).write_bytes(lowered.SerializeToString())
             self._graphs.append(

@@ -9,6 +9,7 @@ from ..vit.layers import ATTENTION_DOMAIN
 from .attention import lower_attention
 from .drop_unused import drop_unused
 from .fuse_gelu import ORT_DOMAIN, fuse_gelu
+from .integer_bias import make_biases_integer
 from .unpack_qkv import unpack_qkv
 from .view_by_view import run_view_by_view
 
@@ -26,5 +27,6 @@ def lower(traced: onnx.ModelProto, target: Target, precision: Precision) -> onnx
         if precision.exact:  # the graph that CPUs run
             run_view_by_view(graph)
             unpack_qkv(graph)
+            make_biases_integer(graph)
         drop_unused(graph)
     return onnx.shape_inference.infer_shapes(model)

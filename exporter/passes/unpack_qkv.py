@@ -1,6 +1,6 @@
-"""Give the CPU attention three products and their bias, in place of one product that is then split.
+"""Give the CPU attention three products, in place of one that is then split.
 
-ONNX Runtime transposes Q, K and V anyway, and adds the bias as it does. That saves two passes over them.
+That saves a copy of Q, K and V. The weights are split when the graph loads, so the file still holds one copy.
 """
 
 import onnx
@@ -14,25 +14,36 @@ def unpack_qkv(graph: onnx.GraphProto) -> None:
     constants = {tensor.name: tensor for tensor in graph.initializer}
     replacements: dict[str, list[onnx.NodeProto]] = {}
     unpacked: set[str] = set()
+
+    def thirds(name: str, nodes: list[onnx.NodeProto]) -> list[str]:
+        """Of a weight or a bias. The nodes that make them, the first time, are added to `nodes`."""
+        parts = [f"{name}/{part}" for part in "qkv"]
+        if name in unpacked:
+            return parts
+        unpacked.add(name)
+        if dequantize := makers.get(name):
+            replacements[name] = []
+            for part, *inputs in zip(parts, *(thirds(x, nodes) for x in dequantize.input), strict=True):
+                nodes.append(helper.make_node(dequantize.op_type, inputs, [part]))
+        else:
+            nodes.append(helper.make_node("Split", [name], parts, axis=-1, num_outputs=3))
+        return parts
+
     for attention in (node for node in graph.node if node.op_type == "MultiHeadAttention"):
-        split = makers[attention.input[0]]
-        if split.op_type != "Split" or split.output != attention.input:  # rotary encoding lies between
+        split = makers[attention.input[2]]  # rotary encoding may lie in the way of queries and keys
+        if split.op_type != "Split":
             continue
         reshape = makers[split.input[0]]
         if reshape.op_type != "Reshape" or not is_plain_gemm(gemm := makers[reshape.input[0]]):
             continue
         x, weight, bias = gemm.input
-        weights, nodes = [f"{weight}/{part}" for part in "qkv"], []
-        if weight not in unpacked:  # folded when the graph loads, so the file still holds one copy
-            unpacked.add(weight)
-            nodes.append(helper.make_node("Split", [weight], weights, axis=1, num_outputs=3))
         *leading, width = numpy_helper.to_array(constants[reshape.input[1]]).tolist()
         shape = helper.make_tensor(f"{x}/shape", TensorProto.INT64, [3], [*leading, width // 3])
         graph.initializer.append(shape)
-        nodes.append(helper.make_node("Reshape", [x, shape.name], [f"{x}/tokens"]))
-        for part, output in zip(weights, split.output, strict=True):
-            nodes.append(helper.make_node("MatMul", [f"{x}/tokens", part], [output]))
-        attention.input.append(bias)
+        nodes: list[onnx.NodeProto] = []
+        for output, *factors in zip(split.output, thirds(weight, nodes), thirds(bias, nodes), strict=True):
+            nodes.append(helper.make_node("Gemm", [x, *factors], [f"{output}/rows"]))
+            nodes.append(helper.make_node("Reshape", [f"{output}/rows", shape.name], [output]))
         replacements |= {gemm.output[0]: [], reshape.output[0]: [], split.output[0]: nodes}
     nodes = [new for node in graph.node for new in replacements.get(node.output[0], [node])]
     del graph.node[:]

@@ -12,13 +12,17 @@ from .shapes import Shapes, shapes_in
 
 # With fewer tokens a view fits the cache anyway, and larger products are the faster.
 FEWEST_TOKENS = 256
-_ELEMENTWISE = frozenset({"Add", "BiasGelu", "Cast", "Div", "Erf", "Mul", "Sigmoid", "Sub"})
+_ROUNDING = frozenset({"QuantizeLinear", "DequantizeLinear"})
+_ELEMENTWISE = frozenset({"Add", "BiasGelu", "Cast", "Div", "Erf", "Mul", "Sigmoid", "Sub"}) | _ROUNDING
 
 
 def run_view_by_view(graph: onnx.GraphProto) -> None:
     nodes, shapes = list(graph.node), shapes_in(graph)
     makers = {name: node for node in nodes for name in node.output}
     constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in nodes:
+        if node.op_type in _ROUNDING and node.input[0] in constants:  # an INT8 weight
+            constants[node.output[0]] = constants[node.input[0]]
     types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
     # Each stream that starts a transformer, with its number of views: `--phase-chunk` makes several.
     starts: dict[str, int] = {}

@@ -1,7 +1,7 @@
 """Choose a plan from measured ranges, then prove it in true half-precision arithmetic at a small size."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -20,6 +20,7 @@ from ..method.variant import UNSHIFTED, Variant
 from ..vit.layers import Vit
 from ..vit.plan import Part, Plan, Stage
 from .arithmetic import TrueArithmetic
+from .quantizer import calibrate, choose_products
 from .ranges import Ranges, StageRange
 
 # Softmax turns a logit's absolute error into a relative one, so logits spoil long before they overflow.
@@ -51,13 +52,18 @@ def make_plans(
     ranges = Ranges()
     for variant, photos in calibration:
         vit, head = model.bake_vit(variant.canvas, Plan(FP32)), model.bake_features_to_map(Plan(FP32))
-        for index, image in enumerate([*photos, *probe_images(variant.size)]):
-            one_phase = replace(variant, rolling_phase=index % variant.k)
-            ranges.measure(vit, head, Shift(model.info, one_phase)(torch.tensor(image[None]))[0])
+        for view in _one_view_each(model, variant, [*photos, *probe_images(variant.size)]):
+            ranges.measure(vit, head, view)
     if not math.isfinite(ranges.head.output):
         raise CheckFailed("The model gives NaN or infinity even in FP32: its weights are damaged.")
     exact = plan_from_ranges(FP32, ranges)
-    return {p: exact if p.exact else _proved_plan(model, p, ranges, exact, calibration) for p in precisions}
+
+    def plan_for(precision: Precision) -> Plan:
+        if precision.around:
+            return _with_quantized_products(model, precision, plan_for(precision.around), exact, calibration)
+        return exact if precision.exact else _proved_plan(model, precision, ranges, exact, calibration)
+
+    return {precision: plan_for(precision) for precision in precisions}
 
 
 def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
@@ -105,17 +111,48 @@ def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
     return plan
 
 
-def _proved_plan(
-    model: Plannable, precision: Precision, ranges: Ranges, exact: Plan, calibration: Calibration
-) -> Plan:
+def _one_view_each(model: Plannable, variant: Variant, images: Iterable[np.ndarray]) -> Iterator[Tensor]:
+    for index, image in enumerate(images):
+        one_phase = replace(variant, rolling_phase=index % variant.k)
+        yield Shift(model.info, one_phase)(torch.tensor(image[None]))[0]
+
+
+def _proof_views(model: Plannable, calibration: Calibration) -> tuple[Size, Tensor]:
+    """A small canvas, and on it the photos and then the probes."""
     variant, photos = calibration[0]
     small = at_proof_size(variant).plain(phases=UNSHIFTED)
     images = np.stack([*(fill_size(photo, small.size) for photo in photos), *probe_images(small.size)])
-    views = Shift(model.info, small)(torch.from_numpy(images))[0]
+    return small.canvas, Shift(model.info, small)(torch.from_numpy(images))[0]
+
+
+def _with_quantized_products(
+    model: Plannable, precision: Precision, around: Plan, exact: Plan, calibration: Calibration
+) -> Plan:
+    # The probes are left out: INT8 clips and stays finite, and room for them would cost every photo.
+    roundings = calibrate(
+        (vit, view)
+        for variant, photos in calibration
+        for vit in [model.bake_vit(variant.canvas, exact)]
+        for view in _one_view_each(model, variant, photos)
+    )
+    canvas, views = _proof_views(model, calibration)
+
+    def bake(plan: Plan) -> tuple[Vit, nn.Module]:
+        return model.bake_vit(canvas, plan), model.bake_features_to_map(plan)
+
+    products, changes = choose_products(precision, exact, roundings, bake, views[: len(calibration[0][1])])
+    return replace(around, quantized=products, changes=(*around.changes, *changes))
+
+
+def _proved_plan(
+    model: Plannable, precision: Precision, ranges: Ranges, exact: Plan, calibration: Calibration
+) -> Plan:
+    photos = calibration[0][1]
+    canvas, views = _proof_views(model, calibration)
 
     @torch.no_grad()
     def run(plan: Plan) -> Tensor:
-        baked = model.bake_map(small.canvas, plan)
+        baked = model.bake_map(canvas, plan)
         with TrueArithmetic():
             return baked(views).to(plan.align_dtype).float()
 

@@ -13,6 +13,7 @@ from torch.utils.hooks import RemovableHandle
 
 from ..vit.layers import Affine, Attention, Block, Vit
 from ..vit.plan import KeyCentre, Part
+from ..vit.quantized import QuantizedAffine
 
 # A tile of logits this small stays in the cache.
 QUERIES_AT_ONCE, KEYS_AT_ONCE = 256, 1024
@@ -61,7 +62,10 @@ class Ranges:
 
 
 def _watch_stage(
-    stage: nn.Module, last: Affine, seen: StageRange, apart: Collection[nn.Module | None] = ()
+    stage: nn.Module,
+    last: Affine | QuantizedAffine,
+    seen: StageRange,
+    apart: Collection[nn.Module | None] = (),
 ) -> Iterator[RemovableHandle]:
     """Every layer counts unless it is set `apart`, so a new one is measured without being named here."""
 

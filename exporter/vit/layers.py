@@ -12,8 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...runtime.sizes import Size
-from .plan import Plan, Stage
-from .weights import BlockWeights, Linear, Norm, VitWeights
+from .plan import Plan, Product
+from .quantized import QuantizedAffine
+from .weights import Linear, Norm, VitWeights
 
 ATTENTION_DOMAIN = "phasebake"
 
@@ -70,6 +71,14 @@ class Affine(nn.Module):
     def full(self, x: Tensor) -> Tensor:
         """The product at its true size, in FP32."""
         return self(x).float() if self.scale == 1 else self(x).float() * self.scale
+
+
+def block_product(
+    plan: Plan, product: Product, linear: Linear, dtype: torch.dtype, scale: float = 1.0
+) -> Affine | QuantizedAffine:
+    if rounding := plan.quantized.get(product):
+        return QuantizedAffine(linear, dtype, rounding, unsigned=plan.precision.exact)  # a CPU's plan is FP32
+    return Affine(linear, dtype, scale)
 
 
 class LayerNorm(nn.Module):
@@ -135,10 +144,9 @@ class Rotary(nn.Module):
 class Attention(nn.Module):
     key_centre: Tensor | None
 
-    def __init__(
-        self, weights: VitWeights, block: BlockWeights, grid: Size, plan: Plan, stage: Stage
-    ) -> None:
+    def __init__(self, weights: VitWeights, index: int, grid: Size, plan: Plan) -> None:
         super().__init__()
+        block, stage = weights.blocks[index], plan.stage(index, "attention")
         self.tokens = len(weights.prefix) + grid[0] * grid[1]
         self.dtype = plan.dtype_of(stage)
         angles = weights.rotary_angles(grid)
@@ -150,10 +158,12 @@ class Attention(nn.Module):
             centre, product_dtype = stage.centre.key.float(), torch.float32
         query = block.query.times((weights.width // weights.heads) ** -0.5)
         self.norm = LayerNorm(block.attention_norm)
-        self.qkv = Affine(Linear.stack(query, key, block.value), product_dtype)
+        self.qkv = block_product(
+            plan, (index, "attention.qkv"), Linear.stack(query, key, block.value), product_dtype
+        )
         self.rotary = None if angles is None else Rotary(angles, len(weights.prefix), product_dtype)
         self.attend = Attend(weights.heads)
-        self.out = Affine(block.attention_out, self.dtype, stage.scale)
+        self.out = block_product(plan, (index, "attention.out"), block.attention_out, self.dtype, stage.scale)
         self.register_buffer("key_centre", centre)
 
     def project(self, normed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -171,17 +181,19 @@ class Attention(nn.Module):
 
 
 class Mlp(nn.Module):
-    def __init__(self, block: BlockWeights, plan: Plan, stage: Stage) -> None:
+    def __init__(self, weights: VitWeights, index: int, plan: Plan) -> None:
         super().__init__()
+        block, stage = weights.blocks[index], plan.stage(index, "mlp")
         dtype = plan.dtype_of(stage)
         self.activation = {"gelu": F.gelu, "silu": F.silu}[block.activation]
         self.norm = LayerNorm(block.mlp_norm)
-        self.up = Affine(block.up, dtype)
-        self.gate = block.gate and Affine(block.gate, dtype)
-        self.down = Affine(block.down, dtype, stage.scale)
+        self.up = block_product(plan, (index, "mlp.up"), block.up, dtype)
+        self.gate = block.gate and block_product(plan, (index, "mlp.gate"), block.gate, dtype)
+        self.down = block_product(plan, (index, "mlp.down"), block.down, dtype, stage.scale)
 
     def hidden(self, normed: Tensor) -> Tensor:
-        normed = normed.to(self.up.weight.dtype)
+        if isinstance(self.up, Affine):  # one cast for both products
+            normed = normed.to(self.up.weight.dtype)
         if self.gate:
             return self.activation(self.gate(normed)) * self.up(normed)
         return self.activation(self.up(normed))
@@ -193,9 +205,8 @@ class Mlp(nn.Module):
 class Block(nn.Module):
     def __init__(self, weights: VitWeights, index: int, grid: Size, plan: Plan) -> None:
         super().__init__()
-        block = weights.blocks[index]
-        self.attention = Attention(weights, block, grid, plan, plan.stage(index, "attention"))
-        self.mlp = Mlp(block, plan, plan.stage(index, "mlp"))
+        self.attention = Attention(weights, index, grid, plan)
+        self.mlp = Mlp(weights, index, plan)
 
     def forward(self, stream: Tensor) -> Tensor:
         stream = stream + self.attention(stream)

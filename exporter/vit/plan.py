@@ -9,8 +9,11 @@ from torch import Tensor
 
 from ...runtime.bundle.manifest import PlanChange
 from ...runtime.bundle.precisions import Precision
+from .quantized import InputRounding
 
 Part = Literal["attention", "mlp"]
+Product = tuple[int, str]
+"""A block, and the path of a layer in it, such as mlp.down."""
 
 
 def torch_dtype(precision: Precision) -> torch.dtype:
@@ -47,6 +50,8 @@ class Plan:
     """In the source model."""
     largest_baked_logit: float = 0.0
     tried_on_probes: bool = False
+    quantized: Mapping[Product, InputRounding] = field(default_factory=dict)
+    """These products run in INT8. `precision` is that of all else."""
 
     @property
     def dtype(self) -> torch.dtype:

@@ -122,8 +122,8 @@ def read_manifest(root: Path) -> Manifest:
     version = fields.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise BundleError(
-            f"{root} is a newer bundle (format {version}); this phasebake reads format {FORMAT_VERSION}. "
-            "Upgrade phasebake."
+            f"{root} is a newer bundle (format {version}); this phasebake reads up to format "
+            f"{FORMAT_VERSION}. Upgrade phasebake."
         )
     try:
         return Manifest.model_validate(fields)

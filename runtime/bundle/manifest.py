@@ -6,11 +6,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
 
 from ..lists import spell_choices
 from ..sizes import Size, format_size
-from .precisions import PRECISIONS
+from .precisions import PRECISIONS, Precision
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = "phasebake-bundle"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that is read. A bundle is written in the oldest format that holds it."""
 
 Task = Literal["segmentation", "depth", "descriptors", "dense"]
 LibraryName = Literal["transformers", "timm", "torch"]
@@ -111,6 +112,10 @@ class Graph(Record):
         return tuple(output.name for output in self.outputs)
 
     @property
+    def floats(self) -> Precision:
+        return PRECISIONS[self.precision].floats(self.target)
+
+    @property
     def label(self) -> str:
         rolling = "" if self.rolling_phase is None else f" phase {self.rolling_phase}"
         return f"K={self.k}{rolling} {format_size(self.size)} {self.precision} {self.target}"
@@ -118,7 +123,7 @@ class Graph(Record):
 
 class Manifest(Record):
     format: Literal["phasebake-bundle"] = FORMAT
-    format_version: Literal[1] = FORMAT_VERSION
+    format_version: Literal[1, 2] = 1
     model: ModelInfo
     channel_order: Literal["RGB"] = "RGB"
     output_stride: PositiveInt

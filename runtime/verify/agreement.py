@@ -15,7 +15,6 @@ from safetensors.numpy import load_file, save
 from ..bundle.precisions import PRECISIONS
 
 SIGNATURE_GATE = 0.5
-LABEL_SIGNATURE_GATE = 0.7
 # Variance is a difference of nearly equal maps, squared.
 VARIANCE_GATE_FACTOR = 10
 MIN_TELLING_LABELS = 24
@@ -102,15 +101,15 @@ def compare(
         if l2 > gate:
             failures.append(f"relative L2 {l2:.1e} is over {gate:.1e}")
         error, expected = error[:, sample.signature_channels], sample.dense[:, sample.signature_channels]
-        shifts = _shares(error, sample.shift_signatures, expected)
+        shifts = _shares(error, sample.shift_signatures, expected, gates.noise_share)
         shift = max(map(abs, shifts))
-        loss = max([0.0, *_shares(error, sample.phase_signatures, expected)])
+        loss = max([0.0, *_shares(error, sample.phase_signatures, expected, gates.noise_share)])
     if "labels" in outputs and sample.labels is not None:
         labels_equal = float(np.mean(outputs["labels"] == sample.labels))
         if labels_equal < gates.label_gate:
             failures.append(f"label agreement {labels_equal:.1%} is under {gates.label_gate:.1%}")
         if "dense" not in outputs and sample.shifted_labels is not None and sample.dropped_labels is not None:
-            signature_gate = LABEL_SIGNATURE_GATE
+            signature_gate = gates.label_signature_gate
             shift = _label_share(outputs["labels"], sample.labels, sample.shifted_labels)
             loss = _label_share(outputs["labels"], sample.labels, sample.dropped_labels)
     if shift is not None and shift > signature_gate:
@@ -126,10 +125,12 @@ def compare(
     return Agreement(gate, l2, largest, shift, loss, labels_equal, tuple(failures))
 
 
-def _shares(error: np.ndarray, signatures: np.ndarray, expected: np.ndarray) -> list[float]:
+def _shares(
+    error: np.ndarray, signatures: np.ndarray, expected: np.ndarray, noise_share: float
+) -> list[float]:
     """How much of each signature the error contains, by least squares."""
     # A signature far fainter than the error, or than FP32 rounding, would only amplify noise.
-    floor = max(0.5 * np.sum(error**2), 1e-10 * np.sum(np.square(expected, dtype=np.float64)), 1e-60)
+    floor = max(noise_share * np.sum(error**2), 1e-10 * np.sum(np.square(expected, dtype=np.float64)), 1e-60)
     by_fault = signatures.astype(np.float64).swapaxes(0, 1)
     return [float(np.sum(error * fault) / max(np.sum(fault**2), floor)) for fault in by_fault]
 

@@ -35,7 +35,7 @@ class Bakes(Protocol):
 
 def make_safe(fusion: Bakes, plans: dict[Precision, Plan], calibration: Calibration) -> dict[Precision, Plan]:
     """The plans, with all that follows the backbone in FP32 where it nears overflow or rounds badly."""
-    narrow = [plan for plan in plans.values() if not plan.precision.exact and not plan.head.wide]
+    narrow = {p: plan for p, plan in plans.items() if not p.exact and not plan.head.wide}
     if not narrow:
         return plans
     variant, photos = calibration[0]
@@ -60,9 +60,9 @@ def make_safe(fusion: Bakes, plans: dict[Precision, Plan], calibration: Calibrat
         return None
 
     safe = dict(plans)
-    for plan in narrow:
+    for precision, plan in narrow.items():
         if reason := objection(plan):
-            safe[plan.precision] = _widen(plan, reason)
+            safe[precision] = _widen(plan, reason)
     return safe
 
 

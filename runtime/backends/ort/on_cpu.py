@@ -6,7 +6,6 @@ import numpy as np
 
 from ...bundle import Bundle
 from ...bundle.manifest import Graph
-from ...bundle.precisions import PRECISIONS
 from ...errors import PhasebakeError
 from ...extras import require
 from ..backend import Backend
@@ -25,7 +24,7 @@ class OrtCpuSession(Session):
     def __init__(self, bundle: Bundle, graph: Graph, rounded: bool = False) -> None:
         ort = import_onnxruntime("cpu")
         self.graph = graph
-        precision = PRECISIONS[graph.precision]
+        precision = graph.floats
         self.rounded = not precision.has_ort_kernels or (rounded and not precision.exact)
         self.where = self.identity = f"ONNX Runtime {ort.__version__}"
         path = bundle.graph_file(graph)
