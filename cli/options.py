@@ -16,7 +16,10 @@ BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 BackendOption = Annotated[str, typer.Option(help=BACKEND_CHOICES)]
 DeviceOption = Annotated[str | None, typer.Option(help="cpu, or a GPU such as cuda:1.")]
-CacheDirOption = Annotated[Path | None, typer.Option(help="A folder for engines, outside the bundle.")]
+CacheDirOption = Annotated[
+    Path | None, typer.Option(help="A folder for engines and compiled models, outside the bundle.")
+]
+ThreadsOption = Annotated[int | None, typer.Option(help="On a CPU.", show_default="one for each core")]
 HostCodeOption = Annotated[
     bool, typer.Option("--allow-host-code", help="Load version-compatible engines, which hold native code.")
 ]

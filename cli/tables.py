@@ -24,7 +24,7 @@ def _check_row(check: Check) -> Sequence[object]:
         return (check.graph.label, check.backend, None, None, None, None, "skipped")
     return (
         check.graph.label,
-        f"{check.backend}, true {check.graph.precision}" if check.rounded else check.backend,
+        f"{check.backend}, true {check.graph.floats.name}" if check.rounded else check.backend,
         figure(agreement.relative_l2, ".1e"),
         figure(agreement.gate, ".0e"),
         figure(agreement.largest_error, ".1e"),

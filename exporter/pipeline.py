@@ -18,6 +18,7 @@ from ..runtime.bundle.precisions import FP32, Precision
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
 from ..runtime.files import StrPath
+from ..runtime.gpu.devices import NO_GPU, has_gpu
 from ..runtime.progress import Progress, no_progress
 from ..runtime.sizes import Size
 from ..runtime.verify.validation import Report
@@ -217,7 +218,7 @@ def _build_targets(
     except BackendUnavailable as error:
         if gpu is not None:
             raise
-        return [], str(error)
+        return [], str(error) if has_gpu() else NO_GPU
 
 
 def _default_folder(backbone: StrPath | nn.Module) -> Path:

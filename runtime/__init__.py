@@ -4,6 +4,7 @@ from .errors import BackendUnavailable, BundleError, CheckFailed, InputError, Ph
 from .predictor import Predictor
 from .result import Result
 from .rolling import Rolling
+from .telemetry import switch_off_telemetry
 
 __all__ = [
     "BackendUnavailable",
@@ -15,3 +16,5 @@ __all__ = [
     "Result",
     "Rolling",
 ]
+
+switch_off_telemetry()

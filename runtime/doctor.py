@@ -6,14 +6,15 @@ from importlib import metadata
 
 from .backends.ort.library import ORT_WHEELS, wheel_clash
 from .backends.registry import BACKENDS
+from .cpu import cpu_name, instruction_sets
 from .errors import PhasebakeError
 from .extras import require, require_exporter
 from .gpu.devices import find_gpu
 from .gpu.libraries import BUILDERS, tensorrt_libraries
 
 PACKAGES = (
-    *("phasebake", "numpy", *ORT_WHEELS, "tensorrt", "tensorrt-rtx", "polygraphy", "cuda-bindings"),
-    *("torch", "transformers", "timm", "onnx", "av"),
+    *("phasebake", "numpy", *ORT_WHEELS, "openvino", "tensorrt", "tensorrt-rtx", "polygraphy"),
+    *("cuda-bindings", "torch", "transformers", "timm", "onnx", "av"),
 )
 
 
@@ -33,7 +34,8 @@ def examine_backends() -> list[Finding]:
 
 
 def examine_tools() -> list[Finding]:
-    return [_examine("GPU", _try_gpu), _examine("build", _try_builder), _examine("export", _try_exporter)]
+    tools = {"CPU": _describe_cpu, "GPU": _try_gpu, "build": _try_builder, "export": _try_exporter}
+    return [_examine(name, attempt) for name, attempt in tools.items()]
 
 
 def problems() -> list[str]:
@@ -45,6 +47,10 @@ def _examine(name: str, attempt: Callable[[], str]) -> Finding:
         return Finding(name, True, attempt())
     except PhasebakeError as error:
         return Finding(name, False, str(error))
+
+
+def _describe_cpu() -> str:
+    return ": ".join(filter(None, (cpu_name(), instruction_sets())))
 
 
 def _try_gpu() -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from .backends.placement import Placement
 from .backends.session import Session
 from .bundle import Bundle
+from .bundle.precisions import FP32
 from .errors import InputError, PhasebakeError
 from .files import StrPath
 from .geometry.framing import Framing, check_dense_size, check_sizing, nearest_size
@@ -66,11 +67,12 @@ class Predictor:
         cache_dir: StrPath | None = None,
         max_latency_ms: float | None = None,
         allow_host_code: bool = False,
+        threads: int | None = None,
     ) -> "Predictor":
         """Open a bundle at `k`, or at the largest K that `phasebake bench` timed within `max_latency_ms`."""
         check_sizing(sizing)
         opened = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
-        placement = Placement.of(device, cache_dir, allow_host_code)
+        placement = Placement.of(device, cache_dir, allow_host_code, threads)
         sizes = opened.sizes if size is None else [parse_size(size)]
         selections: list[Selection] = []
 
@@ -159,7 +161,7 @@ class Predictor:
         if self.sizing == "tile":
             raise InputError("Rolling mode resizes each frame; it cannot tile.")
         graph = self._graph
-        self.bundle.find_graph(graph.k, graph.size, graph.precision, graph.target, rolling_phase=0)
+        self.bundle.find_graph(graph.k, graph.size, FP32.name, "ort", rolling_phase=0)
         return Rolling(self.bundle.manifest.model, self.k, self.framing, self._session)
 
     def framing(self, size: Size) -> Framing:

@@ -1,6 +1,7 @@
 """Choose a backend, and say why."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from .backends.backend import Backend
@@ -8,8 +9,8 @@ from .backends.placement import Placement
 from .backends.registry import BACKENDS, named_backend
 from .backends.session import Session
 from .bundle import Bundle
-from .bundle.precisions import FP32
-from .errors import BackendUnavailable, CheckFailed
+from .bundle.precisions import FP32, PRECISIONS
+from .errors import BackendUnavailable, CheckFailed, InputError
 from .sizes import Size
 from .verify.first_load import prove_once
 
@@ -20,15 +21,18 @@ logger = logging.getLogger("phasebake")
 class Selection:
     session: Session
     passed_over: dict[str, str] = field(default_factory=dict)
+    unasked_cpu: bool = False
+    """`auto` took a CPU backend, and with it an arithmetic that the user may not expect."""
 
     def __str__(self) -> str:
         reasons = (f"  passed over {name}: {reason}" for name, reason in self.passed_over.items())
         return "\n".join([f"Running {self.session.description}", *reasons])
 
     def announce(self) -> None:
-        # A warning, so that ending up on a slower backend shows even where logging is not set up.
+        # A warning, so that it shows even where logging is not set up.
         # As text, since a kept log record would keep the session, and its GPU memory, alive.
-        logger.log(logging.WARNING if self.passed_over else logging.INFO, "%s", str(self))
+        level = logging.WARNING if self.passed_over or self.unasked_cpu else logging.INFO
+        logger.log(level, "%s", str(self))
 
 
 def select_session(
@@ -43,7 +47,7 @@ def select_session(
     """Open a session. Where its backend asks for that, it has agreed with the reference, now or earlier."""
     named, placement = named_backend(backend), placement or Placement()
 
-    def open_proved(chosen: Backend) -> Session:
+    def open_proved(chosen: Backend, precision: str | None) -> Session:
         session = chosen.open(bundle, chosen.graph_in(bundle, k, size, precision, rolling_phase), placement)
         if chosen.checked_at_first_load:
             try:
@@ -54,22 +58,64 @@ def select_session(
         return session
 
     if named:
-        return Selection(open_proved(named))
+        return Selection(open_proved(named, precision))
 
-    # A wrong request is no reason to go on.
-    bundle.find_graph(k, size, precision or FP32.name, "ort", rolling_phase)
+    check_request(bundle, k, size, precision, placement, rolling_phase)
     passed_over: dict[str, str] = {}
-    for name, candidate in BACKENDS.items():
+    absent: dict[str, str] = {}
+    for candidate in _in_order(precision):
+        name = candidate.name
         if candidate.ruled_out_by(placement):
             continue
-        if candidate.only_when_named:
+        if reason := candidate.why_absent(placement):
+            absent[name] = reason
+        elif candidate.only_when_named:
             passed_over[name] = f"{candidate.only_when_named}, so it runs only when named."
         elif candidate.runs_engines and precision not in (None, bundle.manifest.precision):
             passed_over[name] = f"this bundle's engines are {bundle.manifest.precision}."
         else:
             try:
-                return Selection(open_proved(candidate), passed_over)
+                *faster, last = [precision] if precision else candidate.usual_precisions(bundle)
+                for arithmetic in faster:
+                    try:
+                        return Selection(open_proved(candidate, arithmetic), passed_over, True)
+                    except CheckFailed as error:
+                        passed_over[f"{name} in {arithmetic}"] = str(error)
+                if _has_graph(candidate, bundle, k, size, last, rolling_phase):
+                    return Selection(open_proved(candidate, last), passed_over, not candidate.on_gpu)
             except (BackendUnavailable, CheckFailed) as error:
                 passed_over[name] = str(error)
-    reasons = "".join(f"\n  {name}: {reason}" for name, reason in passed_over.items())
+    reasons = "".join(f"\n  {name}: {reason}" for name, reason in (absent | passed_over).items())
     raise BackendUnavailable(f"No backend can run this bundle here.{reasons}")
+
+
+def check_request(
+    bundle: Bundle,
+    k: int,
+    size: Size,
+    precision: str | None,
+    placement: Placement,
+    rolling_phase: int | None = None,
+) -> None:
+    """Refuse what no backend could serve. A precision that the bundle lacks may still be this CPU's own."""
+    for backend in BACKENDS.values():
+        if precision and backend.arithmetics and backend.is_tried_unnamed(placement):
+            with suppress(BackendUnavailable):
+                if _has_graph(backend, bundle, k, size, precision, rolling_phase):
+                    return
+    bundle.find_graph(k, size, precision or FP32.name, "ort", rolling_phase)
+
+
+def _has_graph(
+    backend: Backend, bundle: Bundle, k: int, size: Size, precision: str, rolling_phase: int | None
+) -> bool:
+    with suppress(InputError):
+        backend.graph_in(bundle, k, size, precision, rolling_phase)
+        return True
+    return False
+
+
+def _in_order(precision: str | None) -> list[Backend]:
+    """Whoever asks for FP32 by name gets the backend that the export was validated on, if it is there."""
+    exact = precision in PRECISIONS and PRECISIONS[precision].exact
+    return sorted(BACKENDS.values(), key=lambda backend: exact and backend.arithmetics is not None)

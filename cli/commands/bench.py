@@ -11,7 +11,7 @@ from ...runtime.errors import InputError
 from ...runtime.extras import require
 from ...runtime.lists import read_numbers, split_list
 from ...runtime.sizes import parse_size
-from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
+from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption, ThreadsOption
 from ..output import print_json, steps
 from ..tables import print_benchmark
 
@@ -30,11 +30,12 @@ def command(
     csv: Annotated[Path | None, typer.Option(help="Also write this CSV file.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Also write this .png, .svg or .pdf.")] = None,
     device: DeviceOption = None,
+    threads: ThreadsOption = None,
     cache_dir: CacheDirOption = None,
     allow_host_code: HostCodeOption = False,
     json: JsonOption = False,
 ) -> None:
-    """Time eager PyTorch, ONNX Runtime and TensorRT in turn, with each one's error."""
+    """Time eager PyTorch, ONNX Runtime, OpenVINO and TensorRT in turn, with each one's error."""
     opened = Bundle(bundle)
     ks = None if k is None else sorted(set(read_numbers("--k", k, int, "1,4")))
     if plot is not None:
@@ -50,7 +51,7 @@ def command(
             outputs=None if outputs is None else list(dict.fromkeys(split_list(outputs))),
             rounds=rounds,
             baseline=baseline and k is None,
-            placement=Placement.of(device, cache_dir, allow_host_code),
+            placement=Placement.of(device, cache_dir, allow_host_code, threads),
             progress=progress,
         )
     if json:
@@ -61,4 +62,4 @@ def command(
         write_csv(results, csv)
     if plot and results.rows:
         write_plot(results, plot)
-    raise typer.Exit(0 if results.rows and all(row.passed for row in results.rows) else 1)
+    raise typer.Exit(0 if results.passed else 1)

@@ -13,6 +13,7 @@ from ..options import (
     DeviceOption,
     HostCodeOption,
     JsonOption,
+    ThreadsOption,
 )
 from ..output import print_json, print_table, say, steps
 
@@ -58,6 +59,7 @@ def command(
         Path | None, typer.Option(help="Keep scores here, so that a run resumes and repeats nothing.")
     ] = None,
     device: DeviceOption = None,
+    threads: ThreadsOption = None,
     cache_dir: CacheDirOption = None,
     allow_host_code: HostCodeOption = False,
     as_json: JsonOption = False,
@@ -93,7 +95,7 @@ def command(
             backend=backend,
             size=size,
             precision=precision,
-            placement=Placement.of(device, cache_dir, allow_host_code),
+            placement=Placement.of(device, cache_dir, allow_host_code, threads),
             work_dir=work_dir and work_dir.expanduser(),
             progress=progress,
         )

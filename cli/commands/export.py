@@ -32,7 +32,7 @@ def command(
     output_stride: Annotated[int | None, typer.Option(show_default="4 for descriptors, else 1")] = None,
     batch: Annotated[int, typer.Option(help="Images a run.")] = 1,
     images: Annotated[
-        Path | None, typer.Option(help="Your photos, to measure ranges and validate on.")
+        Path | None, typer.Option(help="Your photos, to measure ranges, calibrate and validate on.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="The bundle's folder.", show_default="bundles/BACKBONE")

@@ -14,6 +14,7 @@ from ..options import (
     DeviceOption,
     HostCodeOption,
     JsonOption,
+    ThreadsOption,
 )
 from ..output import print_json, say, steps
 
@@ -43,12 +44,14 @@ def command(
     ] = False,
     backend: BackendOption = "auto",
     precision: Annotated[
-        str | None, typer.Option(help=PRECISION_CHOICES, show_default="the bundle's; fp32 on a CPU")
+        str | None,
+        typer.Option(help=PRECISION_CHOICES, show_default="the bundle's on a GPU; the fastest on a CPU"),
     ] = None,
     max_latency_ms: Annotated[
         float | None, typer.Option(help="Instead of --k: the largest K that `bench` timed within this.")
     ] = None,
     device: DeviceOption = None,
+    threads: ThreadsOption = None,
     cache_dir: CacheDirOption = None,
     allow_host_code: HostCodeOption = False,
     json: JsonOption = False,
@@ -84,6 +87,7 @@ def command(
         cache_dir=cache_dir,
         max_latency_ms=max_latency_ms,
         allow_host_code=allow_host_code,
+        threads=threads,
     )
     if npy and "dense" not in predictor.outputs:
         say("This bundle was exported without a dense map, so --npy writes NAME.labels.npy.")

@@ -7,7 +7,15 @@ from ...runtime.backends.placement import Placement
 from ...runtime.bundle import Bundle
 from ...runtime.extras import require_exporter
 from ...runtime.verify.validation import validate
-from ..options import BackendOption, BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption
+from ..options import (
+    BackendOption,
+    BundleArgument,
+    CacheDirOption,
+    DeviceOption,
+    HostCodeOption,
+    JsonOption,
+    ThreadsOption,
+)
 from ..output import print_json, steps
 from ..tables import print_report
 
@@ -27,6 +35,7 @@ def command(
         typer.Option("--true-arithmetic", help="On the CPU, round to FP16 as a GPU does, to show overflow."),
     ] = False,
     device: DeviceOption = None,
+    threads: ThreadsOption = None,
     cache_dir: CacheDirOption = None,
     allow_host_code: HostCodeOption = False,
     json: JsonOption = False,
@@ -45,7 +54,7 @@ def command(
         report = validate(
             opened,
             backend=backend,
-            placement=Placement.of(device, cache_dir, allow_host_code),
+            placement=Placement.of(device, cache_dir, allow_host_code, threads),
             reference_for=references,
             tolerance=tolerance,
             true_arithmetic=true_arithmetic,

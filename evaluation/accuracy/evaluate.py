@@ -13,13 +13,12 @@ from ...runtime.backends.placement import Placement
 from ...runtime.backends.registry import BACKENDS, named_backend
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Depth
-from ...runtime.bundle.precisions import FP32
-from ...runtime.errors import BackendUnavailable, InputError
+from ...runtime.errors import BackendUnavailable, CheckFailed, InputError
 from ...runtime.files import StrPath
 from ...runtime.geometry.framing import nearest_size
 from ...runtime.media.images import load_image
 from ...runtime.progress import Progress, no_progress
-from ...runtime.selection import select_session
+from ...runtime.selection import check_request, select_session
 from ...runtime.sizes import Size, SizeLike, format_size, parse_size
 from ..data.datasets import DepthData, SegmentationData
 from ..data.homography import find_pairs
@@ -90,8 +89,8 @@ def evaluate(
     with ExitStack() as stack:
         folder = work_dir or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="phasebake-eval-")))
         folder.mkdir(parents=True, exist_ok=True)
-        for name in backends:
-            opener = Opener(bundle, size, BACKENDS[name], precision, placement, folder, progress)
+        for name, arithmetic in backends.items():
+            opener = Opener(bundle, size, BACKENDS[name], arithmetic, placement, folder, progress)
             rows += _score_backend(opener, _methods(opener, ks, controls), scorer, folder, skipped, progress)
     return AccuracyReport(
         task=bundle.manifest.model.task,
@@ -112,22 +111,23 @@ def _usable_backends(
     backend: str | None,
     precision: str | None,
     placement: Placement,
-) -> tuple[list[str], list[NotScored]]:
+) -> tuple[dict[str, str], list[NotScored]]:
+    """Each with the precision that it passed in."""
     if backend is not None:
         named_backend(backend)
     for k in ks:
-        bundle.find_graph(k, size, precision or FP32.name, "ort")
-    usable, skipped = [], []
+        check_request(bundle, k, size, precision, placement)
+    usable, skipped = {}, []
     usual = [name for name, b in BACKENDS.items() if b.is_tried_unnamed(placement)]
     for name in [backend] if backend else usual:
         try:
             session = select_session(bundle, ks[0], size, name, precision, placement).session
-        except (BackendUnavailable, InputError) as error:
+        except (BackendUnavailable, CheckFailed, InputError) as error:
             if backend:
                 raise
             skipped.append(NotScored(what=name, reason=str(error)))
             continue
-        usable.append(session.backend)
+        usable[session.backend] = session.graph.precision
         session.close()
     if not usable:
         reasons = "".join(f"\n  {skip.what}: {skip.reason}" for skip in skipped)

@@ -16,7 +16,6 @@ from ...runtime.backends.placement import Placement
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import MANIFEST_NAME, DepthAverage, Graph
-from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.errors import PhasebakeError
 from ...runtime.extras import require_exporter
 from ...runtime.files import digest_of, file_sha256
@@ -66,8 +65,13 @@ class Opener:
         self._placement, self._folder, self._progress = placement, folder, progress
         self._sample = backend.graph_in(bundle, bundle.default_k, size, precision)
         self.precision = self._sample.precision
-        self.emulated = backend.emulate is not None and not PRECISIONS[self.precision].exact
-        self.digest = digest_of(file_sha256(bundle.root / MANIFEST_NAME), size, backend.name, self.precision)
+        self.emulated = backend.emulate is not None and not self._sample.floats.exact
+        self.digest = digest_of(
+            file_sha256(bundle.root / MANIFEST_NAME),
+            size,
+            placement.with_threads(backend.name),
+            self.precision,
+        )
 
     @property
     def other_average(self) -> DepthAverage:
@@ -120,7 +124,8 @@ class Opener:
     def _session(self, bundle: Bundle, k: int) -> Session:
         size = self.size if bundle is self.bundle else bundle.sizes[0]
         if self.emulated and self.backend.emulate:
-            return self.backend.emulate(bundle, self.backend.graph_in(bundle, k, size, self.precision), True)
+            graph = self.backend.graph_in(bundle, k, size, self.precision)
+            return self.backend.emulate(bundle, graph, self._placement, True)
         return select_session(bundle, k, size, self.backend.name, self.precision, self._placement).session
 
     def _made(
@@ -149,7 +154,9 @@ class Opener:
         from ...exporter.replay import export_again
 
         phases = UNSHIFTED if k == 1 else self.graph(k).phases
-        export_again(self.bundle, self._sample, out, average, phases=phases, size=size, outputs=outputs)
+        # The backend may run the graph in another precision than its file's.
+        like = next(graph for graph in self.bundle.manifest.graphs if graph.path == self._sample.path)
+        export_again(self.bundle, like, out, average, phases=phases, size=size, outputs=outputs)
 
 
 def time_sessions(sessions: Sequence[Session], output: str) -> list[Timing]:

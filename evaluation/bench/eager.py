@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 
@@ -37,8 +37,21 @@ def without_tf32() -> Generator[None]:
         torch.backends.cudnn.allow_tf32 = allowed
 
 
+@contextmanager
+def on_threads(threads: int | None) -> Generator[None]:
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads or usual)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
+
+
 class TorchSession(Session):
-    def __init__(self, name: str, graph: Graph, device: torch.device, compute: Compute) -> None:
+    def __init__(
+        self, name: str, graph: Graph, device: torch.device, compute: Compute, threads: int | None = None
+    ) -> None:
+        self._threads = threads
         self.backend, self.graph, self._device, self._compute = name, graph, device, compute
         hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
         self.where = self.identity = f"torch {torch.__version__}, {hardware}"
@@ -47,7 +60,8 @@ class TorchSession(Session):
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
         pixels = torch.from_numpy(images).to(self._device)
         if self._device.type == "cpu":
-            results = self._compute(pixels, outputs)
+            with on_threads(self._threads):
+                results = self._compute(pixels, outputs)
         else:
             with torch.cuda.device(self._device), without_tf32():
                 started, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -65,10 +79,10 @@ class TorchSession(Session):
 class EagerModels:
     """Opens the PyTorch rows of one bundle. Each row gets its own weights, so that its memory shows."""
 
-    def __init__(self, bundle: Bundle, gpu: int | None) -> None:
+    def __init__(self, bundle: Bundle, gpu: int | None, threads: int | None = None) -> None:
         if gpu is not None and not torch.cuda.is_available():
             raise BackendUnavailable("This torch has no CUDA. Install a CUDA build, or pass --device cpu.")
-        self._bundle = bundle
+        self._bundle, self._threads = bundle, threads
         self._device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
         self._model = fused_model_of(bundle)
 
@@ -77,19 +91,30 @@ class EagerModels:
             torch.cuda.empty_cache()
 
     def loop(self, graph: Graph, precision: Precision) -> Session:
-        """The reference itself: the library's model, once for each phase."""
-        model: DenseModel = copy.deepcopy(self._model).to(self._device, torch_dtype(precision))
+        """The reference itself: the library's model, once for each phase.
+
+        A precision that is too coarse to align in runs as users run it, under autocast.
+        """
+        dtype, autocast = torch_dtype(precision), not precision.aligns
+        if autocast and not self._has_bf16_kernels():
+            raise BackendUnavailable(f"PyTorch has no fast {precision.name} product on this device.")
+        model: DenseModel = copy.deepcopy(self._model).to(self._device, torch.float32 if autocast else dtype)
         variant = Variant.of_graph(self._bundle, graph)
 
         def compute(images: Tensor, outputs: Sequence[str]) -> dict[str, Tensor]:
-            maps = model.reference(images, variant)
+            with torch.autocast(self._device.type, dtype) if autocast else nullcontext():
+                maps = model.reference(images, variant)
             results = {name: maps[name].float() for name in outputs if name != "labels"}
             if "labels" in outputs:
                 results["labels"] = compact_labels(maps["dense"].max(dim=1).indices, model.channels)
             return results
 
         return TorchSession(
-            "eager-loop", graph.model_copy(update={"precision": precision.name}), self._device, compute
+            "eager-loop",
+            graph.model_copy(update={"precision": precision.name}),
+            self._device,
+            compute,
+            self._threads,
         )
 
     def bake(self, graph: Graph, plan: Plan) -> nn.Module:
@@ -103,12 +128,19 @@ class EagerModels:
             graph.model_copy(update={"precision": plan.precision.name}),
             self._device,
             lambda images, _: dict(zip(graph.output_names, forward(images), strict=True)),
+            self._threads,
         )
 
     @cached_property
     def plans(self) -> dict[Precision, Plan]:
-        precision = PRECISIONS[self._bundle.manifest.precision] if self._device.type == "cuda" else FP32
+        exported = PRECISIONS[self._bundle.manifest.precision]
+        precision = exported.floats("portable") if self._device.type == "cuda" else FP32
         return self._model.plans((FP32, precision), self._calibration())
+
+    def _has_bf16_kernels(self) -> bool:
+        if self._device.type == "cuda":
+            return torch.cuda.get_device_capability(self._device) >= (8, 0)
+        return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
     def _calibration(self) -> Calibration:
         bundle = self._bundle
@@ -120,13 +152,14 @@ def export_baseline(
     bundle: Bundle, graphs: Sequence[Graph], folder: Path, on_gpu: bool, progress: Progress
 ) -> Bundle:
     """The same model at K=1."""
+    exported = PRECISIONS[bundle.manifest.precision]
     return export_again(
         bundle,
         graphs[0],
         folder,
         phases=UNSHIFTED,
         size=[graph.size for graph in graphs],
-        precision=bundle.manifest.precision if on_gpu else FP32.name,
+        precision=exported.name if on_gpu or exported.quantized else FP32.name,
         engines=on_gpu,
         progress=lambda step: progress(f"K=1 baseline: {step}"),
     )

@@ -4,12 +4,12 @@ import os
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Record
-from ...runtime.bundle.precisions import FP32
+from ...runtime.bundle.precisions import FP32, PRECISIONS
+from ...runtime.cpu import cpu_name, instruction_sets
 from ...runtime.doctor import installed_versions
 from ...runtime.gpu.devices import find_gpu
 from ...runtime.sizes import Size, format_size
@@ -86,6 +86,12 @@ class Results(Record):
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
 
+    @property
+    def passed(self) -> bool:
+        """The library's own model in half precision is there to compare with: it may be wrong."""
+        judged = (row for row in self.rows if row.name != "eager-loop" or PRECISIONS[row.precision].exact)
+        return bool(self.rows) and all(row.passed for row in judged)
+
 
 def summarise(
     measured: Sequence[Measured],
@@ -93,6 +99,7 @@ def summarise(
     skipped: Sequence[tuple[Row, str]],
     notes: Sequence[str],
     gpu: int | None,
+    threads: int | None,
 ) -> Results:
     by_row = {
         (m.row.name, m.row.k, m.row.size, m.row.precision): t for m, t in zip(measured, timings, strict=True)
@@ -126,7 +133,7 @@ def summarise(
         )
     versions = {name: version for name, version in installed_versions().items() if version}
     return Results(
-        hardware=describe_hardware(gpu),
+        hardware=describe_hardware(gpu, threads),
         versions={"python": platform.python_version(), **versions},
         outputs=tuple(measured[0].entrant.outputs) if measured else (),
         rows=tuple(rows),
@@ -135,13 +142,12 @@ def summarise(
     )
 
 
-def describe_hardware(gpu: int | None) -> dict[str, str | int | None]:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+def describe_hardware(gpu: int | None, threads: int | None = None) -> dict[str, str | int | None]:
     return {
-        "cpu": names[0] if names else platform.machine(),
+        "cpu": cpu_name(),
+        "instruction_sets": instruction_sets(),
         "cores": os.cpu_count(),
+        "threads": threads,
         "gpu": None if gpu is None else find_gpu(gpu).name,
         "system": f"{platform.system()} {platform.machine()}",
     }

@@ -14,7 +14,7 @@ from ...runtime.backends.registry import BACKENDS
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Graph
-from ...runtime.bundle.precisions import FP16, FP32, PRECISIONS, Precision
+from ...runtime.bundle.precisions import BF16, FP16, FP32, PRECISIONS, Precision
 from ...runtime.errors import BackendUnavailable, InputError, PhasebakeError
 from ...runtime.extras import require_exporter
 from ...runtime.gpu.devices import find_gpu
@@ -103,7 +103,7 @@ def bench(
                     store_latency(bundle, one.entrant.session, latency)
                 except OSError as error:
                     notes.append(f"The latency of {one.row} was not stored: {error}")
-        return summarise(measured, timings, skipped, notes, gpu)
+        return summarise(measured, timings, skipped, notes, gpu, placement.threads)
 
 
 def _gpu_to_use(placement: Placement) -> int | None:
@@ -117,29 +117,39 @@ def _gpu_to_use(placement: Placement) -> int | None:
 def _candidates(
     bundle: Bundle, graphs: Sequence[Graph], names: Sequence[str], placement: Placement, gpu: int | None
 ) -> Iterator[Candidate]:
+    unnamed = set(DEFAULT_ROWS) <= set(names)
+
     @cache
     def eager() -> "EagerModels":
         require_exporter("This row")
         from .eager import EagerModels
 
-        return EagerModels(bundle, gpu)
+        return EagerModels(bundle, gpu, placement.threads)
 
     def prepare(name: str, graph: Graph, precision: Precision) -> Callable[[], Session]:
         if backend := BACKENDS.get(name):
-            return partial(backend.open, bundle, backend.graph_in(bundle, graph.k, graph.size), placement)
+            if unnamed and (reason := backend.why_absent(placement)):
+                raise BackendUnavailable(reason)
+            own = backend.graph_in(bundle, graph.k, graph.size, precision.name)
+            return partial(backend.open, bundle, own, placement)
         eager().release_cached_memory()
         if name == "eager-loop":
             return partial(eager().loop, graph, precision)
         return partial(eager().batched, graph, eager().plans[precision], name == "compiled")
 
+    def precisions_of(name: str) -> list[Precision]:
+        if backend := BACKENDS.get(name):
+            with suppress(BackendUnavailable):  # loading the row gives the reason
+                return [PRECISIONS[precision] for precision in backend.usual_precisions(bundle)]
+            return [FP32]
+        if name == "eager-loop":
+            return [FP32, BF16] if gpu is None else [FP32, FP16, BF16]
+        return [FP32 if gpu is None else PRECISIONS[bundle.manifest.precision].floats("portable")]
+
     for graph in graphs:
         for name in (name for name in ROW_NAMES if name in names):
-            backend = BACKENDS.get(name)
-            on_gpu = backend.on_gpu if backend else gpu is not None
-            precisions = [PRECISIONS[bundle.manifest.precision] if on_gpu else FP32]
-            if name == "eager-loop" and on_gpu:
-                precisions = [FP32, FP16]
-            for precision in precisions:
+            on_gpu = BACKENDS[name].on_gpu if name in BACKENDS else gpu is not None
+            for precision in precisions_of(name):
                 row = Row(name, graph.k, graph.size, precision.name, "gpu" if on_gpu else "cpu")
                 yield Candidate(
                     row, bundle, graph, partial(prepare, name, graph, precision), gpu if on_gpu else None

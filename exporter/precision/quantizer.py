@@ -113,7 +113,7 @@ def choose_products(
             )
         )
     raise CheckFailed(
-        f"No product of this model is accurate enough in {precision.name}. Use --precision {precision.way_out}."
+        f"No product is accurate enough in {precision.name}. Use --precision {precision.way_out}."
     )
 
 

@@ -59,7 +59,7 @@ class QuantizedAffine(nn.Module):
         return self.full(x).to(self.dtype)
 
     def full(self, x: Tensor) -> Tensor:
-        # With a third axis, OpenVINO makes one fast kernel of the rounding. With two it is four times as slow.
+        # OpenVINO rounds a tensor with three axes four times as fast as one with two.
         x = x.float().unflatten(1, (1, -1)) * self.gain
         if self.offset is not None:
             x = x + self.offset

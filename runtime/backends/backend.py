@@ -1,13 +1,16 @@
 """All that the rest of phasebake knows of a backend. docs/architecture.md says how to add one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ..bundle import Bundle
 from ..bundle.manifest import Graph, Target
-from ..bundle.precisions import FP32
+from ..bundle.precisions import FP32, PRECISIONS, Precision
 from ..errors import InputError
+from ..extras import is_installed
+from ..gpu.devices import NO_GPU, has_gpu
+from ..lists import spell_choices
 from ..sizes import Size
 from .placement import Placement
 from .session import Session
@@ -33,10 +36,14 @@ class Backend:
     """It runs what `build` made of a graph, and so only the bundle's own precision."""
     only_when_named: str | None = None
     """Why `auto` never takes it."""
-    emulate: Callable[[Bundle, Graph, bool], Session] | None = None
+    emulate: Callable[[Bundle, Graph, Placement, bool], Session] | None = None
     """Loads a graph of any precision and target. With True, each tensor is rounded to its declared type."""
     triton: TritonBackend | None = None
     """What runs the same files in a Triton server."""
+    arithmetics: Callable[[], Sequence[Precision]] | None = None
+    """Where the CPU decides: the precisions that it can run an FP32 graph in, fastest first."""
+    optional_module: str | None = None
+    """Where this is not installed, `auto` goes on without a word."""
 
     @property
     def on_gpu(self) -> bool:
@@ -47,11 +54,23 @@ class Backend:
             return "the CPU was asked for." if placement.cpu else None
         return None if placement.gpu is None else f"GPU {placement.gpu} was asked for."
 
-    def is_tried_unnamed(self, placement: Placement) -> bool:
-        return not (self.only_when_named or self.ruled_out_by(placement))
+    def why_absent(self, placement: Placement) -> str | None:
+        """A reason to leave it out that the user need not mend."""
+        if self.on_gpu and placement.gpu is None and not has_gpu():
+            return NO_GPU
+        if self.optional_module and not is_installed(self.optional_module):
+            return f"{self.optional_module} is not installed."
+        return None
 
-    def usual_precision(self, bundle: Bundle) -> str:
-        return bundle.manifest.precision if self.on_gpu else FP32.name
+    def is_tried_unnamed(self, placement: Placement) -> bool:
+        return not (self.only_when_named or self.ruled_out_by(placement) or self.why_absent(placement))
+
+    def usual_precisions(self, bundle: Bundle) -> list[str]:
+        """What it runs when no precision is asked for. `auto` tries the later ones if the first fails."""
+        exported = PRECISIONS[bundle.manifest.precision]
+        if self.on_gpu or exported.quantized:
+            return [exported.name]
+        return [precision.name for precision in self.arithmetics()] if self.arithmetics else [FP32.name]
 
     def graph_in(
         self,
@@ -61,14 +80,24 @@ class Backend:
         precision: str | None = None,
         rolling_phase: int | None = None,
     ) -> Graph:
-        return bundle.find_graph(
-            k, size, precision or self.usual_precision(bundle), self.target, rolling_phase
-        )
+        """Its `precision` is the arithmetic that it will run in, and so names its gates."""
+        precision = precision or self.usual_precisions(bundle)[0]
+        if not self.arithmetics or precision not in PRECISIONS or PRECISIONS[precision].quantized:
+            return bundle.find_graph(k, size, precision, self.target, rolling_phase)
+        exact = bundle.find_graph(k, size, FP32.name, self.target, rolling_phase)
+        if precision not in (native := [arithmetic.name for arithmetic in self.arithmetics()]):
+            raise InputError(
+                f"On this CPU, {self.name} computes in {spell_choices(native)}, and not in {precision}."
+            )
+        return exact.model_copy(update={"precision": precision})
 
-    def serves(self, bundle: Bundle, graph: Graph) -> bool:
-        """Whether this is a graph that it runs when no precision is asked for."""
-        suits = graph.precision == self.usual_precision(bundle) and graph.target in (self.target, "portable")
-        return suits and graph == self.graph_in(bundle, graph.k, graph.size, None, graph.rolling_phase)
+    def runs_as(self, bundle: Bundle, graph: Graph) -> list[Graph]:
+        """A bundle's graph in each of the usual precisions that it is run in, if any."""
+        usual = self.usual_precisions(bundle)
+        if graph.target not in (self.target, "portable") or graph.precision not in usual:
+            return []
+        graphs = (self.graph_in(bundle, graph.k, graph.size, name, graph.rolling_phase) for name in usual)
+        return [one for one in graphs if one.path == graph.path]
 
     def open(self, bundle: Bundle, graph: Graph, placement: Placement) -> Session:
         """Load a graph, without checking its results."""

@@ -2,10 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 
 from ..errors import InputError
 from ..files import StrPath
+
+MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -16,13 +19,31 @@ class Placement:
     cpu: bool = False
     cache_dir: Path | None = None
     allow_host_code: bool = False
+    threads: int | None = None
+    """On a CPU. None leaves it to the library, which takes one for each core."""
 
     @classmethod
-    def of(cls, device: int | str | None, cache_dir: StrPath | None, allow_host_code: bool) -> "Placement":
+    def of(
+        cls,
+        device: int | str | None,
+        cache_dir: StrPath | None,
+        allow_host_code: bool,
+        threads: int | None = None,
+    ) -> "Placement":
+        if threads is not None:
+            if not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
+                raise InputError(
+                    f"--threads must be a whole number from 1 to {MAX_THREADS}; got {threads!r}."
+                )
+            threads = int(threads)
         folder = None if cache_dir is None else Path(cache_dir).expanduser()
         if device is None or str(device) == "cpu":
-            return cls(None, device is not None, folder, allow_host_code)
+            return cls(None, device is not None, folder, allow_host_code, threads)
         match = re.fullmatch(r"cuda|(?:cuda:)?(\d+)", str(device))
         if not match:
             raise InputError(f"{device!r} is not a device. Give cpu, cuda, cuda:N or a GPU's number.")
-        return cls(int(match[1] or 0), False, folder, allow_host_code)
+        return cls(int(match[1] or 0), False, folder, allow_host_code, threads)
+
+    def with_threads(self, identity: str) -> str:
+        """A CPU session's identity. A latency holds only for the threads that it was measured with."""
+        return identity if self.threads is None else f"{identity}, {self.threads} threads"

@@ -9,6 +9,7 @@ from .backend import Backend
 MODULES = (
     ".tensorrt.engine_session",
     ".ort.on_gpu",
+    ".openvino.session",
     ".ort.on_cpu",
 )
 BACKENDS: dict[str, Backend] = {

@@ -6,12 +6,13 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(phasebake VERSION ${version} LANGUAGES CXX)
 
 option(PHASEBAKE_WITH_ONNXRUNTIME "The ONNX Runtime backends" ON)
+option(PHASEBAKE_WITH_OPENVINO "The OpenVINO backend" OFF)
 option(PHASEBAKE_WITH_TENSORRT "The TensorRT backend" OFF)
 option(PHASEBAKE_WITH_BUILDER "Let the TensorRT backend build engines (needs TensorRT's ONNX parser)" ON)
 option(PHASEBAKE_BUILD_RUN "The phasebake-run program (needs OpenCV and CLI11)" ON)
 
-if(NOT PHASEBAKE_WITH_ONNXRUNTIME AND NOT PHASEBAKE_WITH_TENSORRT)
-  message(FATAL_ERROR "Turn on PHASEBAKE_WITH_ONNXRUNTIME, PHASEBAKE_WITH_TENSORRT or both.")
+if(NOT PHASEBAKE_WITH_ONNXRUNTIME AND NOT PHASEBAKE_WITH_OPENVINO AND NOT PHASEBAKE_WITH_TENSORRT)
+  message(FATAL_ERROR "Turn on PHASEBAKE_WITH_ONNXRUNTIME, PHASEBAKE_WITH_OPENVINO or PHASEBAKE_WITH_TENSORRT.")
 endif()
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -24,7 +25,7 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-# What is installed keeps finding a TensorRT or ONNX Runtime that lies outside the system's folders.
+# What is installed keeps finding a backend's library that lies outside the system's folders.
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_package(nlohmann_json 3.10 REQUIRED)
@@ -56,6 +57,7 @@ target_link_libraries(phasebake PRIVATE phasebake_core)
 target_link_options(phasebake PRIVATE LINKER:--no-undefined)
 target_compile_definitions(phasebake PRIVATE
   PHASEBAKE_WITH_ONNXRUNTIME=$<BOOL:${PHASEBAKE_WITH_ONNXRUNTIME}>
+  PHASEBAKE_WITH_OPENVINO=$<BOOL:${PHASEBAKE_WITH_OPENVINO}>
   PHASEBAKE_WITH_TENSORRT=$<BOOL:${PHASEBAKE_WITH_TENSORRT}>
   PHASEBAKE_WITH_BUILDER=$<BOOL:${PHASEBAKE_WITH_BUILDER}>)
 
@@ -63,6 +65,12 @@ if(PHASEBAKE_WITH_ONNXRUNTIME)
   find_package(OnnxRuntime REQUIRED)
   target_sources(phasebake PRIVATE src/ort_session.cpp)
   target_link_libraries(phasebake PRIVATE OnnxRuntime::OnnxRuntime)
+endif()
+
+if(PHASEBAKE_WITH_OPENVINO)
+  find_package(OpenVINO 2026.3 REQUIRED COMPONENTS Runtime)
+  target_sources(phasebake PRIVATE src/openvino/model_cache.cpp src/openvino/session.cpp)
+  target_link_libraries(phasebake PRIVATE openvino::runtime)
 endif()
 
 if(PHASEBAKE_WITH_TENSORRT)

@@ -1,10 +1,15 @@
 """The GPUs of this machine."""
 
+import ctypes
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import BackendUnavailable
-from ..extras import require
+from ..extras import is_installed, require
 from .cuda import CudaError, cuda_call
+
+NO_GPU = "this machine has no NVIDIA GPU."
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,18 @@ class Gpu:
     @property
     def arch(self) -> str:
         return f"sm{self.capability[0]}{self.capability[1]}"
+
+
+def has_gpu() -> bool:
+    """Whether advice about CUDA could help. A driver counts, since CUDA may be what is broken."""
+    if is_installed("cuda.bindings"):
+        with suppress(CudaError, RuntimeError):
+            return cuda_call("cudaGetDeviceCount") > 0
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def find_gpu(index: int = 0) -> Gpu:

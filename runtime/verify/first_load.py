@@ -1,4 +1,4 @@
-"""Run a session on a bundle's reference inputs, and remember the GPU sessions that passed."""
+"""Run a session on a bundle's reference inputs, and remember the sessions that passed."""
 
 from contextlib import suppress
 
@@ -8,6 +8,7 @@ from safetensors.numpy import load_file
 from ..backends.session import Session
 from ..bundle import Bundle
 from ..bundle.manifest import Graph
+from ..bundle.precisions import FP32
 from ..errors import CheckFailed
 from ..files import digest_of, user_cache, write_atomic
 from .agreement import Agreement, Sample, compare, take_sample
@@ -40,7 +41,7 @@ def check_session(session: Session, reference: Reference, tolerance: float | Non
 
 
 def prove_once(bundle: Bundle, session: Session) -> None:
-    """Refuse a GPU session that disagrees with the reference. A pass is remembered per user."""
+    """Refuse a session that disagrees with the reference. A pass is remembered per user."""
     graph = session.graph
     key = digest_of(
         session.identity, bundle.graph_digest(graph), bundle.manifest.files[graph.reference].sha256
@@ -51,9 +52,12 @@ def prove_once(bundle: Bundle, session: Session) -> None:
             return
     agreement = check_session(session, stored_reference(bundle, graph))
     if not agreement.passed:
+        advice = "another version of the library, or another backend"
+        if graph not in bundle.manifest.graphs:  # it runs in less than the precision of its file
+            advice = f"--precision {FP32.name}"
         raise CheckFailed(
             f"{session.description} disagrees with the reference and is refused: "
-            f"{'; '.join(agreement.failures)}. Try another version of the library, or another backend."
+            f"{'; '.join(agreement.failures)}. Try {advice}."
         )
     with suppress(OSError):  # with nowhere to remember it, the check runs at each load
         write_atomic(receipt, session.description + "\n")

@@ -73,34 +73,56 @@ def validate(
     true_arithmetic: bool = False,
     progress: Progress = no_progress,
 ) -> Report:
-    """`auto` checks each graph on the first backend that can run it. A named backend must work."""
+    """`auto` checks each graph on the first GPU backend that runs it, or else on each CPU backend that does.
+
+    A named backend must work.
+    """
     named, placement = named_backend(backend), placement or Placement()
     if tolerance is not None and not 0 < tolerance < float("inf"):
         raise InputError(f"--tolerance must be a positive number, not {tolerance}.")
     bundle.verify()
     checks: list[Check] = []
     passed_over: dict[str, str] = {}
+
+    def check(graph: Graph, checker: Backend) -> Check:
+        if not checker.on_gpu and (shortage := _memory_shortage(graph)):
+            return Check(graph, checker.name, skipped=shortage)
+        with closing(_open(bundle, graph, checker, placement, true_arithmetic)) as session:
+            progress(f"Checking {graph.label} on {checker.name}")
+            reference = reference_for(graph) if reference_for else stored_reference(bundle, graph)
+            return Check(
+                graph, checker.name, check_session(session, reference, tolerance), None, session.rounded
+            )
+
+    def check_as_served(graph: Graph, checker: Backend) -> Check | None:
+        """In the arithmetic that `auto` would end in, or in a named backend's first."""
+        forms = [graph] if checker.emulate else checker.runs_as(bundle, graph)
+        for form in forms:
+            outcome = check(form, checker)
+            if named or form is forms[-1] or not (outcome.agreement and outcome.agreement.failures):
+                return outcome
+            passed_over[f"{form.label} on {checker.name}"] = "; ".join(outcome.agreement.failures)
+        return None
+
+    checkers = (
+        [named] if named else [b for b in BACKENDS.values() if b.emulate or b.is_tried_unnamed(placement)]
+    )
     for graph in bundle.manifest.graphs:
-        for checker in _checkers(bundle, graph, named, placement):
-            if not checker.on_gpu and (shortage := _memory_shortage(graph)):
-                checks.append(Check(graph, checker.name, skipped=shortage))
-                break
+        before = len(checks)
+        for checker in checkers:
             try:
-                session = _open(bundle, graph, checker, placement, true_arithmetic)
+                outcome = check_as_served(graph, checker)
             except BackendUnavailable as error:
                 if named:
                     raise
                 passed_over.setdefault(checker.name, str(error))
                 continue
-            with closing(session):
-                progress(f"Checking {graph.label} on {checker.name}")
-                reference = reference_for(graph) if reference_for else stored_reference(bundle, graph)
-                agreement = check_session(session, reference, tolerance)
-            checks.append(Check(graph, checker.name, agreement, rounded=session.rounded))
-            break
-        else:
-            if not named:
-                checks.append(Check(graph, "none", skipped="no backend here runs it"))
+            if outcome:
+                checks.append(outcome)
+                if checker.on_gpu:
+                    break
+        if len(checks) == before and not named:
+            checks.append(Check(graph, "none", skipped="no backend here runs it"))
 
     notes = [f"Passed over {name}: {reason}" for name, reason in passed_over.items()]
     if any(map(_hides_overflow, checks)):
@@ -119,23 +141,18 @@ def validate(
     return Report(tuple(checks), tuple(notes))
 
 
-def _checkers(bundle: Bundle, graph: Graph, named: Backend | None, placement: Placement) -> list[Backend]:
-    able = [backend for backend in BACKENDS.values() if backend.emulate or backend.serves(bundle, graph)]
-    if named:
-        return [named] if named in able else []
-    return [b for b in able if b.emulate or b.is_tried_unnamed(placement)]
-
-
 def _open(bundle: Bundle, graph: Graph, backend: Backend, placement: Placement, rounded: bool) -> Session:
     return (
-        backend.emulate(bundle, graph, rounded) if backend.emulate else backend.open(bundle, graph, placement)
+        backend.emulate(bundle, graph, placement, rounded)
+        if backend.emulate
+        else backend.open(bundle, graph, placement)
     )
 
 
 def _hides_overflow(check: Check) -> bool:
     backend, can_overflow = (
         BACKENDS.get(check.backend),
-        math.isfinite(PRECISIONS[check.graph.precision].safe_magnitude),
+        math.isfinite(check.graph.floats.safe_magnitude),
     )
     return bool(backend and backend.emulate) and can_overflow and not check.rounded
 

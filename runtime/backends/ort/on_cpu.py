@@ -9,6 +9,7 @@ from ...bundle.manifest import Graph
 from ...errors import PhasebakeError
 from ...extras import require
 from ..backend import Backend
+from ..placement import Placement
 from ..session import Session
 from .library import IN_TRITON, example_graph, import_onnxruntime, ort_errors, run_example, session_options
 
@@ -21,14 +22,18 @@ class OrtCpuSession(Session):
 
     backend = "ort-cpu"
 
-    def __init__(self, bundle: Bundle, graph: Graph, rounded: bool = False) -> None:
-        ort = import_onnxruntime("cpu")
+    def __init__(
+        self, bundle: Bundle, graph: Graph, placement: Placement | None = None, rounded: bool = False
+    ) -> None:
+        ort, placement = import_onnxruntime("cpu"), placement or Placement()
         self.graph = graph
         precision = graph.floats
         self.rounded = not precision.has_ort_kernels or (rounded and not precision.exact)
-        self.where = self.identity = f"ONNX Runtime {ort.__version__}"
+        self.where = f"ONNX Runtime {ort.__version__}"
+        self.identity = placement.with_threads(self.where)
         path = bundle.graph_file(graph)
         options = session_options(ort)
+        options.intra_op_num_threads = placement.threads or 0
         # Idle threads that spin would take the cores from decoding, and from other sessions.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # A memory pattern is a second copy of the arena, allocated on the second run.
@@ -71,7 +76,7 @@ BACKENDS = (
         name=OrtCpuSession.backend,
         device="cpu",
         target="ort",
-        load=lambda bundle, graph, _: OrtCpuSession(bundle, graph),
+        load=OrtCpuSession,
         probe=_probe,
         checked_at_first_load=False,  # every export has been validated on it
         emulate=OrtCpuSession,

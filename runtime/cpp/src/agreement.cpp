@@ -12,7 +12,6 @@ namespace phasebake::detail {
 namespace {
 
 constexpr double kSignatureGate = 0.5;
-constexpr double kLabelSignatureGate = 0.7;
 constexpr double kVarianceGateFactor = 10;
 constexpr std::size_t kFewestTellingLabels = 24;
 
@@ -37,7 +36,8 @@ Norms norms(const float* actual, const float* expected, std::size_t count) {
 }
 
 /// How much of each fault's signature the error contains, by least squares.
-std::vector<double> shares(const Taken& taken, const Reference& reference, const Array<float>& signatures) {
+std::vector<double> shares(const Taken& taken, const Reference& reference, const Array<float>& signatures,
+                           double noise_share) {
     const auto images = signatures.length(0), faults = signatures.length(1), c = signatures.length(2),
                n = signatures.length(3);
     std::vector<double> overlap(faults), strength(faults);
@@ -60,7 +60,7 @@ std::vector<double> shares(const Taken& taken, const Reference& reference, const
         }
     }
     // A signature far fainter than the error, or than FP32 rounding, would only amplify noise.
-    const double floor = std::max({0.5 * error_energy, 1e-10 * expected_energy, 1e-60});
+    const double floor = std::max({noise_share * error_energy, 1e-10 * expected_energy, 1e-60});
     for (std::size_t fault = 0; fault < faults; ++fault) overlap[fault] /= std::max(strength[fault], floor);
     return overlap;
 }
@@ -82,7 +82,7 @@ double label_share(const Taken& taken, const Reference& reference, const Array<s
     return worst;
 }
 
-void judge_dense(const Taken& taken, const Reference& reference, Agreement& verdict) {
+void judge_dense(const Taken& taken, const Reference& reference, double noise_share, Agreement& verdict) {
     const auto& expected = reference.dense.values;
     const auto per_image = expected.size() / reference.dense.length(0);
     double l2 = 0, largest = 0, shift = 0, loss = 0;
@@ -92,9 +92,9 @@ void judge_dense(const Taken& taken, const Reference& reference, Agreement& verd
     for (std::size_t i = 0; i < expected.size(); ++i) {
         largest = std::max(largest, std::abs(double(taken.dense[i]) - expected[i]));
     }
-    for (const auto share : shares(taken, reference, reference.shift_signatures))
+    for (const auto share : shares(taken, reference, reference.shift_signatures, noise_share))
         shift = std::max(shift, std::abs(share));
-    for (const auto share : shares(taken, reference, reference.phase_signatures))
+    for (const auto share : shares(taken, reference, reference.phase_signatures, noise_share))
         loss = std::max(loss, share);
     verdict.relative_l2 = l2;
     verdict.largest_error = largest;
@@ -156,9 +156,9 @@ Agreement compare(const Taken& taken, const Reference& reference, const std::str
             return verdict;
         }
     }
-    if (!taken.dense.empty()) judge_dense(taken, reference, verdict);
+    if (!taken.dense.empty()) judge_dense(taken, reference, gates.noise_share, verdict);
     if (!taken.labels.empty()) judge_labels(taken, reference, gates.label_gate, verdict);
-    const double signature_gate = taken.dense.empty() ? kLabelSignatureGate : kSignatureGate;
+    const double signature_gate = taken.dense.empty() ? gates.label_signature_gate : kSignatureGate;
     if (verdict.edge_shift > signature_gate) {
         verdict.failures.push_back(text("edges are misaligned by ", *verdict.edge_shift, " px"));
     }

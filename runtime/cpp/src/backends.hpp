@@ -17,6 +17,7 @@ inline constexpr BackendRecord kBackends[] = {
     {Backend::TensorRt, "tensorrt", true, "portable", "PHASEBAKE_WITH_TENSORRT"},
     {Backend::OrtCpu, "ort-cpu", false, "ort", "PHASEBAKE_WITH_ONNXRUNTIME"},
     {Backend::OrtCuda, "ort-cuda", true, "ort", "PHASEBAKE_WITH_ONNXRUNTIME"},
+    {Backend::OpenVino, "openvino", false, "ort", "PHASEBAKE_WITH_OPENVINO"},
 };
 
 inline const BackendRecord& record_of(Backend backend) {

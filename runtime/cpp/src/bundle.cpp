@@ -79,7 +79,8 @@ const Graph& Manifest::find_graph(const Options& options, Backend backend) const
     if (!contains(sizes(), size)) {
         throw InputError(text("The bundle has no size ", size, "; it has ", join(sizes()), "."));
     }
-    const auto wanted = options.precision.value_or(record_of(backend).on_gpu ? precision : kFp32.name);
+    const bool as_exported = record_of(backend).on_gpu || is_quantized(precision);
+    const auto wanted = options.precision.value_or(as_exported ? precision : kFp32.name);
     // ONNX Runtime also runs portable graphs, so one stands in where there is no `ort` graph.
     const std::string target = record_of(backend).target;
     const Graph* found = nullptr;

@@ -30,13 +30,6 @@ std::string this_platform() {
     return platform;
 }
 
-std::optional<fs::path> user_cache() {
-    if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache && *cache)
-        return fs::path(cache) / "phasebake";
-    if (const char* home = std::getenv("HOME"); home && *home) return fs::path(home) / ".cache/phasebake";
-    return std::nullopt;
-}
-
 /// Negative if `built` is older. Only the parts that both have count: Python calls 10.3.0.30 "10.3.0".
 int compare_versions(const std::string& built, const std::string& installed) {
     std::istringstream left(built), right(installed);

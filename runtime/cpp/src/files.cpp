@@ -3,6 +3,7 @@
 #include <openssl/evp.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <memory>
@@ -67,6 +68,13 @@ std::string file_sha256(const fs::path& path) {
     Sha256 digest;
     read_blocks(path, [&](std::string_view block) { digest.add(block); });
     return digest.hex();
+}
+
+std::optional<fs::path> user_cache() {
+    if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache && *cache)
+        return fs::path(cache) / "phasebake";
+    if (const char* home = std::getenv("HOME"); home && *home) return fs::path(home) / ".cache/phasebake";
+    return std::nullopt;
 }
 
 }  // namespace phasebake::detail

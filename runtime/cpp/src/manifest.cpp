@@ -13,7 +13,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kFormatVersion = 1;
+constexpr int kNewestFormat = 2;
 constexpr double kMostElements = 1e12;
 
 struct Malformed : std::runtime_error {
@@ -112,7 +112,7 @@ Graph read_graph(const json& record) {
 }
 
 Manifest read_fields(const json& record, const fs::path& root) {
-    if (field<json>(record, "format_version") != kFormatVersion) throw Malformed("format_version is unknown");
+    positive(field<json>(record, "format_version"), "format_version");
     one_of(record, "channel_order", {"RGB"});
     Manifest manifest;
     manifest.root = root;
@@ -153,9 +153,9 @@ Manifest read_manifest(const fs::path& root) {
             throw BundleError(text(path, " is not a phasebake manifest."));
         }
         if (const auto version = field<json>(record, "format_version");
-            version.is_number_integer() && version > kFormatVersion) {
+            version.is_number_integer() && version > kNewestFormat) {
             throw BundleError(text(root, " is a newer bundle (format ", version.dump(),
-                                   "); this phasebake reads format ", kFormatVersion,
+                                   "); this phasebake reads up to format ", kNewestFormat,
                                    ". Upgrade phasebake."));
         }
         return read_fields(record, root);

@@ -2,13 +2,18 @@
 #include <onnxruntime_cxx_api.h>
 
 #include <array>
+#include <cstdlib>
 #include <cstring>
 
-#include "session.hpp"
+#include "host_memory.hpp"
 #include "text.hpp"
 
 namespace phasebake::detail {
 namespace {
+
+// Left alone, ONNX Runtime reports its use to Microsoft. Set as this library loads, since setenv is not
+// safe among threads.
+[[maybe_unused]] const int kTelemetryOff = setenv("ORT_DISABLE_TELEMETRY", "1", 0);
 
 ONNXTensorElementDataType onnx_type(DataType type) {
     if (type == DataType::Uint8) return ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8;
@@ -20,19 +25,6 @@ ONNXTensorElementDataType onnx_type(DataType type) {
 Ort::Value make_tensor(const TensorSpec& spec) {
     return Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(), spec.shape.data(), spec.shape.size(),
                                     onnx_type(spec.map.type));
-}
-
-void pack_rgb(const Image& image, std::uint8_t* packed) {
-    const auto length = row_bytes(image);
-    for (int y = 0; y < image.size.height; ++y, packed += length) {
-        std::memcpy(packed, image.pixels + std::size_t(y) * row_stride(image), length);
-        if (image.order == ChannelOrder::Rgb) continue;
-        for (std::size_t x = 0; x < length; x += 3) std::swap(packed[x], packed[x + 2]);
-    }
-}
-
-void require_host(Memory memory) {
-    if (memory != Memory::Host) throw InputError("Only the tensorrt backend takes device memory.");
 }
 
 void add_cuda_provider(Ort::SessionOptions& settings, int device) try {

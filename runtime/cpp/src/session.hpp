@@ -32,6 +32,8 @@ public:
 
     /// The library and the device, in words.
     virtual std::string where() const = 0;
+    /// Where a passed check may be remembered: all that the results depend on besides the graph.
+    virtual std::optional<std::string> identity() const { return std::nullopt; }
     virtual void run(const Request& request) = 0;
     virtual void enqueue(const Request&, CudaStream) {
         throw InputError("Only the tensorrt backend takes a CUDA stream. Call run() instead.");
@@ -42,5 +44,8 @@ public:
 std::unique_ptr<Session> open_ort_cpu(const Manifest&, const Graph&, const Options&);
 std::unique_ptr<Session> open_ort_cuda(const Manifest&, const Graph&, const Options&);
 std::unique_ptr<Session> open_tensorrt(const Manifest&, const Graph&, const Options&);
+std::unique_ptr<Session> open_openvino(const Manifest&, const Graph&, const Options&);
+/// The precisions that OpenVINO can run an FP32 graph in on this CPU, fastest first.
+std::vector<std::string> openvino_arithmetics();
 
 }  // namespace phasebake::detail

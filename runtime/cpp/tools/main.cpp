@@ -37,14 +37,15 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* summary, run:
         "--size", [&](const auto& size) { options.size = parse_size(size); }, "HEIGHTxWIDTH");
     command
         .add_option_function<std::string>(
-            "--backend", [&options, backends](const auto& backend) { options.backend = backends.at(backend); },
-            "Default: tensorrt if compiled in, else ort-cpu")
+            "--backend",
+            [&options, backends](const auto& backend) { options.backend = backends.at(backend); },
+            "Default: the first compiled in of tensorrt, ort-cpu and openvino")
         ->check(CLI::IsMember(backends));
-    command.add_option("--precision", options.precision, "Default: fp32 on a CPU, the bundle's own on a GPU");
+    command.add_option("--precision", options.precision, "Default: the backend's fastest for this bundle");
     command.add_option("--device", options.device, "The GPU's number");
-    command.add_option("--threads", options.threads, "CPU threads of ONNX Runtime; default: one per core");
+    command.add_option("--threads", options.threads, "CPU threads; default: one per core");
     command.add_flag("--build", options.build_engine, "Build and store a TensorRT engine if none fits");
-    command.add_option("--cache-dir", options.cache_dir, "Where engines are looked for first, and stored");
+    command.add_option("--cache-dir", options.cache_dir, "A folder for engines and compiled models");
     command.add_flag("--allow-host-code", options.allow_host_code, "Trust version-compatible engines");
     return command;
 }

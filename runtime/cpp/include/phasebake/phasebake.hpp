@@ -39,7 +39,7 @@ struct CheckFailed : Error {
 /// The same type as cudaStream_t.
 using CudaStream = CUstream_st*;
 
-enum class Backend { TensorRt, OrtCpu, OrtCuda };
+enum class Backend { TensorRt, OrtCpu, OrtCuda, OpenVino };
 enum class ChannelOrder { Rgb, Bgr };
 enum class Memory { Host, Device };
 enum class DataType { Uint8, Int32, Float32 };
@@ -96,7 +96,7 @@ struct GraphInfo {
     int k = 0;
     Size size;
     int batch = 0;
-    std::string precision;
+    std::string precision;  ///< The arithmetic that it runs in.
     std::optional<MapInfo> labels;
     std::optional<MapInfo> dense;
     std::optional<MapInfo> variance;
@@ -115,20 +115,21 @@ struct Agreement {
     bool passed() const { return failures.empty(); }
 };
 
-/// When a predictor proves itself against the reference outputs as it loads.
+/// When a predictor proves itself against the reference outputs as it loads. OnGpu covers OpenVino too, whose
+/// arithmetic depends on the CPU; there a pass is remembered.
 enum class SelfCheck { OnGpu, Always, Never };
 
 struct Options {
     std::optional<int> k;                  ///< Default: 4, or else the bundle's largest.
     std::optional<Size> size;              ///< Default: the bundle's first.
-    std::optional<Backend> backend;        ///< Default: TensorRt if compiled in, else OrtCpu. No fallback.
-    std::optional<std::string> precision;  ///< Default: "fp32" on a CPU, the bundle's own on a GPU.
+    std::optional<Backend> backend;        ///< Default: the first compiled in of TensorRt, OrtCpu, OpenVino.
+    std::optional<std::string> precision;  ///< Default: the backend's fastest. Neither has a fallback.
     int device = 0;                        ///< The GPU's number.
-    int threads = 0;                       ///< CPU threads of ONNX Runtime; 0 means one per core.
+    int threads = 0;                       ///< CPU threads; 0 means one per core.
     SelfCheck self_check = SelfCheck::OnGpu;
     bool build_engine = false;        ///< Build and store an engine if none fits. This can take minutes.
     bool allow_host_code = false;     ///< Accept version-compatible engines, which hold executable code.
-    std::filesystem::path cache_dir;  ///< Searched first for engines, and where new ones go.
+    std::filesystem::path cache_dir;  ///< Searched first for engines. New ones and compiled models go there.
 };
 
 namespace detail {

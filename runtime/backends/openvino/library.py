@@ -1,0 +1,75 @@
+"""Import OpenVINO so that it reports to nobody, and ask what it makes of this CPU."""
+
+import sys
+import threading
+from collections.abc import Generator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from ...bundle.precisions import BF16, FP32, Precision
+from ...errors import BackendUnavailable, PhasebakeError
+from ...extras import install_command, require
+
+OLDEST_VERSION = (2026, 3)
+PRECISION_HINT = "INFERENCE_PRECISION_HINT"
+_TELEMETRY = "openvino_telemetry"
+_importing = threading.Lock()
+
+
+def import_openvino() -> Any:
+    """`import openvino` sends a usage event, unless its telemetry package is absent. So that is hidden."""
+    require("openvino", "This backend", "openvino")
+    with _importing:
+        present = sys.modules.get(_TELEMETRY)
+        sys.modules[_TELEMETRY] = None  # type: ignore[assignment]
+        try:
+            openvino = import_module("openvino")
+        except ImportError as error:
+            raise BackendUnavailable(f"OpenVINO is installed, but does not load: {error}") from error
+        finally:
+            del sys.modules[_TELEMETRY]
+            if present:
+                sys.modules[_TELEMETRY] = present
+    if tuple(map(int, openvino.__version__.split(".")[:2])) < OLDEST_VERSION:
+        raise BackendUnavailable(
+            f"OpenVINO {version_of(openvino)} cannot read phasebake's attention. "
+            f"Run: {install_command('openvino')}"
+        )
+    return openvino
+
+
+def version_of(openvino: Any) -> str:
+    return openvino.__version__.partition("-")[0]
+
+
+@cache
+def core() -> Any:
+    return import_openvino().Core()
+
+
+@contextmanager
+def openvino_errors(action: str, kind: type[PhasebakeError] = PhasebakeError) -> Generator[None]:
+    """OpenVINO's exceptions have no common base class."""
+    try:
+        yield
+    except PhasebakeError:
+        raise
+    except Exception as error:
+        raise kind(f"OpenVINO could not {action}: {' '.join(str(error).split())}") from error
+
+
+def openvino_type(precision: Precision) -> Any:
+    return getattr(import_openvino().Type, precision.name.replace("fp", "f"))
+
+
+@cache
+def native_arithmetics() -> tuple[Precision, ...]:
+    """Fastest first. BF16 counts where OpenVINO itself would take it; on Arm it would take FP16."""
+    openvino = import_openvino()
+    with openvino_errors("run a one-operator graph", BackendUnavailable):
+        value = openvino.opset13.parameter([1], openvino.Type.f32)
+        compiled = core().compile_model(openvino.Model([openvino.opset13.relu(value)], [value]), "CPU")
+        compiled.create_infer_request().infer()
+    return (BF16, FP32) if compiled.get_property(PRECISION_HINT) == openvino.Type.bf16 else (FP32,)

@@ -1,0 +1,134 @@
+// OpenVINO on the CPU. Images and results are in host memory.
+#include <cstdlib>
+#include <fstream>
+#include <openvino/op/parameter.hpp>
+#include <openvino/op/relu.hpp>
+#include <openvino/runtime/core.hpp>
+#include <sstream>
+
+#include "../host_memory.hpp"
+#include "../precisions.hpp"
+#include "../text.hpp"
+#include "model_cache.hpp"
+
+namespace phasebake::detail {
+namespace {
+
+/// BF16 counts where OpenVINO itself would take it; on Arm it would take FP16.
+bool has_native_bf16() try {
+    static const bool native = [] {
+        const auto value = std::make_shared<ov::op::v0::Parameter>(ov::element::f32, ov::Shape{1});
+        const ov::OutputVector outputs{std::make_shared<ov::op::v0::Relu>(value)};
+        const auto model = std::make_shared<ov::Model>(outputs, ov::ParameterVector{value});
+        ov::Core core;
+        return core.compile_model(model, "CPU").get_property(ov::hint::inference_precision) ==
+               ov::element::bf16;
+    }();
+    return native;
+} catch (const ov::Exception& error) {
+    throw BackendUnavailable(text("OpenVINO could not start: ", error.what()));
+}
+
+/// The instructions that this CPU has, and any limit that is set on them.
+std::string instruction_sets() {
+    std::ifstream cpuinfo("/proc/cpuinfo");
+    std::string line;
+    while (std::getline(cpuinfo, line) && line.rfind("flags", 0) != 0 && line.rfind("Features", 0) != 0) {
+    }
+    for (const char* name : {"ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"}) {
+        if (const char* limit = std::getenv(name)) line += text(" ", limit);
+    }
+    return line;
+}
+
+class OpenVinoSession final : public Session {
+public:
+    OpenVinoSession(const Manifest& manifest, const Graph& graph, const Options& options) : graph_(graph) {
+        const bool quantized = is_quantized(graph.precision);
+        const bool in_bf16 = quantized ? has_native_bf16() : graph.precision == kBf16.name;
+        const char* floats = in_bf16 ? kBf16.name : kFp32.name;
+        const std::string build = ov::get_openvino_version().buildNumber;
+        where_ = text("OpenVINO ", build.substr(0, build.find('-')));
+        if (quantized) where_ += text(", the rest in ", floats);
+        identity_ = text("OpenVINO ", build, ", ", floats, ", ", instruction_sets());
+
+        const ov::AnyMap settings{
+            ov::hint::inference_precision(in_bf16 ? ov::element::bf16 : ov::element::f32),
+            ov::inference_num_threads(options.threads),
+            // Pinned, every process would take the same first cores.
+            ov::hint::enable_cpu_pinning(false)};
+        const auto cache = options.cache_dir.empty() ? user_cache() : options.cache_dir;
+        const auto key = sha256(manifest.graph_digest(graph) + identity_).substr(0, 32);
+        const auto path = manifest.graph_file(graph);
+        ov::CompiledModel compiled;
+        if (const auto stored = cache ? find_compiled(*cache / "openvino", key) : std::nullopt) {
+            std::ifstream file(*stored, std::ios::binary);
+            compiled = core_.import_model(file, "CPU", settings);
+        } else {
+            compiled = core_.compile_model(path.string(), "CPU", settings);
+            if (std::ostringstream content; cache) {
+                compiled.export_model(content);
+                store_compiled(*cache / "openvino", key, content.str());
+            }
+        }
+        request_ = compiled.create_infer_request();
+        input_ = tensor_of(graph.input);
+        std::memset(input_.data(), 0, graph.input.bytes());
+        for (const auto& spec : graph.outputs) outputs_.push_back(tensor_of(spec));
+    }
+
+    std::string where() const override { return where_; }
+    std::optional<std::string> identity() const override { return identity_; }
+
+    void run(const Request& request) override try {
+        for (int slot = 0; slot < request.count; ++slot) {
+            require_host(request.images[slot].memory);
+            pack_rgb(request.images[slot], input_.data<std::uint8_t>() + slot * graph_.input.map.bytes());
+        }
+        request_.infer();
+        for (std::size_t index = 0; index < outputs_.size(); ++index) {
+            const auto& spec = graph_.outputs[index];
+            if (const auto& buffer = request.outputs.*spec.destination; buffer.data) {
+                require_host(buffer.memory);
+                std::memcpy(buffer.data, outputs_[index].data(), spec.map.bytes() * request.count);
+            }
+        }
+    } catch (const ov::Exception& error) {
+        throw Error(text("OpenVINO could not run ", graph_.label(), ": ", error.what()));
+    }
+
+private:
+    /// The copies are sized from the manifest, and would run past a smaller tensor.
+    ov::Tensor tensor_of(const TensorSpec& spec) {
+        auto tensor = request_.get_tensor(spec.name);
+        if (tensor.get_shape() != ov::Shape(spec.shape.begin(), spec.shape.end()) ||
+            tensor.get_byte_size() != spec.bytes()) {
+            throw BundleError(
+                text("The ", spec.name, " of ", graph_.path, " is not the manifest's. ", kRemedy));
+        }
+        return tensor;
+    }
+
+    const Graph& graph_;
+    std::string where_, identity_;
+    ov::Core core_;
+    ov::InferRequest request_;
+    ov::Tensor input_;
+    std::vector<ov::Tensor> outputs_;
+};
+
+}  // namespace
+
+std::vector<std::string> openvino_arithmetics() {
+    if (has_native_bf16()) return {kBf16.name, kFp32.name};
+    return {kFp32.name};
+}
+
+std::unique_ptr<Session> open_openvino(const Manifest& manifest, const Graph& graph,
+                                       const Options& options) try {
+    return std::make_unique<OpenVinoSession>(manifest, graph, options);
+} catch (const ov::Exception& error) {
+    throw BackendUnavailable(text("OpenVINO could not load ", graph.path, ": ", error.what()));
+}
+
+}  // namespace phasebake::detail
