@@ -13,6 +13,9 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from phasebake.cli.app import main
 from phasebake.exporter import export
+from phasebake.runtime.backends.openvino import library as openvino_library
+from phasebake.runtime.bundle.precisions import BF16, FP32
+from phasebake.runtime.cpu import instruction_sets
 from phasebake.runtime.gpu import cuda as cuda_backend
 from scripts.benchmarks.synthetic import tiny
 from tests import doubles
@@ -103,6 +106,15 @@ def descriptor_bundle(tmp_path_factory, tiny_backbone):
     return export(tiny_backbone, size="60x90", precision="fp32", out=out, engines=False).path
 
 
+@pytest.fixture(scope="session")
+def int8_bundle(tmp_path_factory, tiny_backbone, tiny_head):
+    """Five classes, K=4, 60x90."""
+    out = tmp_path_factory.mktemp("int8") / "bundle"
+    photos = [tiny.photo((60, 90), name) for name in ("astronaut", "coffee", "rocket")]
+    options = {"size": "60x90", "precision": "int8", "images": photos, "engines": False}
+    return export(tiny_backbone, head=tiny_head, out=out, **options).path
+
+
 @pytest.fixture
 def own_bundle(segmentation_bundle, tmp_path):
     return shutil.copytree(segmentation_bundle, tmp_path / "bundle")
@@ -142,6 +154,20 @@ def gpu_double(monkeypatch):
     yield trt
     gc.collect()  # finalizers must reach the double that allocated
     cuda_backend.cudart.cache_clear()
+
+
+@pytest.fixture
+def fp32_cpu(monkeypatch):
+    """OpenVINO takes this CPU for one without BF16."""
+    monkeypatch.setattr(openvino_library, "native_arithmetics", lambda: (FP32,))
+
+
+@pytest.fixture
+def bf16_cpu(monkeypatch):
+    """OpenVINO takes this CPU for one with BF16. With AVX-512 alone it really computes in it, very slowly."""
+    if "avx512f" not in (instruction_sets() or "") or "_ISA" in instruction_sets():
+        pytest.skip("OpenVINO needs AVX-512 to compute in BF16")
+    monkeypatch.setattr(openvino_library, "native_arithmetics", lambda: (BF16, FP32))
 
 
 @pytest.fixture

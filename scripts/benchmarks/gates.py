@@ -1,6 +1,6 @@
 """Measure how far a backend's rounding, and each fault on top of it, lie from the gates.
 
-Each bundle needs the dense output. A fault is the change that it makes to PyTorch's map, added to the backend's.
+Each bundle needs the dense output. The change that a fault makes to PyTorch's map is added to the backend's.
 """
 
 import argparse
@@ -41,7 +41,9 @@ def rows_of(bundle: Bundle, backend: str, photos: str | None) -> Iterator[tuple[
     with closing(select_session(bundle, bundle.default_k, bundle.sizes[0], backend).session) as session:
         graph, images = session.graph, stored_reference(bundle, session.graph)[0]
         if photos:
-            images = np.stack([fill_size(photo, graph.size) for photo in load_photos(photos, REFERENCE_PHOTOS)])
+            images = np.stack(
+                [fill_size(photo, graph.size) for photo in load_photos(photos, REFERENCE_PHOTOS)]
+            )
         maps = [session.run(image[None], ["dense"])["dense"][0] for image in images]
     variant = Variant.of_graph(bundle, graph)
     faults = [list(faults_of(model, image, variant)) for image in images]
@@ -70,7 +72,9 @@ def main() -> None:
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--images", help="judge on these, and not on the photos that it was calibrated on")
     arguments = parser.parse_args()
-    rows = [row for bundle in arguments.bundles for row in rows_of(bundle, arguments.backend, arguments.images)]
+    rows = [
+        row for bundle in arguments.bundles for row in rows_of(bundle, arguments.backend, arguments.images)
+    ]
     columns = ("bundle", "rel. L2", "labels", "shift: without / with", "dropped phase: without / with")
     print_table((*columns, "told apart"), rows)
 

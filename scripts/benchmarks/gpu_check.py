@@ -129,7 +129,7 @@ class Checks:
         results = bench(bundle, rows=rows, outputs=["labels"], placement=ON_GPU, extra=extra, progress=say)
         print_benchmark(results)
         return {
-            "passed": bool(results.rows) and all(row.passed for row in results.rows),
+            "passed": results.passed,
             **results.model_dump(),
         }
 

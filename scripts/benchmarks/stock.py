@@ -48,7 +48,9 @@ class Stock(nn.Module):
         return mean.float()
 
 
-def stock_bundle(bundle: Bundle, like: Graph, precision: Precision, batched: bool, folder: Path) -> Bundle:
+def stock_bundle(
+    bundle: Bundle, like: Graph, precision: Precision, batched: bool, folder: Path, opset: int | None = None
+) -> Bundle:
     """A bundle around the stock graph, so that it is built, checked and timed as ours is."""
     if (folder / MANIFEST_NAME).is_file():
         return Bundle(folder)
@@ -64,6 +66,7 @@ def stock_bundle(bundle: Bundle, like: Graph, precision: Precision, batched: boo
             folder / path,
             input_names=["image"],
             output_names=["dense"],
+            opset_version=opset,
             verbose=False,
         )
     files = file_entries(folder)

@@ -34,19 +34,19 @@ def write_head(path: Path, width: int = WIDTH, classes: int = CLASSES) -> Path:
     return path
 
 
-def export_seconds(folder: Path, *flags: str) -> float:
+def export_seconds(folder: Path, *flags: str, classes: int = CLASSES) -> float:
     """The whole command, from a new process."""
-    head = write_head(folder.parent / "head.pth")
+    head = write_head(folder.parent / "head.pth", classes=classes)
     options = ["--backbone", "dinov2", "--head", str(head), "--no-engines", "--out", str(folder), *flags]
     started = time.perf_counter()
     subprocess.run([sys.executable, "-m", "phasebake.cli", "export", *options], check=True, stdout=sys.stderr)
     return time.perf_counter() - started
 
 
-def bundle_in(folder: Path, *flags: str) -> Bundle:
+def bundle_in(folder: Path, *flags: str, classes: int = CLASSES) -> Bundle:
     """Exported on first use. Delete the folder to export it again."""
     if not folder.is_dir():
-        export_seconds(folder, *flags)
+        export_seconds(folder, *flags, classes=classes)
     return Bundle(folder)
 
 
@@ -54,3 +54,11 @@ def flops_of(bundle: Bundle, size: Size, k: int = 4) -> int:
     model = model_of(bundle)
     assert isinstance(model, HeadedBackbone)
     return model.flops(Variant.of_graph(bundle, bundle.exact_graph(k, size)))
+
+
+def linear_share(bundle: Bundle, size: Size, k: int = 4) -> float:
+    """Of the FLOPs, those that are not attention's two products."""
+    model, graph = model_of(bundle), bundle.exact_graph(k, size)
+    assert isinstance(model, HeadedBackbone)
+    scores = k * graph.attention_blocks * model.attention_scores(graph.canvas)
+    return 1 - 4 * scores * (model.backbone.width / model.backbone.heads) / flops_of(bundle, size, k)

@@ -50,7 +50,9 @@ def test_sound_bundles_pass(
 def test_the_records_of_precisions_and_backends_are_pythons(cpp):
     lines = set(cpp("records_probe").stdout.splitlines())
     precisions = {
-        f"{p.name} {p.l2_gate:g} {p.label_gate:g} {p.runs_on_turing:d}" for p in PRECISIONS.values()
+        f"{p.name} {p.l2_gate:g} {p.label_gate:g} {p.runs_on_turing:d} "
+        f"{p.noise_share:g} {p.label_signature_gate:g} {p.quantized:d}"
+        for p in PRECISIONS.values()
     }
     assert precisions < lines <= precisions | {f"{b.name} {b.on_gpu:d} {b.target}" for b in BACKENDS.values()}
 

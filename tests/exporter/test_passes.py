@@ -61,11 +61,11 @@ def test_gelu_becomes_one_operator(after):
     assert count(after(fuse_gelu), "Erf", "BiasGelu") == [0, 2]
 
 
-def test_attention_takes_the_bias_of_the_unpacked_product(after):
-    def inputs(graph):
-        return [len(node.input) for node in graph.node if node.op_type == "MultiHeadAttention"]
-
-    assert (inputs(after()), inputs(after(unpack_qkv))) == ([3, 3], [4, 4])
+def test_qkv_becomes_three_products_and_only_weights_are_split(after):
+    packed, unpacked = after(), after(unpack_qkv)
+    assert count(unpacked, "Gemm")[0] == count(packed, "Gemm")[0] + 4
+    weights = {tensor.name for tensor in unpacked.initializer}
+    assert {node.input[0] for node in unpacked.node if node.op_type == "Split"} <= weights
 
 
 @pytest.mark.parametrize(("fewest_tokens", "attentions"), [(1, 4), (1000, 2)])
