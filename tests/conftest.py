@@ -1,5 +1,6 @@
 import gc
 import json
+import os
 import shutil
 import sys
 import threading
@@ -22,9 +23,12 @@ from tests import doubles
 from tests.hub import Hub
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"
 
 
 def pytest_configure():
+    # So that `auto` computes in FP32 on every CPU. tests/cpp/test_openvino.py also runs without the limit.
+    os.environ.setdefault(ISA_LIMIT, "AVX512_CORE")
     # Importing and tracing make millions of lasting objects, and each full collection walks them all.
     gc.set_threshold(50_000)
 
@@ -157,15 +161,9 @@ def gpu_double(monkeypatch):
 
 
 @pytest.fixture
-def fp32_cpu(monkeypatch):
-    """OpenVINO takes this CPU for one without BF16."""
-    monkeypatch.setattr(openvino_library, "native_arithmetics", lambda: (FP32,))
-
-
-@pytest.fixture
 def bf16_cpu(monkeypatch):
     """OpenVINO takes this CPU for one with BF16. With AVX-512 alone it really computes in it, very slowly."""
-    if "avx512f" not in (instruction_sets() or "") or "_ISA" in instruction_sets():
+    if "avx512f" not in instruction_sets() or os.environ[ISA_LIMIT] != "AVX512_CORE":
         pytest.skip("OpenVINO needs AVX-512 to compute in BF16")
     monkeypatch.setattr(openvino_library, "native_arithmetics", lambda: (BF16, FP32))
 

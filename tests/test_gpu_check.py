@@ -21,7 +21,7 @@ from tests import doubles
 def gpu_check(gpu_double, monkeypatch, tmp_path):
     start, make = EagerModels.__init__, tiny.make_backbone
 
-    def start_on_the_cpu(self, bundle, gpu):
+    def start_on_the_cpu(self, bundle, gpu, threads=None):
         start(self, bundle, None)
         self.plans = self._model.plans((FP32, FP16), self._calibration())
 

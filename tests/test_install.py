@@ -89,7 +89,7 @@ def test_an_installed_copy_exports_and_predicts(source, wheel, repository, tiny_
 
 
 def test_an_install_with_no_torch_predicts_validates_and_benches(wheel, segmentation_bundle, photo, tmp_path):
-    tools = install(tmp_path / "env", f"{wheel}[cpu]", borrow_dependencies=False)
+    tools = install(tmp_path / "env", f"{wheel}[cpu,openvino]", borrow_dependencies=False)
 
     def phasebake(*arguments):
         return run(tools / "phasebake", *arguments, cwd=tmp_path)
@@ -99,7 +99,7 @@ def test_an_install_with_no_torch_predicts_validates_and_benches(wheel, segmenta
     assert (tmp_path / "results/cat.npy").is_file()
     assert json.loads(phasebake("validate", segmentation_bundle, "--json"))["passed"]
     results = json.loads(phasebake("bench", segmentation_bundle, "--rounds", 1, "--json"))
-    assert {row["name"] for row in results["rows"]} == {"ort-cpu"}
+    assert {row["name"] for row in results["rows"]} == {"openvino", "ort-cpu"}
     assert any(row["name"] == "eager-loop" and "torch" in row["reason"] for row in results["skipped"])
 
 

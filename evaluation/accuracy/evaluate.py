@@ -118,8 +118,11 @@ def _usable_backends(
     for k in ks:
         check_request(bundle, k, size, precision, placement)
     usable, skipped = {}, []
-    usual = [name for name, b in BACKENDS.items() if b.is_tried_unnamed(placement)]
+    usual = [name for name, b in BACKENDS.items() if not (b.only_when_named or b.ruled_out_by(placement))]
     for name in [backend] if backend else usual:
+        if not backend and (reason := BACKENDS[name].why_absent(placement)):
+            skipped.append(NotScored(what=name, reason=reason))
+            continue
         try:
             session = select_session(bundle, ks[0], size, name, precision, placement).session
         except (BackendUnavailable, CheckFailed, InputError) as error:

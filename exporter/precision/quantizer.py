@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from ...runtime.bundle.manifest import PlanChange
 from ...runtime.bundle.precisions import Precision
@@ -35,6 +36,9 @@ class Channels:
     lows: list[Tensor] = field(default_factory=list)
     highs: list[Tensor] = field(default_factory=list)
     means: list[Tensor] = field(default_factory=list)
+
+    def watch(self, layer: nn.Module) -> RemovableHandle:
+        return layer.register_forward_pre_hook(lambda _, inputs: self.see(*inputs))
 
     def see(self, x: Tensor) -> None:
         self.lows.append(x.amin(dim=0))
@@ -68,7 +72,7 @@ def calibrate(views: Iterable[tuple[Vit, Tensor]]) -> dict[Product, InputRoundin
         layers = dict(_products(vit))
         with ExitStack() as hooks:
             for product, layer in layers.items():
-                hooks.enter_context(layer.register_forward_pre_hook(lambda _, x, p=product: seen[p].see(*x)))
+                hooks.enter_context(seen[product].watch(layer))
             vit(view)
     return {product: seen[product].rounding(layer.weight) for product, layer in layers.items()}
 

@@ -152,8 +152,8 @@ class Checks:
         with_engines(bundle, stock)
         results = bench(bundle, rows=GPU_ROWS, baseline=False, placement=ON_GPU, extra=extra, progress=say)
         print_benchmark(results)
-        own = [row.passed for row in results.rows if not row.name.startswith("stock")]
-        return {"passed": bool(own) and all(own), **results.model_dump()}
+        own = tuple(row for row in results.rows if not row.name.startswith("stock"))
+        return {"passed": results.model_copy(update={"rows": own}).passed, **results.model_dump()}
 
 
 def with_engines(*bundles: Bundle) -> None:

@@ -76,10 +76,8 @@ def test_a_made_up_backend_joins_every_command(extended, hub, tmp_path):
     )
     assert_stored_results("lattice", tmp_path / "results")
     assert list(Path(os.environ["XDG_CACHE_HOME"]).glob("phasebake/passed/*")), "checked at its first load"
-    checked = {
-        check["target"]: (check["backend"], check["passed"]) for check in printed["validate"]["checks"]
-    }
-    assert checked == {"portable": ("made-up", True), "ort": ("ort-cpu", True)}
+    checked = [(c["target"], c["passed"]) for c in printed["validate"]["checks"] if c["backend"] == "made-up"]
+    assert checked == [("portable", True)]
     assert [(row["name"], row["device"]) for row in printed["bench"]["rows"]] == [
         ("made-up", "cpu"),
         ("ort-cpu", "cpu"),

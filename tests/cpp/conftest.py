@@ -30,6 +30,7 @@ def cpp(build):
     def run(program, *arguments, status=0, **environment):
         path = build / PROGRAMS.get(program, "sanitized/bin") / program
         environment["LSAN_OPTIONS"] = LSAN_OPTIONS
+        environment["TBB_ENABLE_SANITIZERS"] = 1  # or OpenVINO's threads load in a way that they refuse
         done = subprocess.run(
             [path, *map(str, arguments)],
             capture_output=True,

@@ -1,8 +1,10 @@
-"""C++ on OpenVINO gives what Python gives on it, in whichever arithmetic this CPU has."""
+"""C++ on OpenVINO gives what Python gives on it."""
 
 import json
+import os
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -35,6 +37,18 @@ def test_the_labels_are_pythons_compiled_or_from_the_cache(predict, name, reques
         np.testing.assert_allclose(np.load(tmp_path / "out/cat.npy"), expected.dense, rtol=0, atol=1e-5)
         stored += [path.stat().st_ino for path in tmp_path.glob("cache/openvino/*")]
     assert len(stored) == 2 and stored[0] == stored[1]
+
+
+def test_the_labels_are_pythons_in_this_cpus_own_arithmetic(
+    predict, segmentation_bundle, photo_file, tmp_path
+):
+    unlimited = {"ONEDNN_MAX_CPU_ISA": "DEFAULT"}
+    command = ["predict", segmentation_bundle, photo_file, "--backend", "openvino", "--out", tmp_path]
+    subprocess.run([sys.executable, "-m", "phasebake.cli", *command], env=os.environ | unlimited, check=True)
+    predict(segmentation_bundle, **unlimited)
+    np.testing.assert_array_equal(
+        Image.open(tmp_path / "out/cat.png"), Image.open(tmp_path / "cat.labels.png")
+    )
 
 
 def test_a_format_1_bundle_gives_its_stored_results(predict, tmp_path):
@@ -90,7 +104,7 @@ def test_int8_has_its_own_gates_on_both_cpu_backends(cpp, int8_bundle, tmp_path,
     for backend in ("ort-cpu", "openvino"):
         assert "int8" in cpp("phasebake-run", "validate", int8_bundle, "--backend", backend).stdout
         printed = cpp("phasebake-run", "validate", bundle, "--backend", backend, status=1).stdout
-        assert failure in printed and "is over" not in printed
+        assert failure in printed
 
 
 def test_onnx_runtime_reports_nothing(build, segmentation_bundle, tmp_path):

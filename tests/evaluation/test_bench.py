@@ -39,12 +39,16 @@ def test_a_fast_wrong_row_shows_fails_the_command_and_is_not_stored(own_bundle, 
 def test_every_row_is_measured_or_listed_with_its_reason(segmentation_bundle, cli, no_gpu, tmp_path):
     files = ["--csv", tmp_path / "bench.csv", "--plot", tmp_path / "bench.png"]
     results = cli("bench", segmentation_bundle, "--rounds", 2, "--json", *files).json
-    rows = {(row["name"], row["k"]): row for row in results["rows"]}
-    assert set(rows) == {(name, k) for name in ("eager-loop", "eager-batched", "ort-cpu") for k in (1, 4)}
+    rows = {(row["name"], row["k"]): row for row in results["rows"] if row["precision"] == "fp32"}
+    names = ("eager-loop", "eager-batched", "openvino", "ort-cpu")
+    assert set(rows) == {(name, k) for name in names for k in (1, 4)}
+    in_bf16 = [row for row in results["rows"] + results["skipped"] if row["precision"] == "bf16"]
+    assert [row["name"] for row in in_bf16] == ["eager-loop"] * 2
+    assert all(row.get("reason") or 1e-4 < row["relative_l2"] < 8e-2 for row in in_bf16)
     assert all(row["passed"] and row["relative_l2"] < 1e-4 for row in rows.values())
     assert all(row["p95_ms"] >= row["median_ms"] > 0 for row in rows.values())
     assert rows["eager-loop", 4]["speedup_over_eager"] == rows["ort-cpu", 1]["ratio_to_k1"] == 1
-    assert {row["name"] for row in results["skipped"] if row["reason"]} == {
+    assert {row["name"] for row in results["skipped"] if row["device"] == "gpu" and row["reason"]} == {
         "tensorrt",
         "ort-tensorrt",
         "ort-cuda",
@@ -53,10 +57,20 @@ def test_every_row_is_measured_or_listed_with_its_reason(segmentation_bundle, cl
 
     with (tmp_path / "bench.csv").open(encoding="utf-8") as file:
         lines = list(csv.DictReader(file))
-    assert len(lines) == len(rows) + len(results["skipped"])
+    assert len(lines) == len(results["rows"]) + len(results["skipped"])
     assert {line["cpu"] for line in lines} == {results["hardware"]["cpu"]}
     assert Image.open(tmp_path / "bench.png").width > 500
     assert Predictor.load(segmentation_bundle, backend="ort-cpu", max_latency_ms=1e6).k == 4
+
+
+def test_the_librarys_model_may_be_wrong_in_half_precision_only(segmentation_bundle, no_gpu):
+    results = bench(Bundle(segmentation_bundle), rows=["eager-loop"], ks=[1], rounds=1)
+
+    def passes_when_wrong_in(precision):
+        wrong = results.rows[0].model_copy(update={"precision": precision, "passed": False})
+        return results.model_copy(update={"rows": (results.rows[0], wrong)}).passed
+
+    assert passes_when_wrong_in("bf16") and not passes_when_wrong_in("fp32")
 
 
 def test_a_missing_k1_baseline_is_made_from_the_source(descriptor_bundle, no_gpu):

@@ -30,9 +30,10 @@ def test_the_scores_are_those_of_the_predictors_labels(cli, segmentation_bundle,
     finished = cli("eval", segmentation_bundle, *labelled(data), "--json", "--plot", tmp_path / "plot.png")
     assert finished.status == 0, finished.err
     truth = np.ravel([Image.open(data / f"labels/{index}.png") for index in range(3)])
-    single, four = finished.json["rows"]
-    for row in (single, four):
-        predictor = Predictor.load(segmentation_bundle, row["k"], "ort-cpu")
+    single, four, *_ = rows = finished.json["rows"]
+    assert [row["backend"] for row in rows] == ["openvino"] * 2 + ["ort-cpu"] * 2
+    for row in rows:
+        predictor = Predictor.load(segmentation_bundle, row["k"], row["backend"])
         said = np.ravel([predictor(data / f"images/{index}.png").labels for index in range(3)])
         assert row["scores"]["miou"] == pytest.approx(100 * jaccard_score(truth, said, average="macro"), 1e-3)
         assert np.mean(list(row["breakdown"].values())) == pytest.approx(row["scores"]["miou"])

@@ -124,7 +124,7 @@ def test_any_module_exports_in_half_precision_and_is_left_as_it_was(tmp_path):
         (("--size", "9000x9000"), "too large"),
         (("--size", "360,480"), "one size or two"),
         (("--size", "big"), "HEIGHTxWIDTH"),
-        (("--precision", "int8"), "fp16, bf16 or fp32"),
+        (("--precision", "int4"), "fp16, bf16, fp32 or int8"),
         (("--batch", "0"), "--batch"),
         (("--outputs", "labels"), "outputs for descriptors"),
         (("--size", "2048x2048", "--batch", "8", "--output-stride", "1"), "limit is 2 GiB.*--output-stride"),

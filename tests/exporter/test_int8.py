@@ -66,7 +66,7 @@ def test_only_the_blocks_products_are_quantized_and_as_tensorrt_takes_them(int8_
     assert all(zero.dtype == np.int8 and not zero.any() for zero in zero_points)
 
 
-def test_both_cpu_runtimes_really_multiply_integers(int8_bundle, fp32_cpu, tmp_path):
+def test_both_cpu_runtimes_really_multiply_integers(int8_bundle, tmp_path):
     bundle = Bundle(int8_bundle)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -93,7 +93,7 @@ def test_a_shift_and_a_dropped_phase_fail_under_noise_near_the_gate(int8_bundle,
         images, sample = stored_reference(bundle, session.graph)
         maps = [session.run(image[None], ["dense"])["dense"][0] for image in images]
     dense = np.stack([take_sample({"dense": one}, sample)["dense"] for one in maps])
-    dense += 0.15 * dense.std() * np.random.default_rng(0).standard_normal(dense.shape)
+    dense += 0.15 * dense * np.random.default_rng(0).standard_normal(dense.shape)
 
     def failures(fault):
         return "; ".join(compare([{"dense": one} for one in dense + fault], sample, "int8").failures)

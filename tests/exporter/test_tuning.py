@@ -15,7 +15,7 @@ SIZE = (250, 264)  # enough tokens for the views to run one by one
 @pytest.mark.parametrize(
     ("kind", "options", "expected"),
     [
-        ("dinov2", {"k": 4}, {"MultiHeadAttention": 8, "BiasGelu": 8, "Erf": 0, "Gemm": 17}),
+        ("dinov2", {"k": 4}, {"MultiHeadAttention": 8, "BiasGelu": 8, "Erf": 0, "Gemm": 41}),
         ("dinov3-swiglu", {"k": 2, "batch": 3}, {"MultiHeadAttention": 12, "BiasGelu": 0}),
         ("timm-dinov3", {"k": 4, "phase_chunk": 3}, {"MultiHeadAttention": 8, "BiasGelu": 8}),
     ],

@@ -35,7 +35,7 @@ def wrong_in_bf16(monkeypatch):
     monkeypatch.setattr(OpenVinoSession, "run", run)
 
 
-def test_auto_takes_it_and_says_so_in_one_line(segmentation_bundle, expected, fp32_cpu, no_gpu, caplog):
+def test_auto_takes_it_and_says_so_in_one_line(segmentation_bundle, expected, no_gpu, caplog):
     result = Predictor.load(segmentation_bundle)(PHOTO)
     (line,) = caplog.text.splitlines()
     assert "Running K=4 60x90 fp32 ort on openvino" in line
@@ -83,12 +83,12 @@ def test_a_model_that_fails_in_bf16_runs_in_fp32_unless_the_backend_is_named(
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_an_arithmetic_that_the_cpu_lacks_is_refused(segmentation_bundle, fp32_cpu, precision):
+def test_an_arithmetic_that_the_cpu_lacks_is_refused(segmentation_bundle, precision):
     with pytest.raises(InputError, match=f"computes in fp32, and not in {precision}"):
         Predictor.load(segmentation_bundle, backend="openvino", precision=precision)
 
 
-def test_it_is_checked_before_it_serves(own_bundle, fp32_cpu, no_gpu, caplog):
+def test_it_is_checked_before_it_serves(own_bundle, no_gpu, caplog):
     edit_reference(own_bundle, lambda arrays: {"dense": arrays["dense"] * 1.001})
     with pytest.raises(CheckFailed, match="relative L2"):
         Predictor.load(own_bundle, backend="openvino")
@@ -115,7 +115,7 @@ def test_results_are_the_callers_own_also_among_threads(segmentation_bundle):
         session.run(PHOTO[None], ["labels"])
 
 
-def test_attention_is_fused_and_qkv_is_not_copied(segmentation_bundle, fp32_cpu):
+def test_attention_is_fused_and_qkv_is_not_copied(segmentation_bundle):
     session = Predictor.load(segmentation_bundle, backend="openvino").selection.session
     layers = session._request.get_compiled_model().get_runtime_model().get_ops()
     kinds = {layer.get_rt_info()["layerType"].astype(str) for layer in layers}

@@ -36,7 +36,7 @@ def test_a_session_that_fell_to_the_cpu_is_refused(segmentation_bundle, backend,
 def test_doctor_names_the_clash_of_wheels(cli, monkeypatch, no_gpu):
     healthy = cli("doctor", "--json")
     assert healthy.status == 0
-    assert [b["name"] for b in healthy.json["backends"] if b["works"]] == ["ort-cpu"]
+    assert [b["name"] for b in healthy.json["backends"] if b["works"]] == ["openvino", "ort-cpu"]
     assert all(
         "pip install" in b["detail"]
         for b in healthy.json["backends"]
@@ -53,9 +53,9 @@ def test_doctor_names_the_clash_of_wheels(cli, monkeypatch, no_gpu):
     assert "both installed" in finished.out and "pip uninstall -y onnxruntime onnxruntime-gpu" in finished.out
 
 
-def test_auto_says_what_it_chose_and_why(segmentation_bundle, caplog, no_gpu):
-    assert Predictor.load(segmentation_bundle).backend == "ort-cpu"
-    assert "K=4 60x90 fp32 ort on ort-cpu" in caplog.text
+def test_beside_a_gpu_auto_says_why_it_took_the_cpu(segmentation_bundle, caplog, gpu_double):
+    assert Predictor.load(segmentation_bundle).backend == "openvino"
+    assert "K=4 60x90 fp32 ort on openvino" in caplog.text
     assert all(f"passed over {name}:" in caplog.text for name in ("tensorrt", "ort-tensorrt", "ort-cuda"))
 
 

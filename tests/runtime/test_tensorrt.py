@@ -145,7 +145,7 @@ def test_a_wrong_engine_is_refused_each_time(bundle, gpu_double, distort):
 
 def test_auto_passes_over_a_wrong_engine_aloud_and_validate_fails_it(bundle, gpu_double, caplog, cli):
     gpu_double.distort = np.zeros_like
-    assert Predictor.load(bundle.root).backend == "ort-cpu"
+    assert Predictor.load(bundle.root).backend == "openvino"
     assert "passed over tensorrt" in caplog.text and "disagrees" in caplog.text
     assert cli("validate", bundle.root).status == 1
 

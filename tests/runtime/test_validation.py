@@ -107,7 +107,7 @@ def test_the_sample_covers_corners_and_borders():
 
 def test_validate_covers_every_graph_and_warns_of_hidden_overflow(segmentation_bundle, cli, no_gpu):
     report = cli("validate", segmentation_bundle, "--json").json
-    assert report["passed"] and len(report["checks"]) == 6
+    assert report["passed"] and len(report["checks"]) == 8
     assert all(
         c["relative_l2"] < c["gate"] and c["largest_error"] and c["label_agreement"] for c in report["checks"]
     )
@@ -135,5 +135,6 @@ def test_validate_fails_a_misaligned_graph(segmentation_bundle, cli, monkeypatch
 
 def test_on_the_cpu_every_graph_is_checked_and_no_gpu_backend_is_tried(segmentation_bundle, cli):
     report = cli("validate", segmentation_bundle, "--device", "cpu", "--json").json
-    assert [(check["backend"], check["passed"]) for check in report["checks"]] == [("ort-cpu", True)] * 6
+    backends = [check["backend"] for check in report["checks"] if check["passed"]]
+    assert backends == ["openvino", "ort-cpu", "ort-cpu", "ort-cpu"] * 2
     assert not any("Passed over" in note for note in report["notes"])
