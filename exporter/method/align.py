@@ -52,24 +52,24 @@ class Align(nn.Module):
         self.register_buffer("columns", axis_matrix(variant, 1, map_size[1], dxs).T.contiguous().to(dtype))
 
     def forward(self, maps: Tensor) -> Tensor:
-        lattice = self._blocks(maps).permute(2, 3, 4, 0, 5, 1)
-        return self.rows @ (lattice.reshape(*lattice.shape[:2], self.rows.shape[1], -1) @ self.columns)
+        return self.rows @ (self._lattice(maps) @ self.columns)
 
     def labels(self, maps: Tensor) -> Tensor:
-        """`forward(maps).argmax(1)` with the classes last, where ArgMax reads memory in order."""
-        lattice = self._blocks(maps).permute(2, 4, 0, 5, 1, 3)
-        batch, classes = lattice.shape[0], lattice.shape[-1]
-        height, width = self.rows.shape[0], self.columns.shape[1]
-        lattice = lattice.reshape(batch, self.rows.shape[1], -1, classes)
-        step = max(1, STRIP_ELEMENTS // (batch * width * classes))
+        """`forward(maps).argmax(1)`, in strips. With the classes last, OpenVINO's ArgMax is far slower."""
+        lattice = self._lattice(maps)
+        step = max(1, STRIP_ELEMENTS // (lattice.shape[0] * lattice.shape[1] * self.columns.shape[1]))
         strips = []
-        for top in range(0, height, step):
+        for top in range(0, len(self.rows), step):
             reach = self.reach[top : top + step]
             band = slice(min(first for first, _ in reach), max(last for _, last in reach))
-            widened = (self.columns.T @ lattice[:, band]).flatten(2)
-            logits = self.rows[top : top + step, band] @ widened
-            strips.append(logits.reshape(batch, -1, width, classes).argmax(dim=-1))
+            logits = self.rows[top : top + step, band] @ (lattice[:, :, band] @ self.columns)
+            strips.append(logits.argmax(dim=1))
         return torch.cat(strips, dim=1)
+
+    def _lattice(self, maps: Tensor) -> Tensor:
+        """[N, C, h * dy, w * dx]"""
+        lattice = self._blocks(maps).permute(2, 3, 4, 0, 5, 1)
+        return lattice.reshape(*lattice.shape[:2], self.rows.shape[1], -1)
 
     def _blocks(self, maps: Tensor) -> Tensor:
         """[dy, dx, N, C, h, w]"""
