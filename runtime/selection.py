@@ -98,12 +98,15 @@ def check_request(
     rolling_phase: int | None = None,
 ) -> None:
     """Refuse what no backend could serve. A precision that the bundle lacks may still be this CPU's own."""
-    for backend in BACKENDS.values():
-        if precision and backend.arithmetics and backend.is_tried_unnamed(placement):
-            with suppress(BackendUnavailable):
-                if _has_graph(backend, bundle, k, size, precision, rolling_phase):
-                    return
-    bundle.find_graph(k, size, precision or FP32.name, "ort", rolling_phase)
+    try:
+        bundle.find_graph(k, size, precision or FP32.name, "ort", rolling_phase)
+    except InputError:
+        for backend in BACKENDS.values():
+            if precision and backend.arithmetics and backend.is_tried_unnamed(placement):
+                with suppress(BackendUnavailable):
+                    if _has_graph(backend, bundle, k, size, precision, rolling_phase):
+                        return
+        raise
 
 
 def _has_graph(

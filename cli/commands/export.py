@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from ...runtime.bundle import Bundle
+from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.extras import require_exporter
 from ..options import PRECISION_CHOICES, GpuOption
 from ..output import steps
@@ -69,10 +70,13 @@ def command(
 
         exported = export(**settings, progress=progress)
     print_report(exported.report)
-    model = Bundle(exported).manifest.model
+    manifest = Bundle(exported).manifest
+    model = manifest.model
     print(f"Wrote {exported.path}: {model.task} from {model.source.location}.")
     if model.source.licence:
         print(f"Licence of the original weights: {model.source.licence}")
+    if PRECISIONS[manifest.precision].quantized:
+        print("A CPU now runs this bundle in INT8. On a GPU, its speed has not been measured.")
     if exported.engines:
         print()
         print_engines(exported.engines)

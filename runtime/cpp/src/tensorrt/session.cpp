@@ -22,7 +22,7 @@ constexpr bool kHasElementLimit = NV_TENSORRT_MAJOR == 10 && NV_TENSORRT_MINOR <
                               "Export with --phase-chunk 1, or a smaller --size or --batch."));
     }
     if (!precision_named(graph.precision).runs_on_turing && gpu.capability < 80) {
-        throw InputError(text(gpu.name, " has no ", graph.precision, ". Export with --precision fp16."));
+        throw InputError(text(gpu.name, " cannot run ", graph.precision, ". Export with --precision fp16."));
     }
 }
 
