@@ -126,7 +126,8 @@ def _usable_backends(
         try:
             session = select_session(bundle, ks[0], size, name, precision, placement).session
         except (BackendUnavailable, CheckFailed, InputError) as error:
-            if backend:
+            # A model can be beyond this CPU's BF16. Any other failed check is a fault.
+            if backend or (isinstance(error, CheckFailed) and not BACKENDS[name].arithmetics):
                 raise
             skipped.append(NotScored(what=name, reason=str(error)))
             continue

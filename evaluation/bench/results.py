@@ -88,8 +88,9 @@ class Results(Record):
 
     @property
     def passed(self) -> bool:
-        """The library's own model in half precision is there to compare with: it may be wrong."""
-        judged = (row for row in self.rows if row.name != "eager-loop" or PRECISIONS[row.precision].exact)
+        """A row in half precision may be wrong where its path also has an FP32 row, which then serves."""
+        exact = {row.name for row in self.rows if PRECISIONS[row.precision].exact}
+        judged = (row for row in self.rows if PRECISIONS[row.precision].exact or row.name not in exact)
         return bool(self.rows) and all(row.passed for row in judged)
 
 

@@ -80,6 +80,11 @@ def test_a_model_that_fails_in_bf16_runs_in_fp32_unless_the_backend_is_named(
     report = cli("validate", segmentation_bundle, "--json").json
     assert report["passed"] and any("bf16 ort on openvino: relative L2" in note for note in report["notes"])
     assert cli("validate", segmentation_bundle, "--backend", "openvino").status == 1
+    timed = cli("bench", segmentation_bundle, "--rows", "openvino", "--k", 1, "--rounds", 1)
+    assert timed.status == 0 and "WRONG: openvino bf16" in timed.out and "openvino fp32" in timed.out
+    data = ["--images", FROZEN / "data/images", "--labels", FROZEN / "data/labels"]
+    scored = cli("eval", FROZEN / "bundles/segmentation", *data, "--k", 1, "--json").json
+    assert "openvino" in [skip["what"] for skip in scored["skipped"]] and scored["rows"]
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -116,7 +121,7 @@ def test_results_are_the_callers_own_also_among_threads(segmentation_bundle):
 
 
 def test_attention_is_fused_and_qkv_is_not_copied(segmentation_bundle):
-    session = Predictor.load(segmentation_bundle, backend="openvino").selection.session
+    session = Predictor.load(segmentation_bundle, backend="openvino", threads=1).selection.session
     layers = session._request.get_compiled_model().get_runtime_model().get_ops()
     kinds = {layer.get_rt_info()["layerType"].astype(str) for layer in layers}
     assert "FullyConnected" in kinds and not kinds & {"Softmax", "Split"}
