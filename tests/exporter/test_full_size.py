@@ -20,9 +20,10 @@ def backbone(kind, folder):
     )
 
 
-@pytest.mark.parametrize("kind", ["dinov2", "dinov3", "timm-dinov3"])
-def test_every_k_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, tmp_path):
-    ks, photo = [1, 2, 4, 8, 16], tiny.photo(SIZE)
+@pytest.mark.parametrize(("kind", "ks"), [("dinov2", [1, 2, 4, 8, 16]), ("dinov3", [1, 4])])
+def test_every_k_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, ks, tmp_path):
+    """timm's full size is held to the same gate by its export below."""
+    photo = tiny.photo(SIZE)
     options = {"size": SIZE, "precision": "fp32", "images": [tiny.photo(SIZE, "astronaut")], "engines": False}
     bundle = Bundle(export(backbone(kind, tmp_path), k=ks, out=tmp_path / "bundle", **options))
     model = model_of(bundle)

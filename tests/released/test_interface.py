@@ -105,7 +105,8 @@ def test_the_readmes_commands_run(commands, hub, cli, no_gpu, tmp_path, monkeypa
     printed = {}
     for _, command, *arguments in map(shlex.split, commands):
         # As the README says to, on a machine with no GPU.
-        finished = cli(command, *arguments, *["--gpu", "sm89"] * (command == "build"))
+        arguments += ["--gpu", "sm89"] * (command == "build")
+        finished = cli(command, *arguments, *["--rounds", "1"] * (command == "bench"))
         assert finished.status == 0, finished.err
         printed[command] = finished.out
     assert (
