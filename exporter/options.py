@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from ..runtime.bundle.manifest import Phase, Task
@@ -12,11 +12,13 @@ from ..runtime.bundle.precisions import PRECISIONS, Precision
 from ..runtime.errors import InputError
 from ..runtime.lists import spell_choices, split_list
 from ..runtime.sizes import Size, format_size, parse_size
+from .method.variant import ZOOM
 
 SUPPORTED_K = (1, 2, 4, 8, 16)
 MAX_PIXELS = 2048 * 2048
 MAX_BATCH = 64
 MAX_PHASES = 64
+SCALES = (0.25, 4)
 
 
 def read_ks(k: int | str | Sequence[int]) -> list[int]:
@@ -85,6 +87,24 @@ def read_depth_range(depth_range: str | Sequence[float]) -> tuple[float, float]:
 def check_count(flag: str, value: int | None, limit: int) -> None:
     if value is not None and not (isinstance(value, Integral) and 1 <= value <= limit):
         raise InputError(f"{flag} must be a whole number from 1 to {limit}; got {value!r}.")
+
+
+def check_refine(refine: float | None) -> None:
+    if refine is not None and not (isinstance(refine, Real) and 0 < float(refine) <= ZOOM**2):
+        raise InputError(
+            f"--refine is the zoomed tokens for each patch: above 0 and at most {ZOOM**2}, such as 0.5; "
+            f"got {refine!r}."
+        )
+
+
+def check_scale(scale: float, sizes: Sequence[Size]) -> None:
+    if not (isinstance(scale, Real) and SCALES[0] <= float(scale) <= SCALES[1]):
+        raise InputError(f"--scale must be from {SCALES[0]} to {SCALES[1]}; got {scale!r}.")
+    for size in sizes:
+        if math.prod(size) * scale**2 > MAX_PIXELS:
+            raise InputError(
+                f"{format_size(size)} at scale {scale:g} is too large: the limit is 2048x2048 pixels in all."
+            )
 
 
 def _is_pair(value: Any) -> bool:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..engines.build import build_engines
 from ..engines.targets import BuildTarget, resolve_targets
 from ..runtime.bundle import DEFAULT_K, Bundle
 from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.manifest import DepthAverage, Phase, Target, Task
+from ..runtime.bundle.manifest import FORMAT_WITH_REFINEMENT, DepthAverage, Phase, Target, Task
 from ..runtime.bundle.precisions import FP32, Precision
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
@@ -23,7 +24,7 @@ from ..runtime.progress import Progress, no_progress
 from ..runtime.sizes import Size
 from ..runtime.verify.validation import Report
 from . import options
-from .bundling.checks import check_tensor_sizes, validate_export
+from .bundling.checks import check_refinable, check_tensor_sizes, validate_export
 from .bundling.sampling import Sampler
 from .bundling.staging import check_destination, staged
 from .bundling.writer import BundleWriter
@@ -74,6 +75,8 @@ def export(
     phase_chunk: int | None = None,
     fusion: StrPath | None = None,
     rolling: bool = False,
+    refine: float | None = None,
+    scale: float = 1.0,
     gpu: str | Sequence[str] | None = None,
     engines: bool = True,
     patch_size: int | None = None,
@@ -91,11 +94,13 @@ def export(
         raise InputError("Give either --k or --phases, not both.")
     if gpu is not None and not engines:
         raise InputError("--gpu names what to build engines for, so it cannot go with --no-engines.")
-    default_k = (None if fusion is None else fusion_k(fusion)) or DEFAULT_K
+    default_k = (None if fusion is None else fusion_k(fusion)) or (1 if refine else DEFAULT_K)
     ks = options.read_ks(default_k if k is None else k)
     listed = None if phases is None else options.read_phases(phases)
     sizes, chosen = options.read_sizes(size), options.read_precision(precision)
     metres = None if depth_range is None else options.read_depth_range(depth_range)
+    options.check_refine(refine)
+    options.check_scale(scale, sizes)
     options.check_count("--batch", batch, options.MAX_BATCH)
     options.check_count("--output-stride", output_stride, 64)
     options.check_count("--phase-chunk", phase_chunk, options.MAX_PHASES)
@@ -113,7 +118,8 @@ def export(
 
     def geometries(patch: int) -> list[Variant]:
         phase_sets = [check_phases(listed, patch)] if listed else [phase_set(k, patch) for k in ks]
-        return [Variant(p, s, patch, batch=batch, phase_chunk=phase_chunk) for s in sizes for p in phase_sets]
+        shaped = partial(Variant, batch=batch, phase_chunk=phase_chunk, scale=scale, refine=refine)
+        return [shaped(phases, size, patch) for size in sizes for phases in phase_sets]
 
     progress("Loading the model")
     if isinstance(backbone, DenseModel):
@@ -136,6 +142,8 @@ def export(
     variants = [replace(v, stride=stride, outputs=names) for v in geometries(model.info.patch_size)]
     if fusion is not None:
         model = apply_fusion(model, fusion, variants)
+    if refine:
+        check_refinable(model, names, rolling)
     if rolling:
         variants += _rolling_variants(model, variants)
     check_tensor_sizes(model, variants, targets)
@@ -173,8 +181,9 @@ def _write_bundle(
         for traced, plan, targets in _traces(plans, precision):
             progress(f"Tracing {variant.name} in {traced.name}")
             writer.add_graphs(variant, traced, plan, targets)
+    resampled = variants[0].refine or variants[0].scale != 1
     writer.finish(
-        format_version=precision.format_version,
+        format_version=max(precision.format_version, FORMAT_WITH_REFINEMENT if resampled else 1),
         output_stride=variants[0].stride,
         precision=precision.name,
         precision_plan=tuple(change for plan in plans.values() for change in plan.changes),

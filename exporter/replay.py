@@ -52,6 +52,8 @@ def export_again(
         "output_stride": bundle.manifest.output_stride,
         "batch": like.batch,
         "phase_chunk": like.phase_chunk,
+        "scale": like.scale,
+        "refine": like.refine,
         "outputs": like.output_names,
         "images": list(stored_reference(bundle, like)[0]),
         "engines": False,

@@ -119,6 +119,13 @@ def int8_bundle(tmp_path_factory, tiny_backbone, tiny_head):
     return export(tiny_backbone, head=tiny_head, out=out, **options).path
 
 
+@pytest.fixture(scope="session")
+def refined_bundle(tmp_path_factory, tiny_backbone, tiny_head):
+    """Five classes, --refine 1, 60x90, FP16."""
+    out = tmp_path_factory.mktemp("refined") / "bundle"
+    return export(tiny_backbone, head=tiny_head, refine=1, size="60x90", out=out, engines=False).path
+
+
 @pytest.fixture
 def own_bundle(segmentation_bundle, tmp_path):
     return shutil.copytree(segmentation_bundle, tmp_path / "bundle")

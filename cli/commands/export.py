@@ -24,7 +24,7 @@ def command(
         Path | None, typer.Option(help="A linear head. Without one, the output is descriptors.")
     ] = None,
     k: Annotated[
-        str | None, typer.Option(help="Among 1, 2, 4, 8, 16, such as 1,4.", show_default="4")
+        str | None, typer.Option(help="Among 1, 2, 4, 8, 16, such as 1,4.", show_default="4; 1 with --refine")
     ] = None,
     size: Annotated[str, typer.Option(help="HEIGHTxWIDTH, or several with commas.")] = "512x512",
     precision: Annotated[
@@ -58,6 +58,13 @@ def command(
     rolling: Annotated[
         bool, typer.Option("--rolling", help="Add single-phase graphs, for fixed cameras.")
     ] = False,
+    refine: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="Look again, zoomed, at the least certain places: 0.5 adds half the tokens."
+        ),
+    ] = None,
+    scale: Annotated[float, typer.Option(help="Resize the image by this, inside the graph.")] = 1.0,
     gpu: GpuOption = None,
     engines: Annotated[bool, typer.Option(help="Build engines if a builder has a GPU to build for.")] = True,
 ) -> None:

@@ -36,6 +36,20 @@ def command(
     ] = None,
     layers: Annotated[int, typer.Option(help="Read this many of the last blocks.")] = 1,
     steps: Annotated[int | None, typer.Option(show_default="10 epochs, at least 600")] = None,
+    class_balance: Annotated[
+        float | None, typer.Option(help="From 0 to 1: how much more rare classes weigh.", show_default="0.3")
+    ] = None,
+    iou_loss: Annotated[
+        float | None, typer.Option(help="The weight of a soft IoU loss.", show_default="1")
+    ] = None,
+    dropout: Annotated[
+        float | None,
+        typer.Option(help="The share of features hidden in each image.", show_default="0.3; 0 for depth"),
+    ] = None,
+    refine: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Train on zoomed tokens too, for export --refine.")
+    ] = None,
+    scale: Annotated[float, typer.Option(help="The --scale that you will export.")] = 1.0,
     seed: int = 0,
     device: Annotated[
         str | None, typer.Option(help="cpu, or a GPU such as cuda:1.", show_default="a GPU if there is one")
@@ -56,4 +70,6 @@ def command(
         f"({fitted.steps} steps, final loss {fitted.loss:.4f})."
     )
     arguments = ["--backbone", backbone, "--head", str(fitted.path), *(["--size", size] if size else [])]
-    print(f"Next: phasebake export {shlex.join(arguments)} --k 1,4")
+    arguments += ["--refine", f"{refine:g}"] if refine else ["--k", "1,4"]
+    arguments += ["--scale", f"{scale:g}"] if scale != 1 else []
+    print(f"Next: phasebake export {shlex.join(arguments)}")

@@ -19,10 +19,25 @@ from ...runtime.verify.validation import Report, validate
 from ..calibration import probe_images
 from ..method.variant import Variant
 from ..model.dense import DenseModel
+from ..model.headed import HeadedBackbone
 
 logger = logging.getLogger("phasebake")
 
 MAX_DENSE_VALUES = 1 << 29
+
+
+def check_refinable(model: DenseModel, outputs: Sequence[str], rolling: bool) -> None:
+    if model.fusion_name != "uniform" or rolling or "variance" in outputs:
+        raise InputError("--refine cannot go with --fusion, --rolling or the variance output.")
+    if model.info.task != "segmentation":
+        raise InputError(
+            f"--refine is for segmentation, and this model gives {model.info.task}, where it does not "
+            "pay for its time: see docs/refinement.md. Use --k or --scale."
+        )
+    if not isinstance(model, HeadedBackbone):
+        raise InputError("--refine needs a known backbone with a linear head, not a whole model.")
+    if model.channels < 2:
+        raise InputError("--refine compares the two likeliest classes, and this head has one.")
 
 
 def check_tensor_sizes(
@@ -36,7 +51,7 @@ def check_tensor_sizes(
                 f"The dense map of {variant.name} takes {4 * values / 2**30:.1f} GiB; the limit is 2 GiB. "
                 f"Use {labels}a larger --output-stride, or a smaller --size or --batch."
             )
-        scores = variant.batch * variant.phases_at_once * model.attention_scores(variant.canvas)
+        scores = variant.batch * model.attention_scores(variant)
         if scores >= MAX_ELEMENTS:
             if any(has_element_limit(target.builder, target.version) for target in targets):
                 raise InputError(describe_excess(variant.name, scores))

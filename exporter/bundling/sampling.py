@@ -11,13 +11,18 @@ from ...runtime.bundle.precisions import FP16
 from ...runtime.errors import CheckFailed
 from ...runtime.sizes import Size
 from ...runtime.verify.agreement import Sample, relative_l2
+from ..method.refinement import Refinement
 from ..method.variant import Variant
 from ..model.dense import DenseModel
+from ..model.headed import HeadedBackbone
+from .refinement_faults import correction_faults, near_tie_error
 
 DENSE_VALUES_PER_IMAGE = 1 << 18
 POSITION_RANGE = (128, 8192)
 LABEL_POSITIONS = 16384
 SIGNATURE_CHANNELS = 8
+# Ties can go other ways than the one that is tried, and the sample sees more of some than of others.
+TIE_FACTOR = 4
 
 
 def sample_positions(size: Size, count: int) -> Tensor:
@@ -47,7 +52,12 @@ class Sampler:
         # The error then comes from a few near ties between logits, so it varies widely between equally
         # exact implementations. Hence the factor.
         own_error = max(map(relative_l2, reference_sample(self._model, images, variant).dense, sample.dense))
-        return replace(sample, gate_floor=np.array([min(10 * own_error, FP16.l2_gate)], np.float32))
+        return _with_gate_floor(sample, 10 * own_error)
+
+
+def _with_gate_floor(sample: Sample, floor: float) -> Sample:
+    floor = min(max(floor, 0.0 if sample.gate_floor is None else sample.gate_floor.item()), FP16.l2_gate)
+    return replace(sample, gate_floor=np.array([floor], np.float32))
 
 
 @torch.no_grad()
@@ -62,10 +72,12 @@ def reference_sample(model: DenseModel, images: np.ndarray, variant: Variant) ->
     if "labels" in variant.outputs:
         fixed["label_positions"] = sample_positions(variant.output_size, LABEL_POSITIONS)
     rows = [_sample_image(model, torch.tensor(image[None]), variant, **fixed) for image in images]
+    tie_error = max(float(row.pop("tie_error", 0.0)) for row in rows)
     arrays = fixed | {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
-    return Sample(
+    sample = Sample(
         **{name: (a.float() if a.is_floating_point() else a.int()).numpy() for name, a in arrays.items()}
     )
+    return _with_gate_floor(sample, TIE_FACTOR * tie_error) if tie_error else sample
 
 
 def _sample_image(
@@ -80,7 +92,21 @@ def _sample_image(
     fault_positions = label_positions if "dense" not in variant.outputs else None
     watched = positions if fault_positions is None else torch.cat([positions, fault_positions])
     by_phase: list[Tensor] = []
-    outputs = model.reference(image, variant, lambda aligned: by_phase.append(_at(aligned[0], watched)))
+    faults: list[Tensor] = []
+
+    def observe(aligned: Tensor) -> None:
+        by_phase.append(_at(aligned[0], watched))
+
+    if variant.refine:
+        assert isinstance(model, HeadedBackbone)
+        refinement = Refinement(model, image, variant, observe)
+        correction = refinement.correction(refinement.chosen)
+        outputs = {"dense": refinement.base + refinement.on_output(correction)}
+        faults = [
+            _at(refinement.on_output(error)[0], watched)[None] for error in correction_faults(correction)
+        ]
+    else:
+        refinement, outputs = None, model.reference(image, variant, observe)
     dense = outputs["dense"][0]
     if not (dense.min().isfinite() and dense.max().isfinite()):
         raise CheckFailed("The PyTorch model itself gives NaN or infinity: its weights are damaged.")
@@ -89,12 +115,15 @@ def _sample_image(
     moves = ((1, 0), (-1, 0), (0, 1), (0, -1))
     shifted = torch.stack([(_at(dense, watched, *move) - here) / variant.stride for move in moves])
     dropped = _dropped_phase_errors(model, by_phase) if len(by_phase) > 1 else shifted[:0]
+    dropped = torch.cat([dropped, *faults])
     count = len(positions)
     sample = {
         "dense": here[:, :count],
         "shift_signatures": ((shifted[0::2] - shifted[1::2]) / 2)[:, signature_channels, :count],
         "phase_signatures": dropped[:, signature_channels, :count],
     }
+    if refinement:
+        sample["tie_error"] = torch.tensor(near_tie_error(refinement, outputs["dense"]))
     if "variance" in outputs:
         sample["variance"] = _at(outputs["variance"], positions)[0]
     if label_positions is not None:

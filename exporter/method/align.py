@@ -7,6 +7,7 @@ the result is `rows @ L @ columns`, and no K x C x H x W tensor ever exists.
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...runtime.bundle.manifest import Phase
@@ -23,8 +24,25 @@ def bilinear_matrix(source: int, target: int) -> Tensor:
     return (1 - (centres[:, None] - torch.arange(source)).abs()).clamp(min=0)
 
 
-def axis_matrix(variant: Variant, axis: int, samples: int, offsets: Sequence[int]) -> Tensor:
+def interpolation_matrix(known: Tensor, wanted: Tensor) -> Tensor:
+    """[wanted, known] weights of linear interpolation, constant beyond the ends."""
+    gaps = known.diff()
+    passed = ((wanted[:, None] - known[:-1]) / gaps).clamp(0, 1)
+    return F.pad(passed, (1, 0), value=1) - F.pad(passed, (0, 1))
+
+
+def centres(length: int, samples: int) -> Tensor:
+    """Where each of that many samples lies along a canvas, in pixels from its edge."""
+    return (torch.arange(samples, dtype=torch.float64) + 0.5) * (length / samples)
+
+
+def axis_matrix(
+    variant: Variant, axis: int, samples: int, offsets: Sequence[int], at: Sequence[Tensor] | None = None
+) -> Tensor:
     """[output, samples * offsets] weights along one axis, with the offsets varying fastest."""
+    if at is not None:
+        known = centres(variant.canvas[axis], samples)
+        return torch.stack([interpolation_matrix(known - d, at[axis]) for d in offsets], dim=-1).flatten(1)
     length = variant.view_size[axis]
     upsample = bilinear_matrix(samples, variant.canvas[axis])
     matrix = torch.stack([upsample[offset : offset + length] for offset in offsets], dim=-1).flatten(1)
@@ -32,24 +50,36 @@ def axis_matrix(variant: Variant, axis: int, samples: int, offsets: Sequence[int
 
 
 class Align(nn.Module):
-    """The mean of [K * N, C, h, w] maps, phase-major, in the image's coordinates."""
+    """The mean of [K * N, C, h, w] maps, phase-major, in the image's coordinates.
+
+    It is taken at the output's pixels, or `at` those positions down and across the unshifted canvas.
+    """
 
     rows: Tensor
     columns: Tensor
     order: Tensor
 
-    def __init__(self, variant: Variant, phases: Sequence[Phase], map_size: Size, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        variant: Variant,
+        phases: Sequence[Phase],
+        map_size: Size,
+        dtype: torch.dtype,
+        at: Sequence[Tensor] | None = None,
+    ) -> None:
         super().__init__()
         dxs, dys = sorted({dx for dx, _ in phases}), sorted({dy for _, dy in phases})
         self.k, self.blocks = len(phases), (len(dys), len(dxs))
         # Index K stands for the zeros of an absent phase.
         order = [phases.index((dx, dy)) if (dx, dy) in phases else self.k for dy in dys for dx in dxs]
         self.in_order = order == list(range(self.k))
-        rows = axis_matrix(variant, 0, map_size[0], dys) / self.k
+        rows = axis_matrix(variant, 0, map_size[0], dys, at) / self.k
         self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
         self.register_buffer("order", torch.tensor(order))
         self.register_buffer("rows", rows.to(dtype))
-        self.register_buffer("columns", axis_matrix(variant, 1, map_size[1], dxs).T.contiguous().to(dtype))
+        self.register_buffer(
+            "columns", axis_matrix(variant, 1, map_size[1], dxs, at).T.contiguous().to(dtype)
+        )
 
     def forward(self, maps: Tensor) -> Tensor:
         return self.rows @ (self._lattice(maps) @ self.columns)
@@ -77,6 +107,33 @@ class Align(nn.Module):
         if not self.in_order:
             maps = torch.cat([maps, torch.zeros_like(maps[:1])]).index_select(0, self.order)
         return maps.reshape(*self.blocks, *maps.shape[1:])
+
+
+class Resample(Align):
+    """`Align` for one map, by [H, h] and [W, w] matrices to the image, and on to the output stride."""
+
+    def __init__(self, rows: Tensor, columns: Tensor, variant: Variant, dtype: torch.dtype) -> None:
+        nn.Module.__init__(self)
+        height, width = variant.output_size
+        rows = bilinear_matrix(len(rows), height) @ rows
+        columns = bilinear_matrix(len(columns), width) @ columns
+        self.k, self.blocks, self.in_order = 1, (1, 1), True
+        self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
+        self.register_buffer("rows", rows.to(dtype))
+        self.register_buffer("columns", columns.T.contiguous().to(dtype))
+
+
+class Separable(nn.Module):
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, rows: Tensor, columns: Tensor, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.register_buffer("rows", rows.to(dtype))
+        self.register_buffer("columns", columns.T.contiguous().to(dtype))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.rows @ (maps @ self.columns)
 
 
 class CropAlign(nn.Module):

@@ -1,5 +1,6 @@
 """The model that gets traced: uint8 images in, the K phases as one batch, the outputs out."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from ...runtime.bundle.manifest import ModelInfo
 from ...runtime.sizes import Size
-from .align import aligner
+from .align import Align, aligner
 from .variant import Variant
 
 
@@ -25,13 +26,20 @@ class Shift(nn.Module):
         self.register_buffer("gain", (1 / (255 * std)).float())
         self.register_buffer("offset", (-mean / std).float())
 
+    def normalised(self, image: Tensor) -> Tensor:
+        # Cast first: TensorRT does not transpose uint8.
+        return image.float().permute(0, 3, 1, 2) * self.gain + self.offset
+
     def forward(self, image: Tensor) -> list[Tensor]:
+        return self.views(self.normalised(image))
+
+    def views(self, pixels: Tensor) -> list[Tensor]:
         phases, group = self.variant.active_phases, self.variant.phases_at_once
         (height, width), (canvas_height, canvas_width) = self.variant.view_size, self.variant.canvas
         dxs, dys = zip(*phases, strict=True)
         left, top = max(dxs), max(dys)
-        # Cast first: TensorRT does not transpose uint8.
-        pixels = image.float().permute(0, 3, 1, 2) * self.gain + self.offset
+        if self.variant.view_size != self.variant.size:
+            pixels = F.interpolate(pixels, size=(height, width), mode="bilinear")
         padding = (left, canvas_width - width - min(dxs), top, canvas_height - height - min(dys))
         padded = F.pad(pixels, padding, mode="reflect")
         views = [
@@ -44,6 +52,19 @@ class Shift(nn.Module):
 def compact_labels(labels: Tensor, classes: int) -> Tensor:
     # TensorRT converts to uint8 only from a float.
     return labels.float().to(torch.uint8) if classes <= 256 else labels.int()
+
+
+def outputs_of(
+    maps: Tensor, resample: Align | None, wanted: Sequence[str], bounds: tuple[float, float] | None = None
+) -> tuple[Tensor, ...]:
+    """From one map for each image. `resample` takes it to the output's size, if it is not there yet."""
+    if resample and "dense" not in wanted:
+        return (compact_labels(resample.labels(maps), maps.shape[1]),)
+    dense = resample(maps) if resample else maps
+    outputs = {"dense": dense.float().clamp(*bounds) if bounds else dense.float()}
+    if "labels" in wanted:
+        outputs["labels"] = compact_labels(dense.argmax(dim=1), dense.shape[1])
+    return tuple(outputs[name] for name in wanted)
 
 
 class Baked(nn.Module):
@@ -63,7 +84,8 @@ class Baked(nn.Module):
         self.shift = Shift(info, variant)
         phases = variant.active_phases
         # A stride folds into the matrices only if nothing non-linear lies between the mean and it.
-        self.align = aligner(replace(variant, stride=1) if finish else variant, phases, map_size, dtype)
+        on_view = replace(variant, size=variant.view_size, scale=1.0, stride=1)
+        self.align = aligner(on_view if finish else variant, phases, map_size, dtype)
         spread = phases if "variance" in variant.outputs else ()
         self.align_each = nn.ModuleList(
             aligner(variant, [phase], map_size, torch.float32) for phase in spread

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...runtime.sizes import Size
 from .variant import Variant
 
 
@@ -22,10 +23,20 @@ class Predicts(Protocol):
     def __call__(self, views: Tensor, /) -> Tensor: ...
 
 
+def resized(maps: Tensor, size: Size) -> Tensor:
+    if maps.shape[2:] == size:
+        return maps
+    return F.interpolate(maps, size=size, mode="bilinear", align_corners=False)
+
+
+def normalised(model: Predicts, images: Tensor) -> Tensor:
+    pixels = images.permute(0, 3, 1, 2).contiguous().to(model.pixel_mean.dtype) / 255
+    return (pixels - model.pixel_mean) / model.pixel_std
+
+
 def views(model: Predicts, images: Tensor, variant: Variant) -> Iterator[Tensor]:
     """Each phase's view of uint8 [N, H, W, 3] images."""
-    pixels = images.permute(0, 3, 1, 2).contiguous().to(model.pixel_mean.dtype) / 255
-    pixels = (pixels - model.pixel_mean) / model.pixel_std
+    pixels = resized(normalised(model, images), variant.view_size)
     (height, width), (canvas_height, canvas_width) = variant.view_size, variant.canvas
     for dx, dy in variant.active_phases:
         yield F.pad(pixels, (dx, canvas_width - width - dx, dy, canvas_height - height - dy), mode="reflect")
@@ -39,9 +50,7 @@ def aligned_maps(model: Predicts, images: Tensor, variant: Variant) -> Iterator[
 
 
 def at_stride(maps: Tensor, variant: Variant) -> Tensor:
-    if not variant.resizes_output:
-        return maps
-    return F.interpolate(maps, size=variant.output_size, mode="bilinear", align_corners=False)
+    return resized(maps, variant.output_size)
 
 
 def marginalize(

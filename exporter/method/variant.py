@@ -11,6 +11,8 @@ from ...runtime.errors import InputError
 from ...runtime.sizes import Size, format_size
 
 UNSHIFTED: tuple[Phase, ...] = ((0, 0),)
+ZOOM = 2
+"""Refinement sees the image this many times as large as the first pass does."""
 
 
 def phase_set(k: int, patch: int) -> tuple[Phase, ...]:
@@ -54,6 +56,9 @@ class Variant:
     phase_chunk: int | None = None
     rolling_phase: int | None = None
     """Run only this one of the phases, on the canvas of them all."""
+    scale: float = 1.0
+    refine: float | None = None
+    """Run this many zoomed tokens in a second pass, for each patch of the canvas."""
 
     def __post_init__(self) -> None:
         # Reflection cannot reach further than the image is long.
@@ -61,9 +66,11 @@ class Variant:
             side < self.patch or padded >= 2 * side
             for side, padded in zip(self.view_size, self.canvas, strict=True)
         ):
+            scaled = "" if self.scale == 1 else f" at scale {self.scale:g}"
+            side = math.ceil(2 * self.patch / self.scale)
             raise InputError(
-                f"{format_size(self.size)} is too small for K={self.k} with {self.patch}-pixel patches. "
-                f"Any size from {2 * self.patch}x{2 * self.patch} up works."
+                f"{format_size(self.size)}{scaled} is too small for K={self.k} with {self.patch}-pixel "
+                f"patches. Any size from {side}x{side} up works."
             )
 
     @classmethod
@@ -78,11 +85,13 @@ class Variant:
             outputs=graph.output_names,
             phase_chunk=graph.phase_chunk,
             rolling_phase=graph.rolling_phase,
+            scale=graph.scale,
+            refine=graph.refine,
         )
 
     def graph_fields(self) -> dict[str, Any]:
         """What the manifest says of each of this variant's graphs."""
-        names = ("k", "size", "canvas", "batch", "phase_chunk", "rolling_phase")
+        names = ("k", "size", "canvas", "batch", "phase_chunk", "rolling_phase", "scale", "refine")
         return {"phases": self.active_phases} | {name: getattr(self, name) for name in names}
 
     def plain(self, **changes: Any) -> "Variant":
@@ -100,13 +109,27 @@ class Variant:
     @property
     def view_size(self) -> Size:
         """The image that is shifted and padded to the canvas, and that the maps are aligned on."""
-        return self.size
+        return round(self.size[0] * self.scale), round(self.size[1] * self.scale)
 
     @property
     def canvas(self) -> Size:
         height = self.view_size[0] + max(dy for _, dy in self.phases)
         width = self.view_size[1] + max(dx for dx, _ in self.phases)
         return self.patch * math.ceil(height / self.patch), self.patch * math.ceil(width / self.patch)
+
+    @property
+    def grid(self) -> Size:
+        return self.canvas[0] // self.patch, self.canvas[1] // self.patch
+
+    @property
+    def zoomed_grid(self) -> Size:
+        """Of refinement's candidates."""
+        return ZOOM * self.grid[0], ZOOM * self.grid[1]
+
+    @property
+    def zoomed_tokens(self) -> int:
+        """How many of the candidates are chosen."""
+        return max(1, round(self.refine * math.prod(self.grid))) if self.refine else 0
 
     @property
     def output_size(self) -> Size:

@@ -47,8 +47,8 @@ class DenseModel(nn.Module, ABC):
     @abstractmethod
     def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]: ...
 
-    def attention_scores(self, canvas: Size) -> int:
-        """Elements in one view's attention matrices, where that is known before tracing."""
+    def attention_scores(self, variant: Variant) -> int:
+        """Elements in the largest attention of one image, where that is known before tracing."""
         return 0
 
     def files(self) -> dict[str, bytes]:

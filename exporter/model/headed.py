@@ -1,7 +1,9 @@
 """A DINO backbone with a head."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor, nn
 
 from ...runtime.bundle.manifest import ModelInfo
@@ -9,10 +11,14 @@ from ...runtime.bundle.precisions import Precision
 from ...runtime.sizes import Size
 from ..calibration import Calibration
 from ..families.backbone import Backbone
-from ..method.variant import Variant
+from ..method.baked_refinement import BakedRefinement, RefinedMap
+from ..method.refinement import Refinement
+from ..method.variant import UNSHIFTED, Variant
 from ..precision.planner import make_plans
+from ..precision.trial import PhaseByPhase, Trial
 from ..vit.layers import Vit
 from ..vit.plan import Plan
+from ..vit.two_pass import TwoPassVit
 from .dense import DenseModel
 from .heads.head import Head
 
@@ -47,19 +53,40 @@ class HeadedBackbone(DenseModel):
     def bake_map(self, canvas: Size, plan: Plan) -> nn.Module:
         return nn.Sequential(self.bake_vit(canvas, plan), self.bake_features_to_map(plan))
 
+    def reference(
+        self, images: Tensor, variant: Variant, observe: Callable[[Tensor], None] | None = None
+    ) -> dict[str, Tensor]:
+        if not variant.refine:
+            return super().reference(images, variant, observe)
+        return {
+            "dense": torch.cat([Refinement(self, one, variant, observe).dense() for one in images.split(1)])
+        }
+
+    def bake(self, variant: Variant, plan: Plan) -> nn.Module:
+        if not variant.refine:
+            return super().bake(variant, plan)
+        return BakedRefinement(self._bake_refined_map(variant, plan), plan.align_dtype).eval()
+
+    def trial(self, variant: Variant, plan: Plan) -> Trial:
+        if variant.refine:
+            return self._bake_refined_map(variant.plain(phases=UNSHIFTED), plan)
+        return PhaseByPhase(
+            self.info, variant, self.bake_vit(variant.canvas, plan), self.bake_features_to_map(plan)
+        )
+
     def map_size(self, canvas: Size) -> Size:
-        return self.head.map_size(self._grid(canvas))
+        return self.head.map_size((canvas[0] // self.backbone.patch, canvas[1] // self.backbone.patch))
 
     def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]:
         return make_plans(self, precisions, calibration)
 
-    def attention_scores(self, canvas: Size) -> int:
-        rows, columns = self._grid(canvas)
-        return self.backbone.heads * (self.backbone.prefix + rows * columns) ** 2
+    def attention_scores(self, variant: Variant) -> int:
+        tokens, zoomed = self.backbone.prefix + math.prod(variant.grid), variant.zoomed_tokens
+        return self.backbone.heads * max(variant.phases_at_once * tokens**2, zoomed * (tokens + zoomed))
 
     def flops(self, variant: Variant) -> int:
-        """Of one image, with the head taken for one product on its taps. Alignment counts as free."""
-        grid, taps = self._grid(variant.canvas), self.head.taps.layers
+        """Of one image's phases, with the head taken for one product on its taps. Alignment is free."""
+        grid, taps = variant.grid, self.head.taps.layers
         head = 2 * grid[0] * grid[1] * len(taps) * self.backbone.width * self.channels
         return len(variant.active_phases) * (self.backbone.weights().flops(grid, max(taps) + 1) + head)
 
@@ -67,5 +94,6 @@ class HeadedBackbone(DenseModel):
         content = self.head.to_bytes()
         return {"head": content} if content else {}
 
-    def _grid(self, canvas: Size) -> Size:
-        return canvas[0] // self.backbone.patch, canvas[1] // self.backbone.patch
+    def _bake_refined_map(self, variant: Variant, plan: Plan) -> RefinedMap:
+        vit = TwoPassVit(self.backbone.weights(), variant.canvas, variant.zoomed_grid, self.head.taps, plan)
+        return RefinedMap(self.info, variant, vit, self.bake_features_to_map(plan), plan.align_dtype)

@@ -6,7 +6,7 @@ from onnx import helper
 from ...runtime.bundle.manifest import Target
 from ..vit.layers import ATTENTION_DOMAIN
 from .fuse_gelu import ORT_DOMAIN
-from .shapes import shapes_in
+from .shapes import Shapes, shapes_in
 
 
 def count_attention(model: onnx.ModelProto) -> int:
@@ -33,14 +33,11 @@ def lower_attention(graph: onnx.GraphProto, target: Target) -> None:
             )
             graph.node.append(fused)
         else:
-            _append_plain_attention(graph, node, heads, shapes[node.output[0]])
+            _append_plain_attention(graph, node, heads, shapes)
 
 
-def _append_plain_attention(
-    graph: onnx.GraphProto, node: onnx.NodeProto, heads: int, shape: tuple[int, ...]
-) -> None:
+def _append_plain_attention(graph: onnx.GraphProto, node: onnx.NodeProto, heads: int, shapes: Shapes) -> None:
     """MatMul, Softmax, MatMul with nothing between them: the pattern that TensorRT fuses."""
-    batch, tokens, width = shape
 
     def add(op: str, name: str, *inputs: str, **attributes: list[int] | int) -> str:
         output = f"{node.name}/{name}"
@@ -53,14 +50,21 @@ def _append_plain_attention(
         )
         return f"{node.name}/{name}"
 
-    by_head = constant("by_head", [batch, tokens, heads, width // heads])
+    def by_head(name: str, source: str) -> str:
+        batch, tokens, width = shapes[source]
+        return add(
+            "Reshape",
+            f"{name}_heads",
+            source,
+            constant(f"{name}_shape", [batch, tokens, heads, width // heads]),
+        )
+
     layouts = {"query": [0, 2, 1, 3], "key": [0, 2, 3, 1], "value": [0, 2, 1, 3]}
     query, key, value = (
-        add("Transpose", name, add("Reshape", f"{name}_heads", source, by_head), perm=layout)
+        add("Transpose", name, by_head(name, source), perm=layout)
         for source, (name, layout) in zip(node.input, layouts.items(), strict=True)
     )
     weights = add("Softmax", "weights", add("MatMul", "logits", query, key), axis=-1)
     mixed = add("Transpose", "by_token", add("MatMul", "mixed", weights, value), perm=[0, 2, 1, 3])
-    graph.node.append(
-        helper.make_node("Reshape", [mixed, constant("merged", list(shape))], node.output, node.name)
-    )
+    merged = constant("merged", list(shapes[node.output[0]]))
+    graph.node.append(helper.make_node("Reshape", [mixed, merged], node.output, node.name))

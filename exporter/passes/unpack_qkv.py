@@ -31,6 +31,8 @@ def unpack_qkv(graph: onnx.GraphProto) -> None:
 
     for attention in (node for node in graph.node if node.op_type == "MultiHeadAttention"):
         split = makers[attention.input[2]]  # rotary encoding may lie in the way of queries and keys
+        if split.op_type == "Concat":  # a second pass's own values follow the first's
+            split = makers[split.input[-1]]
         if split.op_type != "Split":
             continue
         reshape = makers[split.input[0]]

@@ -1,27 +1,26 @@
 """Choose a plan from measured ranges, then prove it in true half-precision arithmetic at a small size."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ...runtime.bundle.manifest import ModelInfo, PlanChange
+from ...runtime.bundle.manifest import PlanChange
 from ...runtime.bundle.precisions import FP32, Precision
 from ...runtime.errors import CheckFailed
-from ...runtime.sizes import Size
 from ...runtime.verify.agreement import relative_l2
 from ..calibration import Calibration, fill_size, probe_images
-from ..method.baked import Shift
 from ..method.variant import UNSHIFTED, Variant
-from ..vit.layers import Vit
 from ..vit.plan import Part, Plan, Stage
 from .arithmetic import TrueArithmetic
 from .quantizer import calibrate, choose_products
 from .ranges import Ranges, StageRange
+from .trial import Trial
 
 # Softmax turns a logit's absolute error into a relative one, so logits spoil long before they overflow.
 SAFE_LOGIT = 1024.0
@@ -31,19 +30,11 @@ PROOF_MARGIN = 0.8
 
 
 class Plannable(Protocol):
-    """A ViT and a head. `bake_map` is the other two in a row."""
-
-    info: ModelInfo
-
-    def bake_vit(self, canvas: Size, plan: Plan) -> Vit: ...
-
-    def bake_features_to_map(self, plan: Plan) -> nn.Module: ...
-
-    def bake_map(self, canvas: Size, plan: Plan) -> nn.Module: ...
+    def trial(self, variant: Variant, plan: Plan) -> Trial: ...
 
 
 def at_proof_size(variant: Variant) -> Variant:
-    return variant.plain(size=(PROOF_GRID[0] * variant.patch, PROOF_GRID[1] * variant.patch))
+    return variant.plain(size=(PROOF_GRID[0] * variant.patch, PROOF_GRID[1] * variant.patch), scale=1.0)
 
 
 def make_plans(
@@ -51,9 +42,9 @@ def make_plans(
 ) -> dict[Precision, Plan]:
     ranges = Ranges()
     for variant, photos in calibration:
-        vit, head = model.bake_vit(variant.canvas, Plan(FP32)), model.bake_features_to_map(Plan(FP32))
-        for view in _one_view_each(model, variant, [*photos, *probe_images(variant.size)]):
-            ranges.measure(vit, head, view)
+        trial = model.trial(variant, Plan(FP32))
+        for image in (*photos, *probe_images(variant.size)):
+            ranges.measure(trial, torch.tensor(image[None]))
     if not math.isfinite(ranges.head.output):
         raise CheckFailed("The model gives NaN or infinity even in FP32: its weights are damaged.")
     exact = plan_from_ranges(FP32, ranges)
@@ -111,18 +102,12 @@ def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
     return plan
 
 
-def _one_view_each(model: Plannable, variant: Variant, images: Iterable[np.ndarray]) -> Iterator[Tensor]:
-    for index, image in enumerate(images):
-        one_phase = replace(variant, rolling_phase=index % variant.k)
-        yield Shift(model.info, one_phase)(torch.tensor(image[None]))[0]
-
-
-def _proof_views(model: Plannable, calibration: Calibration) -> tuple[Size, Tensor]:
-    """A small canvas, and on it the photos and then the probes."""
+def _proof_images(calibration: Calibration) -> tuple[Variant, Tensor]:
+    """A small variant, and at its size the photos and then the probes."""
     variant, photos = calibration[0]
     small = at_proof_size(variant).plain(phases=UNSHIFTED)
     images = np.stack([*(fill_size(photo, small.size) for photo in photos), *probe_images(small.size)])
-    return small.canvas, Shift(model.info, small)(torch.from_numpy(images))[0]
+    return small, torch.from_numpy(images)
 
 
 def _with_quantized_products(
@@ -130,17 +115,14 @@ def _with_quantized_products(
 ) -> Plan:
     # The probes are left out: INT8 clips and stays finite, and room for them would cost every photo.
     roundings = calibrate(
-        (vit, view)
+        (trial, torch.tensor(photo[None]))
         for variant, photos in calibration
-        for vit in [model.bake_vit(variant.canvas, exact)]
-        for view in _one_view_each(model, variant, photos)
+        for trial in [model.trial(variant, exact)]
+        for photo in photos
     )
-    canvas, views = _proof_views(model, calibration)
-
-    def bake(plan: Plan) -> tuple[Vit, nn.Module]:
-        return model.bake_vit(canvas, plan), model.bake_features_to_map(plan)
-
-    products, changes = choose_products(precision, exact, roundings, bake, views[: len(calibration[0][1])])
+    small, images = _proof_images(calibration)
+    photos = images[: len(calibration[0][1])]
+    products, changes = choose_products(precision, exact, roundings, partial(model.trial, small), photos)
     return replace(around, quantized=products, changes=(*around.changes, *changes))
 
 
@@ -148,13 +130,13 @@ def _proved_plan(
     model: Plannable, precision: Precision, ranges: Ranges, exact: Plan, calibration: Calibration
 ) -> Plan:
     photos = calibration[0][1]
-    canvas, views = _proof_views(model, calibration)
+    small, images = _proof_images(calibration)
 
     @torch.no_grad()
     def run(plan: Plan) -> Tensor:
-        baked = model.bake_map(canvas, plan)
+        trial = model.trial(small, plan)
         with TrueArithmetic():
-            return baked(views).to(plan.align_dtype).float()
+            return trial(images).to(plan.align_dtype).float()
 
     expected = run(exact)[: len(photos)].numpy()
     best: tuple[float, Plan] | None = None

@@ -17,6 +17,7 @@ from ...runtime.verify.agreement import relative_l2
 from ..vit.layers import Affine, Vit
 from ..vit.plan import Plan, Product
 from ..vit.quantized import INPUT_LIMIT, InputRounding
+from .trial import Trial
 
 # How much of a channel's range moves into its weights: SmoothQuant's alpha (Xiao et al., 2023).
 SMOOTHING = 0.75
@@ -64,16 +65,16 @@ class Quantization(NamedTuple):
 
 
 @torch.no_grad()
-def calibrate(views: Iterable[tuple[Vit, Tensor]]) -> dict[Product, InputRounding]:
-    """Each view comes with the FP32 ViT of its canvas."""
+def calibrate(images: Iterable[tuple[Trial, Tensor]]) -> dict[Product, InputRounding]:
+    """Each image comes with the FP32 trial of its size."""
     seen: dict[Product, Channels] = defaultdict(Channels)
     layers: dict[Product, Affine] = {}
-    for vit, view in views:
-        layers = dict(_products(vit))
+    for trial, image in images:
+        layers = dict(_products(trial.vit))
         with ExitStack() as hooks:
             for product, layer in layers.items():
                 hooks.enter_context(seen[product].watch(layer))
-            vit(view)
+            trial(image)
     return {product: seen[product].rounding(layer.weight) for product, layer in layers.items()}
 
 
@@ -82,13 +83,13 @@ def choose_products(
     precision: Precision,
     exact: Plan,
     roundings: Mapping[Product, InputRounding],
-    bake: Callable[[Plan], tuple[Vit, nn.Module]],
-    views: Tensor,
+    bake: Callable[[Plan], Trial],
+    images: Tensor,
 ) -> Quantization:
     """Try each product alone in INT8, and leave out the worst until the rest are well within the gate."""
-    (vit, head), (quantized, _) = bake(exact), bake(replace(exact, quantized=roundings))
-    views = views[:: -(-len(views) // PROOF_PHOTOS)]
-    expected = head(vit(views)).numpy()
+    trial, quantized = bake(exact), bake(replace(exact, quantized=roundings)).vit
+    vit, images = trial.vit, images[:: -(-len(images) // PROOF_PHOTOS)]
+    expected = trial(images).numpy()
 
     def error_with(products: Iterable[Product]) -> float:
         with ExitStack() as swaps:
@@ -96,7 +97,7 @@ def choose_products(
                 path = _path(product)
                 swaps.callback(vit.set_submodule, path, vit.get_submodule(path))
                 vit.set_submodule(path, quantized.get_submodule(path))
-            return max(map(relative_l2, head(vit(views)).numpy(), expected))
+            return max(map(relative_l2, trial(images).numpy(), expected))
 
     alone = {product: error_with([product]) for product in roundings}
     chosen = sorted(alone, key=alone.__getitem__)

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from ..vit.layers import Affine, Attention, Block, Vit
+from ..vit.layers import Affine, Attention, Block, Features, Vit
 from ..vit.plan import KeyCentre, Part
 from ..vit.quantized import QuantizedAffine
+from .trial import Trial
 
 # A tile of logits this small stays in the cache.
 QUERIES_AT_ONCE, KEYS_AT_ONCE = 256, 1024
@@ -45,16 +46,19 @@ class Ranges:
     head: StageRange = field(default_factory=StageRange)
 
     @torch.no_grad()
-    def measure(self, vit: Vit, head: nn.Module, view: Tensor) -> None:
-        """Widen the ranges to cover one view. The first view measured sets the key centres."""
+    def measure(self, trial: Trial, image: Tensor) -> None:
+        """Widen the ranges to cover one image. The first pass that is measured sets the key centres."""
         with ExitStack() as hooks:
-            for hook in self._watch(vit):
+            for hook in self._watch(trial.vit, trial.head):
                 hooks.enter_context(hook)
-            features = vit(view)
-        self.head.see("inner", *itertools.chain(*features))
-        self.head.see("output", head(features))
+            trial(image)
 
-    def _watch(self, vit: Vit) -> Iterator[RemovableHandle]:
+    def _watch(self, vit: Vit, head: nn.Module) -> Iterator[RemovableHandle]:
+        def see_head(_: nn.Module, inputs: tuple[list[Features]], maps: Tensor) -> None:
+            self.head.see("inner", *itertools.chain(*inputs[0]))
+            self.head.see("output", maps)
+
+        yield head.register_forward_hook(see_head)
         yield from _watch_stage(vit.stem, vit.stem.embed, self.stem)
         for index, block in enumerate(cast(list[Block], vit.blocks)):
             yield from _watch_attention(block.attention, self.blocks[index, "attention"])

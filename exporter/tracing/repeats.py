@@ -3,7 +3,7 @@
 torch.onnx takes about half a second for a block, and a model's blocks mostly differ in their weights alone.
 """
 
-from collections.abc import Generator, Hashable
+from collections.abc import Generator, Hashable, Sequence
 from contextlib import contextmanager
 
 import onnx_ir as ir
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..vit.layers import Block
 
 _DOMAIN = "phasebake.repeats"
+_Like = tuple[torch.dtype, torch.Size]
 
 
 class Repeats:
@@ -28,8 +29,9 @@ class Repeats:
     @contextmanager
     def marked(self) -> Generator[None]:
         """While it is open, each block traces between two marks, and a repeat to the marks alone."""
+        results: dict[str, list[_Like]] = {}
         for path, block in self._blocks.items():
-            self._model.set_submodule(path, _Marked(path, block if self._original_of[path] == path else None))
+            self._model.set_submodule(path, _Marked(path, self._original_of[path], block, results))
         try:
             yield
         finally:
@@ -40,7 +42,7 @@ class Repeats:
         """Fill in the repeats of a graph that was traced so, and drop the marks."""
         nodes = list(graph)
         marks = [position for position, node in enumerate(nodes) if node.domain == _DOMAIN]
-        # With --phase-chunk the blocks run again on another shape, so a later span replaces the earlier.
+        # With --phase-chunk or --refine the blocks run again, so a later span replaces the earlier.
         spans: dict[str, list[ir.Node]] = {}
         for begin, end in zip(marks[::2], marks[1::2], strict=True):
             path = nodes[begin].attributes["path"].as_string()
@@ -48,14 +50,15 @@ class Repeats:
             if self._original_of[path] != path:
                 self._copy(graph, path, spans)
         for mark in (nodes[position] for position in marks):
-            assert mark.inputs[0] is not None
-            mark.outputs[0].replace_all_uses_with(mark.inputs[0])
+            for given, marked in zip(mark.inputs, mark.outputs, strict=True):
+                assert given is not None
+                marked.replace_all_uses_with(given)
             graph.remove(mark, safe=True)
 
     def _copy(self, graph: ir.Graph, path: str, spans: dict[str, list[ir.Node]]) -> None:
         original = self._original_of[path]
         (first, *body, last), (begin, end) = spans[original], spans[path]
-        values: dict[ir.Value | None, ir.Value] = {first.outputs[0]: begin.outputs[0]}
+        values: dict[ir.Value | None, ir.Value] = dict(zip(first.outputs, begin.outputs, strict=True))
         for name, tensor in self._blocks[path].named_buffers():
             like, own = graph.initializers[f"{original}.{name}"], f"{path}.{name}"
             if own not in graph.initializers:
@@ -71,28 +74,33 @@ class Repeats:
             copy.overload, copy.version = node.overload, node.version
             graph.insert_before(end, copy)
             values.update(zip(node.outputs, outputs, strict=True))
-        end.replace_input_with(0, values[last.inputs[0]])
+        for slot, result in enumerate(last.inputs):
+            end.replace_input_with(slot, values[result])
 
 
 class _Marked(nn.Module):
-    def __init__(self, path: str, block: Block | None) -> None:
+    """`results` holds the types and shapes that each original last gave, which its repeats give too."""
+
+    def __init__(self, path: str, original: str, block: Block, results: dict[str, list[_Like]]) -> None:
         super().__init__()
-        self.path, self.run = path, block and block.forward
-        for name, part in block.named_children() if block else ():
+        self.path, self.original, self.run = path, original, block.forward
+        self.remember, self.recall = results.__setitem__, results.__getitem__
+        for name, part in block.named_children() if path == original else ():
             self.add_module(name, part)
 
-    def forward(self, stream: Tensor) -> Tensor:
-        stream = self._mark(stream)
-        return self._mark(self.run(stream) if self.run else stream)
+    def forward(self, *inputs: Tensor) -> Sequence[Tensor]:
+        marked = self._mark(inputs, [(x.dtype, x.shape) for x in inputs])
+        if self.path != self.original:
+            likes = self.recall(self.original)
+            return self._mark([marked[0]] * len(likes), likes)
+        results = self.run(*marked)
+        self.remember(self.path, [(x.dtype, x.shape) for x in results])
+        return self._mark(results, self.recall(self.path))
 
-    def _mark(self, stream: Tensor) -> Tensor:
-        return torch.onnx.ops.symbolic(
-            f"{_DOMAIN}::Mark",
-            (stream,),
-            {"path": self.path},
-            dtype=stream.dtype,
-            shape=stream.shape,
-            version=1,
+    def _mark(self, tensors: Sequence[Tensor], likes: Sequence[_Like]) -> Sequence[Tensor]:
+        dtypes, shapes = zip(*likes, strict=True)
+        return torch.onnx.ops.symbolic_multi_out(
+            f"{_DOMAIN}::Mark", tensors, {"path": self.path}, dtypes=dtypes, shapes=shapes, version=1
         )
 
 

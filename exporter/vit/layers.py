@@ -46,7 +46,7 @@ class Attend(nn.Module):
                 (query, key, value),
                 {"heads": self.heads},
                 dtype=value.dtype,
-                shape=value.shape,
+                shape=query.shape,
                 version=1,
             )
         query, key, value = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
@@ -103,16 +103,19 @@ class Stem(nn.Module):
 
     def __init__(self, weights: VitWeights, grid: Size, plan: Plan) -> None:
         super().__init__()
-        self.patch, self.grid = weights.patch, grid
+        self.patch = weights.patch
         self.embed = Affine(weights.embed, plan.dtype_of(plan.stem), plan.stem.scale)
         self.register_buffer("prefix", weights.prefix.float()[None])
         self.register_buffer("positions", weights.position_table(grid))
 
-    def embed_patches(self, views: Tensor) -> Tensor:
-        batch, (rows, columns) = len(views), self.grid
+    def cut(self, views: Tensor) -> Tensor:
+        """[B * patches, 3 * P * P]"""
+        batch, (rows, columns) = len(views), (side // self.patch for side in views.shape[2:])
         patches = views.to(self.embed.weight.dtype).reshape(batch, 3, rows, self.patch, columns, self.patch)
-        flat = patches.permute(0, 2, 4, 1, 3, 5).reshape(batch * rows * columns, -1)
-        return self.embed.full(flat).reshape(batch, rows * columns, -1)
+        return patches.permute(0, 2, 4, 1, 3, 5).reshape(batch * rows * columns, -1)
+
+    def embed_patches(self, views: Tensor) -> Tensor:
+        return self.embed.full(self.cut(views)).unflatten(0, (len(views), -1))
 
     def to_stream(self, tokens: Tensor) -> Tensor:
         if self.positions is not None:
@@ -123,6 +126,12 @@ class Stem(nn.Module):
         return self.to_stream(self.embed_patches(views))
 
 
+def rotary_tables(angles: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """The cosines and the signed sines, each [tokens, 1, head width]."""
+    cos, sin = angles[:, None].cos(), angles[:, None].sin()
+    return torch.cat([cos, cos], dim=-1).to(dtype), torch.cat([-sin, sin], dim=-1).to(dtype)
+
+
 class Rotary(nn.Module):
     """Rotary position encoding. The prefix tokens' rows are the identity, so they need no splitting off."""
 
@@ -131,14 +140,16 @@ class Rotary(nn.Module):
 
     def __init__(self, angles: Tensor, prefix: int, dtype: torch.dtype) -> None:
         super().__init__()
-        angles = F.pad(angles, (0, 0, prefix, 0))[:, None]
-        self.register_buffer("cos", torch.cat([angles.cos(), angles.cos()], dim=-1).to(dtype))
-        self.register_buffer("sin", torch.cat([-angles.sin(), angles.sin()], dim=-1).to(dtype))
+        cos, sin = rotary_tables(F.pad(angles, (0, 0, prefix, 0)), dtype)
+        self.register_buffer("cos", cos)
+        self.register_buffer("sin", sin)
 
-    def forward(self, x: Tensor) -> Tensor:
-        heads = x.unflatten(-1, (-1, self.cos.shape[-1]))
+    def forward(self, x: Tensor, *tables: Tensor) -> Tensor:
+        """`tables` stand in for the canvas's own."""
+        cos, sin = (table.to(self.cos.dtype) for table in tables) if tables else (self.cos, self.sin)
+        heads = x.unflatten(-1, (-1, cos.shape[-1]))
         first, second = heads.chunk(2, dim=-1)
-        return (heads * self.cos + torch.cat([second, first], dim=-1) * self.sin).flatten(2)
+        return (heads * cos + torch.cat([second, first], dim=-1) * sin).flatten(2)
 
 
 class Attention(nn.Module):
@@ -166,18 +177,22 @@ class Attention(nn.Module):
         self.out = block_product(plan, (index, "attention.out"), block.attention_out, self.dtype, stage.scale)
         self.register_buffer("key_centre", centre)
 
-    def project(self, normed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        packed = self.qkv(normed).unflatten(0, (-1, self.tokens))
+    def project(self, normed: Tensor, views: int, *tables: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        packed = self.qkv(normed).unflatten(0, (views, -1))
         # Slices, not reshape and unbind, which TensorRT 10.3 and 10.4 are reported to build wrongly.
         query, key, value = packed.chunk(3, dim=-1)
         if self.rotary:
-            query, key = self.rotary(query), self.rotary(key)
+            query, key = self.rotary(query, *tables), self.rotary(key, *tables)
         if self.key_centre is not None:
             key = key - self.key_centre
         return query.to(self.dtype), key.to(self.dtype), value.to(self.dtype)
 
-    def forward(self, stream: Tensor) -> Tensor:
-        return self.out.full(self.attend(*self.project(self.norm(stream))).flatten(0, 1))
+    def forward(self, stream: Tensor, *earlier: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        views = len(earlier[0]) if earlier else len(stream) // self.tokens
+        query, key, value = self.project(self.norm(stream), views, *earlier[2:])
+        if earlier:
+            key, value = torch.cat([earlier[0], key], dim=1), torch.cat([earlier[1], value], dim=1)
+        return self.out.full(self.attend(query, key, value).flatten(0, 1)), key, value
 
 
 class Mlp(nn.Module):
@@ -208,9 +223,14 @@ class Block(nn.Module):
         self.attention = Attention(weights, index, grid, plan)
         self.mlp = Mlp(weights, index, plan)
 
-    def forward(self, stream: Tensor) -> Tensor:
-        stream = stream + self.attention(stream)
-        return stream + self.mlp(stream)
+    def forward(self, stream: Tensor, *earlier: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Gives the stream, and the keys and values that it attended to.
+
+        In a second pass, `earlier` holds the first's keys and values, then any rotary tables of the tokens.
+        """
+        attended, key, value = self.attention(stream, *earlier)
+        stream = stream + attended
+        return stream + self.mlp(stream), key, value
 
 
 class Vit(nn.Module):
@@ -228,13 +248,13 @@ class Vit(nn.Module):
         tokens = self.norm(stream).unflatten(0, (-1, self.prefix + self.grid[0] * self.grid[1]))
         return Features(tokens[:, self.prefix :].unflatten(1, self.grid), tokens[:, 0])
 
-    def encode(self, stream: Tensor) -> list[Features]:
-        tapped = {}
+    def forward(self, views: Tensor, kept: list[list[Tensor]] | None = None) -> list[Features]:
+        """`kept` receives each block's keys and values."""
+        stream, tapped = self.stem(views), {}
         for index, block in enumerate(self.blocks):
-            stream = block(stream)
+            stream, *attended = block(stream)
+            if kept is not None:
+                kept.append(attended)
             if index in self.taps.layers:
                 tapped[index] = self.features(stream)
         return [tapped[index] for index in self.taps.layers]
-
-    def forward(self, views: Tensor) -> list[Features]:
-        return self.encode(self.stem(views))

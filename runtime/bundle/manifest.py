@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from ..lists import spell_choices
 from ..sizes import Size, format_size
@@ -12,6 +12,8 @@ MANIFEST_NAME = "manifest.json"
 FORMAT = "phasebake-bundle"
 FORMAT_VERSION = 2
 """The newest that is read. A bundle is written in the oldest format that holds it."""
+FORMAT_WITH_REFINEMENT = 2
+"""The first whose graphs can have `scale` and `refine`."""
 
 Task = Literal["segmentation", "depth", "descriptors", "dense"]
 LibraryName = Literal["transformers", "timm", "torch"]
@@ -28,6 +30,10 @@ def _known_precision(name: str) -> str:
 
 
 PrecisionName = Annotated[str, AfterValidator(_known_precision)]
+
+
+def method_name(k: int, scale: float, refine: float | None) -> str:
+    return f"K={k}" + (f" refine {refine:g}" if refine else "") + (f" scale {scale:g}" if scale != 1 else "")
 
 
 class Record(BaseModel):
@@ -93,6 +99,8 @@ class Graph(Record):
     k: PositiveInt
     phases: tuple[Phase, ...]
     fusion: str = "uniform"
+    scale: PositiveFloat = 1.0
+    refine: PositiveFloat | None = None
     rolling_phase: int | None = None
     """Set on a graph that runs only that one of K's phases, on K's canvas."""
     size: Size
@@ -118,7 +126,8 @@ class Graph(Record):
     @property
     def label(self) -> str:
         rolling = "" if self.rolling_phase is None else f" phase {self.rolling_phase}"
-        return f"K={self.k}{rolling} {format_size(self.size)} {self.precision} {self.target}"
+        method = method_name(self.k, self.scale, self.refine)
+        return f"{method}{rolling} {format_size(self.size)} {self.precision} {self.target}"
 
 
 class Manifest(Record):

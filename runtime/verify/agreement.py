@@ -28,13 +28,13 @@ class Sample:
     dense: np.ndarray  # float32 [I, C, n]
     signature_channels: np.ndarray  # int32 [c]
     shift_signatures: np.ndarray  # float32 [I, 2, c, n]: change per input pixel, across and down
-    phase_signatures: np.ndarray  # float32 [I, phases or 0, c, n]: change if that phase is dropped
+    phase_signatures: np.ndarray  # float32 [I, faults, c, n]: change if a phase, or the correction, is lost
     variance: np.ndarray | None = None  # float32 [I, n]
     label_positions: np.ndarray | None = None  # int32 [m]
     labels: np.ndarray | None = None  # int32 [I, m]
     shifted_labels: np.ndarray | None = None  # int32 [I, 4, m]: moved one input pixel each way
-    dropped_labels: np.ndarray | None = None  # int32 [I, phases or 0, m]
-    gate_floor: np.ndarray | None = None  # float32 [1]: only where FP32 PyTorch itself cannot meet a gate
+    dropped_labels: np.ndarray | None = None  # int32 [I, faults, m]
+    gate_floor: np.ndarray | None = None  # float32 [1]: only where FP32 arithmetic cannot be held to its gate
 
     @classmethod
     def read(cls, path: Path) -> "Sample":
@@ -55,7 +55,7 @@ class Agreement:
     edge_shift: float | None
     """Misalignment in input pixels: the error weighted by the reference's edges."""
     phase_loss: float | None
-    """The largest share of any one phase that is missing."""
+    """The largest share of any one phase that is missing, or of the correction that is missing or moved."""
     label_agreement: float | None
     failures: tuple[str, ...]
 
@@ -81,7 +81,11 @@ def take_sample(outputs: Mapping[str, np.ndarray], sample: Sample) -> dict[str, 
 
 
 def compare(
-    taken: Sequence[Mapping[str, np.ndarray]], sample: Sample, precision: str, tolerance: float | None = None
+    taken: Sequence[Mapping[str, np.ndarray]],
+    sample: Sample,
+    precision: str,
+    tolerance: float | None = None,
+    refined: bool = False,
 ) -> Agreement:
     """Judge what `take_sample` gave for each of the sample's images."""
     gates = PRECISIONS[precision]
@@ -115,7 +119,11 @@ def compare(
     if shift is not None and shift > signature_gate:
         failures.append(f"edges are misaligned by {shift:.1f} px")
     if loss is not None and loss > signature_gate:
-        failures.append("a phase is missing from the mean")
+        failures.append(
+            "the correction or a phase is missing or misplaced"
+            if refined
+            else "a phase is missing from the mean"
+        )
     if "variance" in outputs and sample.variance is not None:
         # Where the phases agree the variance is rounding noise, so the map's own scale sets a floor.
         floor = gate**2 * np.linalg.norm(np.square(sample.dense, dtype=np.float64).sum(axis=1))

@@ -35,7 +35,7 @@ def check_session(session: Session, reference: Reference, tolerance: float | Non
             by_image[index] = take_sample({name: array[slot] for name, array in outputs.items()}, sample)
             if len(by_image) == len(images):
                 taken = [by_image[image] for image in range(len(images))]
-                verdicts.append(compare(taken, sample, graph.precision, tolerance))
+                verdicts.append(compare(taken, sample, graph.precision, tolerance, bool(graph.refine)))
         del outputs
     return max(verdicts, key=lambda verdict: (not verdict.passed, verdict.relative_l2 or 0.0))
 

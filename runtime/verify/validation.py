@@ -25,6 +25,14 @@ OVERFLOW_NOTE = (
     "An FP16 pass on ort-cpu does not check overflow: that backend computes in FP32. "
     "Add --true-arithmetic, or validate on the GPU."
 )
+BEYOND_FP32_NOTE = (
+    "The FP32 gate is raised to 10 times FP32 PyTorch's own measured distance from that reference: "
+    "no exact rewrite brings these logits within FP32's reach."
+)
+NEAR_TIE_NOTE = (
+    "The FP32 gate is raised: on a photo, candidates nearly tie for refinement's last token, "
+    "and either choice is right."
+)
 
 
 @dataclass(frozen=True)
@@ -134,10 +142,7 @@ def validate(
     if tolerance is None and any(
         c.agreement and c.agreement.gate > PRECISIONS[c.graph.precision].l2_gate for c in checks
     ):
-        notes.append(
-            "The FP32 gate is raised to 10 times FP32 PyTorch's own measured distance from that reference: "
-            "no exact rewrite brings these logits within FP32's reach."
-        )
+        notes.append(BEYOND_FP32_NOTE if bundle.manifest.beyond_fp32 else NEAR_TIE_NOTE)
     return Report(tuple(checks), tuple(notes))
 
 

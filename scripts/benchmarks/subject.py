@@ -60,5 +60,5 @@ def linear_share(bundle: Bundle, size: Size, k: int = 4) -> float:
     """Of the FLOPs, those that are not attention's two products."""
     model, graph = model_of(bundle), bundle.exact_graph(k, size)
     assert isinstance(model, HeadedBackbone)
-    scores = k * graph.attention_blocks * model.attention_scores(graph.canvas)
+    scores = graph.attention_blocks * model.attention_scores(Variant.of_graph(bundle, graph))
     return 1 - 4 * scores * (model.backbone.width / model.backbone.heads) / flops_of(bundle, size, k)

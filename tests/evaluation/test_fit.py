@@ -13,7 +13,8 @@ from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 from phasebake.training.heads.features import FeatureStore
-from phasebake.training.heads.fit_head import _sample, fit
+from phasebake.training.heads.fit_head import fit
+from phasebake.training.heads.loop import sample
 from scripts.benchmarks.synthetic import tiny
 from tests.evaluation.scenes import MILLIMETRES, SIZE, save, write_scenes
 
@@ -68,10 +69,10 @@ def test_training_reads_each_label_where_the_graph_will_put_its_logit(tiny_backb
     save(tmp_path / "images/a.png", tiny.photo((30, 45)))
     save(tmp_path / "labels/a.png", np.arange(30 * 45, dtype=np.uint16).reshape(30, 45))
     store = FeatureStore(tmp_path, load_backbone(tiny_backbone), Taps((1,)), torch.device("cpu"))
-    store.add(SegmentationData(tmp_path / "images", tmp_path / "labels"), 0, None, np.random.default_rng(0))
-    tokens, points, pixels = store[0]
+    store.add(SegmentationData(tmp_path / "images", tmp_path / "labels"), 0, np.random.default_rng(0))
+    tokens, points, pixels, _ = store[0]
     aligned = F.interpolate(tokens.permute(2, 0, 1)[None], (42, 56), mode="bilinear")[0, :, :30, :45]
-    torch.testing.assert_close(_sample(tokens, points), aligned.flatten(1)[:, pixels], atol=1e-4, rtol=0)
+    torch.testing.assert_close(sample(tokens, points).T, aligned.flatten(1)[:, pixels], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from onnx.reference import ReferenceEvaluator
 from torch import nn
 
 from phasebake.exporter import export, pipeline
+from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.precision.ranges import Ranges
 from phasebake.exporter.vit.plan import Plan
@@ -110,9 +111,10 @@ def test_a_layer_added_to_the_vit_is_measured_without_being_named():
             return self.up(torch.full_like(x, 3e5)) * 0 + x
 
     model = load_model(tiny.make_backbone("dinov2"))
-    vit, ranges = model.bake_vit((28, 42), Plan(FP32)), Ranges()
+    trial, ranges = model.trial(Variant(((0, 0),), (28, 42), 14), Plan(FP32)), Ranges()
+    vit = trial.vit
     vit.blocks[1].mlp.norm = nn.Sequential(vit.blocks[1].mlp.norm, Detour())
-    ranges.measure(vit, model.head.bake(torch.float32), torch.ones(1, 3, 28, 42))
+    ranges.measure(trial, torch.ones(1, 28, 42, 3))
     assert [key for key, seen in ranges.blocks.items() if seen.inner > 1e3] == [(1, "mlp")]
     assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in vit.modules())
 

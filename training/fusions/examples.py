@@ -15,6 +15,7 @@ from ...runtime.errors import InputError
 from ...runtime.geometry.framing import Framing
 from ...runtime.progress import Progress
 from ...runtime.sizes import Size
+from ..segmentation import class_weights
 from .cache import StreamCache
 
 # Images past this are read from disk at each use.
@@ -52,10 +53,7 @@ class TrainingSet:
             raise InputError("No labelled pixel is left at this --size.")
 
     def class_weights(self, balance: float) -> Tensor:
-        """Each class's frequency to the power of minus `balance`, scaled so that the mean pixel weighs 1."""
-        pixels = self._class_pixels.clip(min=1)
-        weights = pixels**-balance
-        return self._fusion.pixel_mean.new_tensor(weights / np.average(weights, weights=pixels))
+        return self._fusion.pixel_mean.new_tensor(class_weights(self._class_pixels, balance))
 
     def __len__(self) -> int:
         return len(self._entries)

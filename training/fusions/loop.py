@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...exporter.method.variant import Variant
 from ...exporter.model.fusions.trained import TrainedFusion
 from ...runtime.errors import CheckFailed
 from ...runtime.progress import Progress
+from ..segmentation import SegmentationLoss
 from . import losses
 from .examples import Item, TrainingSet
 from .recipes import Recipe
@@ -36,7 +36,7 @@ def train(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: _rate((step + 1) / (recipe.steps + 1))
     )
-    weights, iou = examples.class_weights(recipe.class_balance), losses.IouLoss()
+    of_classes = SegmentationLoss(examples.class_weights(recipe.class_balance), recipe.iou_weight)
     queue: list[int] = []
     history: list[float] = []
     tenth = math.ceil(recipe.steps / 10)
@@ -45,7 +45,7 @@ def train(
         for _ in range(recipe.images_a_step):
             queue = queue or random.permutation(len(examples)).tolist()
             item = examples[queue.pop()]
-            share = _loss(fusion, item, variant, recipe, weights, iou, random) / recipe.images_a_step
+            share = _loss(fusion, item, variant, recipe, of_classes, random) / recipe.images_a_step
             share.backward()
             total += share.detach()
         optimiser.step()
@@ -66,8 +66,7 @@ def _loss(
     item: Item,
     variant: Variant,
     recipe: Recipe,
-    weights: Tensor,
-    iou: losses.IouLoss,
+    of_classes: SegmentationLoss,
     random: np.random.Generator,
 ) -> Tensor:
     drawn = torch.from_numpy(random.integers(len(item.labelled), size=recipe.pixels_an_image))
@@ -80,9 +79,7 @@ def _loss(
     targets = item.target[pixels[:, 1], pixels[:, 0]]
     if is_depth:
         return losses.depth_loss(prediction.values[:, 0], targets)
-    loss = F.cross_entropy(prediction.values.T[None], targets.long()[None], weights, reduction="none").mean()
-    if recipe.iou_weight:
-        loss = loss + recipe.iou_weight * iou(prediction.values, targets.long())
+    loss = of_classes(prediction.values, targets)
     if recipe.boundary_weight:
         band = losses.near_boundary(pixels, item.target)
         loss = loss + recipe.boundary_weight * losses.boundary_loss(prediction, band)

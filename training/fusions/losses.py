@@ -11,8 +11,6 @@ GRADIENT_WEIGHT = 0.5
 GRADIENT_STEP = 4
 BOUNDARY_RADIUS = 3
 BOUNDARY_MARGIN = 0.1
-IOU_MEMORY = 20  # images
-IOU_FLOOR = 5.0  # pixels: keeps the gradient of a class that is hardly seen in bounds
 
 
 def with_neighbours(pixels: Tensor, target: Tensor) -> Tensor:
@@ -29,26 +27,6 @@ def depth_loss(depths: Tensor, metres: Tensor) -> Tensor:
     (first, second), both = error.chunk(2), known.chunk(2)[1]
     gradient = ((second - first).abs() * both).sum() / both.sum().clamp(min=1)
     return (error.square().sum() / known.sum() + 1e-8).sqrt() + GRADIENT_WEIGHT * gradient
-
-
-class IouLoss:
-    """One minus the mean soft IoU of the recent images, with this image's part of its gradient.
-
-    mIoU is a ratio of totals over a data set. One image's IoU would overrate a class that it barely holds.
-    """
-
-    def __init__(self) -> None:
-        self._recent: Tensor | None = None
-
-    def __call__(self, logits: Tensor, classes: Tensor) -> Tensor:
-        """[n, C] and [n]"""
-        said, truth = logits.T.softmax(dim=0), F.one_hot(classes, logits.shape[1]).T
-        overlap = (said * truth).sum(dim=1)
-        own = torch.stack([overlap, (said + truth).sum(dim=1) - overlap])
-        seen = own.detach()
-        self._recent = seen if self._recent is None else self._recent.lerp(seen, 1 / IOU_MEMORY)
-        overlap, union = self._recent + (own - seen)
-        return 1 - (overlap / (union + IOU_FLOOR)).mean()
 
 
 def near_boundary(pixels: Tensor, classes: Tensor) -> Tensor:

@@ -1,10 +1,10 @@
 """How each fusion trains, and the options that change that."""
 
-import math
 from dataclasses import dataclass, replace
 
 from ...exporter.model.fusions.trained import TrainedFusion
 from ...runtime.errors import InputError
+from ..segmentation import check_recipe, check_weight
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,8 @@ class Changes:
     def __post_init__(self) -> None:
         if self.learning_rate is not None and not 0 < self.learning_rate <= 1:
             raise InputError(f"--learning-rate must be above 0 and at most 1; got {self.learning_rate:g}.")
-        if not 0 <= (self.class_balance or 0) <= 1:
-            raise InputError(f"--class-balance must be from 0 to 1; got {self.class_balance:g}.")
-        for flag, weight in (("--boundary-loss", self.boundary_weight), ("--iou-loss", self.iou_weight)):
-            if not 0 <= (weight or 0) < math.inf:
-                raise InputError(f"{flag} is a weight of 0 or more, such as 1; got {weight:g}.")
-        if not 0 <= (self.dropout or 0) < 1:
-            raise InputError(f"--dropout is a share from 0 to under 1, such as 0.3; got {self.dropout:g}.")
+        check_recipe(self.class_balance, self.iou_weight, self.dropout)
+        check_weight("--boundary-loss", self.boundary_weight)
 
 
 def recipe_for(fusion: TrainedFusion, changes: Changes) -> Recipe:

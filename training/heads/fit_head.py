@@ -3,22 +3,21 @@
 import logging
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...evaluation.data.datasets import DepthData, SegmentationData
 from ...evaluation.data.labels import read_class_names
 from ...exporter import options
 from ...exporter.families.registry import load_backbone
+from ...exporter.model.headed import HeadedBackbone
 from ...exporter.model.heads.depth import BinsToDepth, DepthHead
 from ...exporter.model.heads.head_file import TrainedOn
-from ...exporter.model.heads.linear import BATCH_NORM_EPS
 from ...exporter.model.heads.segmentation import SegmentationHead
 from ...exporter.vit.layers import Taps
 from ...runtime.errors import InputError
@@ -26,23 +25,20 @@ from ...runtime.files import StrPath, write_atomic
 from ...runtime.progress import Progress, no_progress
 from ...runtime.sizes import Size
 from ..options import check_out_file, check_seed, choose_device, read_one_size
+from ..segmentation import SegmentationLoss, check_recipe, class_weights
 from .features import FeatureStore
+from .loop import IMAGES_A_STEP, Examples, Loss, train
 
 logger = logging.getLogger("phasebake")
 
-IMAGES_A_STEP = 8
-PIXELS_AN_IMAGE = 2048
 MIN_STEPS = 600
 EPOCHS = 10
-LEARNING_RATE = 3e-3
-WEIGHT_DECAY = 1e-2
+# For segmentation. Chosen on held-out video: see docs/accuracy.md.
+CLASS_BALANCE, IOU_LOSS, DROPOUT = 0.3, 1.0, 0.3
 DEPTH_BINS = 64
 DEPTH_UPSAMPLE = 4
 # The share of an image's overall scale error that the depth loss forgives.
 SCALE_FORGIVEN = 0.5
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-"""One image's [C, n] logits and [n] targets to a number."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +69,11 @@ def fit(
     size: str | Size | None = None,
     layers: int = 1,
     steps: int | None = None,
+    class_balance: float | None = None,
+    iou_loss: float | None = None,
+    dropout: float | None = None,
+    refine: float | None = None,
+    scale: float = 1.0,
     seed: int = 0,
     device: str | None = None,
     progress: Progress = no_progress,
@@ -80,7 +81,10 @@ def fit(
     """Write a head to `out`. The options are the command's: see docs/heads.md."""
     options.check_count("--steps", steps, 10**7)
     check_seed(seed)
+    check_recipe(class_balance, iou_loss, dropout)
     one_size = read_one_size("fit", size)
+    options.check_refine(refine)
+    options.check_scale(scale, [one_size] if one_size else [])
     where, destination = choose_device(device), check_out_file(Path(out))
 
     progress("Checking the labels")
@@ -89,15 +93,17 @@ def fit(
         if depth_range is not None or depth_scale is not None:
             raise InputError("--depth-range and --depth-scale go with --task depth.")
         data, names = _segmentation_data(images, labels, classes, ignore_index, layout)
-        channels, loss = data.classes, _cross_entropy
+        channels, dropout = data.classes, DROPOUT if dropout is None else dropout
     elif task == "depth":
         if ignore_index is not None or classes is not None or layout not in ("auto", "folder"):
             raise InputError("--ignore-index, --classes and --layout go with --task segmentation.")
+        if class_balance or iou_loss or refine:
+            raise InputError("--class-balance, --iou-loss and --refine go with --task segmentation.")
         given = None if depth_range is None else options.read_depth_range(depth_range)
         data = DepthData(images, labels, scale=depth_scale, depth_range=given)
         # The bins' weighted mean cannot reach its ends, so the range leaves room beyond the labels.
         metres = given or (0.001, float(f"{1.1 * data.extent[1]:.3g}"))
-        channels, loss = DEPTH_BINS, _depth_loss(BinsToDepth(metres, DEPTH_BINS).to(where))
+        channels = DEPTH_BINS
     else:
         raise InputError(f"--task must be segmentation or depth; got {task!r}.")
 
@@ -105,80 +111,59 @@ def fit(
     model = load_backbone(backbone).to(where)
     options.check_count("--layers", layers, model.depth)
     taps, random = Taps(tuple(range(model.depth - layers, model.depth))), np.random.default_rng(seed)
-    with tempfile.TemporaryDirectory(prefix="phasebake-features-") as folder:
-        store = FeatureStore(Path(folder), model, taps, where)
+    source = TrainedOn(location=model.source.location, weights_sha256=model.source.weights_sha256)
+
+    def each_image(doing: str) -> Iterator[int]:
         for index in range(len(data)):
             if index % math.ceil(len(data) / 20) == 0:
-                progress(f"Computing features on {where}: image {index + 1} of {len(data)}")
-            store.add(data, index, one_size, random)
-        steps = steps or max(MIN_STEPS, math.ceil(EPOCHS * len(store) / IMAGES_A_STEP))
-        weight, bias, final_loss = _train(store, channels, loss, steps, random, progress)
+                progress(f"{doing} on {where}: image {index + 1} of {len(data)}")
+            yield index
 
-    mean, variance = store.moments
-    batch_norm = torch.stack([mean, variance, torch.ones_like(mean), torch.zeros_like(mean)])
-    source = TrainedOn(location=model.source.location, weights_sha256=model.source.weights_sha256)
-    if metres:
-        head = DepthHead(weight, bias, batch_norm, taps, metres, upsample=DEPTH_UPSAMPLE, trained_on=source)
-    else:
-        head = SegmentationHead(weight, bias, batch_norm, taps, names, source)
+    def trained_head(store: FeatureStore, steps: int) -> tuple[DepthHead | SegmentationHead, float]:
+        if metres:
+            loss = _depth_loss(BinsToDepth(metres, DEPTH_BINS).to(where))
+        else:
+            loss = segmentation_loss(store, channels, class_balance, iou_loss)
+        weight, bias, norm, final_loss = train(store, channels, loss, steps, dropout or 0.0, random, progress)
+        if metres:
+            head = DepthHead(weight, bias, norm, taps, metres, upsample=DEPTH_UPSAMPLE, trained_on=source)
+            return head, final_loss
+        return SegmentationHead(weight, bias, norm, taps, names, source), final_loss
+
+    with tempfile.TemporaryDirectory(prefix="phasebake-features-") as folder:
+        store = FeatureStore(Path(folder), model, taps, where, one_size, scale)
+        for index in each_image("Computing features"):
+            store.add(data, index, random)
+        steps = steps or max(MIN_STEPS, math.ceil(EPOCHS * len(store) / IMAGES_A_STEP))
+        head, final_loss = trained_head(store, steps)
+        if refine:  # the first head chooses the zoomed tokens that the second trains on
+            chooser = HeadedBackbone(model, head).to(where)
+            for index in each_image("Computing zoomed features"):
+                store.add_zoomed(data, index, chooser, refine)
+            head, final_loss = trained_head(store, steps)
     write_atomic(destination, head.to_bytes())
     return Fitted(
         destination, task, len(store), None if metres else channels, metres, str(where), steps, final_loss
     )
 
 
-def _train(
-    store: FeatureStore,
-    channels: int,
-    loss: Loss,
-    steps: int,
-    random: np.random.Generator,
-    progress: Progress,
-) -> tuple[Tensor, Tensor, float]:
-    mean, variance = (moment.to(store.device) for moment in store.moments)
-    gain = (variance + BATCH_NORM_EPS).rsqrt()
-    weight = torch.zeros(channels, len(mean), device=store.device, requires_grad=True)
-    # Above zero, so that every depth bin starts on the live side of its ReLU. Softmax does not notice.
-    bias = torch.full((channels,), 0.1, device=store.device, requires_grad=True)
-    optimiser = torch.optim.AdamW([weight, bias], LEARNING_RATE, weight_decay=WEIGHT_DECAY)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
-    queue: list[int] = []
-    tenth = math.ceil(steps / 10)
-    losses = []
-    for step in range(steps):
-        optimiser.zero_grad()
-        total = torch.zeros((), device=store.device)
-        for _ in range(IMAGES_A_STEP):
-            queue = queue or random.permutation(len(store)).tolist()
-            tokens, points, targets = store[queue.pop()]
-            chosen = torch.tensor(random.integers(len(points), size=PIXELS_AN_IMAGE), device=store.device)
-            logits = F.linear((tokens - mean) * gain, weight, bias)
-            share = loss(_sample(logits, points[chosen]), targets[chosen]) / IMAGES_A_STEP
-            share.backward()
-            total += share.detach()
-        optimiser.step()
-        schedule.step()
-        losses.append(total.item())
-        if (step + 1) % tenth == 0:
-            progress(f"Training: step {step + 1} of {steps}, loss {np.mean(losses[-tenth:]):.4f}")
-    return weight.detach().cpu(), bias.detach().cpu(), float(np.mean(losses[-tenth:]))
-
-
-def _sample(logits: Tensor, points: Tensor) -> Tensor:
-    """[C, n]: what the bilinear upsampling of [rows, columns, C] logits holds at the points."""
-    maps = logits.permute(2, 0, 1)[None]
-    return F.grid_sample(maps, points[None, None], padding_mode="border", align_corners=False)[0, :, 0]
-
-
-def _cross_entropy(logits: Tensor, classes: Tensor) -> Tensor:
-    return F.cross_entropy(logits[None], classes.long()[None])
+def segmentation_loss(
+    examples: Examples, classes: int, balance: float | None = None, iou_weight: float | None = None
+) -> Loss:
+    targets = (examples[index].targets.cpu().numpy() for index in range(len(examples)))
+    pixels = sum((np.bincount(one, minlength=classes) for one in targets), np.zeros(classes))
+    weights = class_weights(pixels, CLASS_BALANCE if balance is None else balance)
+    return SegmentationLoss(
+        torch.tensor(weights, dtype=torch.float32, device=examples.device),
+        IOU_LOSS if iou_weight is None else iou_weight,
+    )
 
 
 def _depth_loss(to_depth: BinsToDepth) -> Loss:
     """Eigen, Puhrsch and Fergus's scale-invariant error of log depth."""
 
     def loss(logits: Tensor, metres: Tensor) -> Tensor:
-        error = to_depth(logits[None, :, None]).flatten().log() - metres.log()
+        error = to_depth(logits.T[None, :, None]).flatten().log() - metres.log()
         return (error.square().mean() - SCALE_FORGIVEN * error.mean().square() + 1e-8).sqrt()
 
     return loss

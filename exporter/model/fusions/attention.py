@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ....runtime.bundle.manifest import Phase
 from ....runtime.sizes import Size
-from ...method.align import axis_matrix, bilinear_matrix
+from ...method.align import Resample, axis_matrix, bilinear_matrix
 from ...method.reference import at_stride
 from ...method.variant import Variant
 from ...vit.layers import Affine, Features
@@ -19,7 +19,7 @@ from ...vit.weights import Linear
 from ..headed import HeadedBackbone
 from .aligned import align_each
 from .fusion_file import Settings
-from .graph import FusionStage, Resample, baked_linear, total
+from .graph import FusionStage, baked_linear, total
 from .trained import Cached, Prediction, TrainedFusion, sample_aligned, zeroed
 
 WORKING_STRIDE = 4

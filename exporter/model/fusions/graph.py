@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from ....runtime.sizes import Size
-from ...method.align import Align, bilinear_matrix
-from ...method.baked import compact_labels
+from ...method.align import Align
+from ...method.baked import outputs_of
 from ...method.variant import Variant
 from ...vit.layers import Affine, Features
 from ...vit.weights import Linear
@@ -38,28 +38,7 @@ class FusedGraph(nn.Module):
         return [Features(*map(torch.cat, zip(*groups, strict=True))) for groups in by_tap]
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        maps, resample = self.stage(self.encode(image)), self.stage.resample
-        if resample and "dense" not in self.wanted:
-            return (compact_labels(resample.labels(maps), maps.shape[1]),)
-        dense = resample(maps) if resample else maps
-        outputs = {"dense": dense.float().clamp(*self.bounds) if self.bounds else dense.float()}
-        if "labels" in self.wanted:
-            outputs["labels"] = compact_labels(dense.argmax(dim=1), dense.shape[1])
-        return tuple(outputs[name] for name in self.wanted)
-
-
-class Resample(Align):
-    """`Align` for one map, by [H, h] and [W, w] matrices to the image, and on to the output stride."""
-
-    def __init__(self, rows: Tensor, columns: Tensor, variant: Variant, dtype: torch.dtype) -> None:
-        nn.Module.__init__(self)
-        height, width = variant.output_size
-        rows = bilinear_matrix(len(rows), height) @ rows
-        columns = bilinear_matrix(len(columns), width) @ columns
-        self.k, self.blocks, self.in_order = 1, (1, 1), True
-        self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
-        self.register_buffer("rows", rows.to(dtype))
-        self.register_buffer("columns", columns.T.contiguous().to(dtype))
+        return outputs_of(self.stage(self.encode(image)), self.stage.resample, self.wanted, self.bounds)
 
 
 class AlignEach(nn.Module):

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ....runtime.bundle.manifest import Phase
 from ....runtime.errors import InputError
+from ...method.align import Resample, Separable, interpolation_matrix
 from ...method.reference import at_stride
 from ...method.variant import Variant
 from ...vit.layers import Features
@@ -23,7 +24,7 @@ from ..headed import HeadedBackbone
 from ..heads.segmentation import SegmentationHead
 from .aligned import align_each
 from .fusion_file import Settings
-from .graph import FusionStage, Resample
+from .graph import FusionStage
 from .trained import Cached, Prediction, TrainedFusion, sample_aligned, zeroed
 
 
@@ -132,8 +133,8 @@ class _BakedLattice(FusionStage):
         self.register_buffer("weight", (learned.conv.weight * learned.scale).detach().to(dtype))
         self.register_buffer("bias", (learned.conv.bias * learned.scale).detach().to(dtype))
         rows, columns = (_axis_matrices(variant, axis, map_size[axis]) for axis in (0, 1))
-        self.mean = _Separable(rows[0] / variant.k, columns[0], dtype)
-        self.correction = _Separable(rows[1], columns[1], dtype)
+        self.mean = Separable(rows[0] / variant.k, columns[0], dtype)
+        self.correction = Separable(rows[1], columns[1], dtype)
         self.resample = Resample(rows[2], columns[2], variant, dtype)
 
     def forward(self, features: list[Features]) -> Tensor:
@@ -151,19 +152,6 @@ class _BakedLattice(FusionStage):
         return blocks.unflatten(0, (2, 2)).permute(2, 3, 4, 0, 5, 1).reshape(batch, channels, 2 * rows, -1)
 
 
-class _Separable(nn.Module):
-    rows: Tensor
-    columns: Tensor
-
-    def __init__(self, rows: Tensor, columns: Tensor, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.register_buffer("rows", rows.to(dtype))
-        self.register_buffer("columns", columns.T.contiguous().to(dtype))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return self.rows @ (maps @ self.columns)
-
-
 def _axis_matrices(variant: Variant, axis: int, samples: int) -> tuple[Tensor, Tensor, Tensor]:
     """From the interleaved maps to the knots, from the lattice to the knots, and from the knots to pixels."""
     canvas, patch = variant.canvas[axis], variant.patch
@@ -171,13 +159,6 @@ def _axis_matrices(variant: Variant, axis: int, samples: int) -> tuple[Tensor, T
     by_offset = [centres - patch // 2, centres]
     lattice = torch.arange(2 * canvas // patch, dtype=torch.float64) * (patch / 2)
     knots = torch.cat([*by_offset, lattice]).round(decimals=6).unique()
-    mean = torch.stack([_interpolation(positions, knots) for positions in by_offset], dim=-1).flatten(1)
+    mean = torch.stack([interpolation_matrix(positions, knots) for positions in by_offset], dim=-1).flatten(1)
     pixels = torch.arange(variant.view_size[axis], dtype=torch.float64) + 0.5
-    return mean, _interpolation(lattice, knots), _interpolation(knots, pixels)
-
-
-def _interpolation(known: Tensor, wanted: Tensor) -> Tensor:
-    """[wanted, known] weights of linear interpolation, constant beyond the ends."""
-    gaps = known.diff()
-    passed = ((wanted[:, None] - known[:-1]) / gaps).clamp(0, 1)
-    return F.pad(passed, (1, 0), value=1) - F.pad(passed, (0, 1))
+    return mean, interpolation_matrix(lattice, knots), interpolation_matrix(knots, pixels)

@@ -141,9 +141,9 @@ bool all_finite(const std::vector<float>& values) {
 
 }  // namespace
 
-Agreement compare(const Taken& taken, const Reference& reference, const std::string& precision,
+Agreement compare(const Taken& taken, const Reference& reference, const Graph& graph,
                   std::optional<double> tolerance) {
-    const auto& gates = precision_named(precision);
+    const auto& gates = precision_named(graph.precision);
     Agreement verdict;
     verdict.gate = tolerance.value_or(std::max(gates.l2_gate, double(reference.gate_floor)));
     // std::max drops a NaN, so one in the reference would otherwise pass every gate.
@@ -162,7 +162,10 @@ Agreement compare(const Taken& taken, const Reference& reference, const std::str
     if (verdict.edge_shift > signature_gate) {
         verdict.failures.push_back(text("edges are misaligned by ", *verdict.edge_shift, " px"));
     }
-    if (verdict.phase_loss > signature_gate) verdict.failures.push_back("a phase is missing from the mean");
+    if (verdict.phase_loss > signature_gate) {
+        verdict.failures.push_back(graph.refined ? "the correction or a phase is missing or misplaced"
+                                                 : "a phase is missing from the mean");
+    }
     if (!taken.variance.empty()) judge_variance(taken, reference, verdict);
     return verdict;
 }

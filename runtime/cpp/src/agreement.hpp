@@ -1,6 +1,7 @@
 // Compare outputs with the reference's, by the method and the gates of runtime/verify/agreement.py.
 #pragma once
 
+#include "manifest.hpp"
 #include "reference.hpp"
 
 namespace phasebake::detail {
@@ -12,7 +13,7 @@ struct Taken {
     std::vector<std::int32_t> labels;
 };
 
-Agreement compare(const Taken& taken, const Reference& reference, const std::string& precision,
+Agreement compare(const Taken& taken, const Reference& reference, const Graph& graph,
                   std::optional<double> tolerance);
 
 }  // namespace phasebake::detail

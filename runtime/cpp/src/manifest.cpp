@@ -105,6 +105,7 @@ Graph read_graph(const json& record) {
     graph.target = one_of(record, "target", {"portable", "ort"});
     graph.largest_tensor = field<std::int64_t>(record, "largest_tensor");
     graph.attention_blocks = field<int>(record, "attention_blocks");
+    graph.refined = has(record, "refine");
     graph.input = read_input(field<json>(record, "input"), graph);
     for (const auto& output : field<json::array_t>(record, "outputs")) add_output(output, graph);
     if (graph.outputs.empty()) throw Malformed(text(graph.path, " has no outputs"));

@@ -34,6 +34,7 @@ struct Graph : GraphInfo {
     std::vector<TensorSpec> outputs;
     std::int64_t largest_tensor = 0;
     int attention_blocks = 0;
+    bool refined = false;
 
     std::string label() const;
 };

@@ -78,7 +78,7 @@ Agreement check_session(Session& session, const Graph& graph, const Reference& r
                 take(maps.wide_labels, *graph.labels, slot, reference.label_positions, image, taken.labels);
             }
             if (start + slot + 1 < count) continue;
-            auto verdict = compare(taken, reference, graph.precision, tolerance);
+            auto verdict = compare(taken, reference, graph, tolerance);
             if (!worst || severity(verdict) > severity(*worst)) worst = std::move(verdict);
         }
     }

@@ -1,0 +1,108 @@
+"""Refinement as one static graph: a first pass, a choice by TopK, a second pass, and one resampling."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...runtime.bundle.manifest import ModelInfo
+from ..vit.layers import Features
+from ..vit.two_pass import TwoPassVit
+from .align import Align, Resample, Separable, centres, interpolation_matrix
+from .baked import Shift, outputs_of
+from .refinement import FADE, LEAST_FADE
+from .variant import ZOOM, Variant
+
+# TensorRT's TopK takes no more, so a larger choice is made in rounds.
+MOST_IN_ONE_TOPK = 3840
+_BEYOND_ANY_MARGIN = 2.0
+
+
+class RefinedMap(nn.Module):
+    """uint8 images to the refined logits at the knots, between which both passes' maps are bilinear."""
+
+    def __init__(
+        self, info: ModelInfo, variant: Variant, vit: TwoPassVit, head: nn.Module, dtype: torch.dtype
+    ) -> None:
+        super().__init__()
+        self.variant, self.vit, self.head, self.shift = variant, vit, head, Shift(info, variant)
+        candidates = list(map(centres, variant.canvas, variant.zoomed_grid))
+        self.knots = [_knots(variant, axis, candidates[axis]) for axis in (0, 1)]
+        self.at_candidates = Align(variant, variant.phases, variant.grid, dtype, candidates)
+        self.at_knots = Align(variant, variant.phases, variant.grid, dtype, self.knots)
+        rows, columns = map(interpolation_matrix, candidates, self.knots)
+        self.spread = Separable(rows, columns, dtype)
+
+    def forward(self, image: Tensor) -> Tensor:
+        batch, pixels, kept = len(image), self.shift.normalised(image), []
+        first_views, *other_views = self.shift.views(pixels)
+        first = self.vit(first_views, kept)
+        maps = torch.cat([self.head(first), *(self.head(self.vit(views)) for views in other_views)])
+        if len(first_views) > batch:  # the zoomed tokens attend to the first phase alone
+            kept = [[tensor[:batch] for tensor in attended] for attended in kept]
+            first = [Features(*(tensor[:batch] for tensor in tap)) for tap in first]
+
+        likeliest = self._by_candidate(maps.float().softmax(dim=1)).topk(2, dim=-1).values
+        margins, chosen = _smallest(likeliest[..., 0] - likeliest[..., 1], self.variant.zoomed_tokens)
+        rows = self._flat(chosen)
+        patches = self.vit.stem.cut(self._zoomed(pixels)).index_select(0, rows)
+        looked = self.head(self.vit.second_pass(patches, chosen, kept, first)).float()
+
+        largest = margins[:, -1:]
+        weights = ((largest - margins) / (FADE * largest).clamp(min=LEAST_FADE)).clamp(0, 1)
+        guess = self._by_candidate(maps).flatten(0, 1)
+        change = looked.permute(0, 2, 3, 1).flatten(0, 2) - guess.index_select(0, rows)
+        correction = torch.zeros_like(guess).index_put((rows,), weights.reshape(-1, 1) * change)
+        correction = correction.reshape(batch, *self.variant.zoomed_grid, -1).permute(0, 3, 1, 2)
+        return self.at_knots(maps) + self.spread(correction.to(self.spread.rows.dtype))
+
+    def _by_candidate(self, maps: Tensor) -> Tensor:
+        """[B, candidates, C]"""
+        return self.at_candidates(maps).float().flatten(2).transpose(1, 2)
+
+    def _flat(self, chosen: Tensor) -> Tensor:
+        """[B, N] places in each image's candidates, as [B * N] in those of the batch."""
+        starts = torch.arange(len(chosen), device=chosen.device) * math.prod(self.variant.zoomed_grid)
+        return (chosen + starts[:, None]).flatten()
+
+    def _zoomed(self, pixels: Tensor) -> Tensor:
+        view, canvas = self.variant.view_size, self.variant.canvas
+        padding = (0, canvas[1] - view[1], 0, canvas[0] - view[0])
+        if self.variant.scale == 1:
+            padded = F.pad(pixels, padding, mode="reflect")
+            return F.interpolate(padded, size=[ZOOM * side for side in canvas], mode="bilinear")
+        zoomed = F.interpolate(pixels, size=[ZOOM * side for side in view], mode="bilinear")
+        return F.pad(zoomed, [ZOOM * side for side in padding], mode="reflect")
+
+
+class BakedRefinement(nn.Module):
+    """Returns the variant's outputs, in its order."""
+
+    def __init__(self, refined: RefinedMap, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.refined, variant = refined, refined.variant
+        pixels = (centres(side, side) for side in variant.view_size)
+        rows, columns = map(interpolation_matrix, refined.knots, pixels)
+        self.resample = Resample(rows, columns, variant, dtype)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        return outputs_of(self.refined(image), self.resample, self.refined.variant.outputs)
+
+
+def _knots(variant: Variant, axis: int, candidates: Tensor) -> Tensor:
+    patches = centres(variant.canvas[axis], variant.grid[axis])
+    shifted = [patches - phase[1 - axis] for phase in variant.phases]
+    return torch.cat([candidates, *shifted]).round(decimals=6).unique()
+
+
+def _smallest(margins: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The [B, count] smallest of each row, in rising order, and their places."""
+    values, places = [], []
+    for done in range(0, count, MOST_IN_ONE_TOPK):
+        if places:
+            margins = margins.scatter(1, places[-1], torch.full_like(values[-1], _BEYOND_ANY_MARGIN))
+        found = margins.topk(min(MOST_IN_ONE_TOPK, count - done), dim=1, largest=False)
+        values.append(found.values)
+        places.append(found.indices)
+    return torch.cat(values, dim=1), torch.cat(places, dim=1)

@@ -1,0 +1,106 @@
+"""Refinement, literally, as docs/refinement.md states it. Graphs are compared with it: never optimise it."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..families.backbone import Backbone
+from ..families.first_pass import FirstPass
+from ..vit.layers import Features, Taps
+from .reference import Predicts, at_stride, normalised, resized, views
+from .variant import ZOOM, Variant
+
+FADE = 0.25
+"""The correction falls to nothing over this last share of the chosen margins' range."""
+LEAST_FADE = 1e-6
+
+
+class PointwiseHead(Protocol):
+    taps: Taps
+
+    def __call__(self, features: list[Features], /) -> Tensor: ...
+
+
+class Refines(Predicts, Protocol):
+    @property
+    def backbone(self) -> Backbone: ...
+
+    @property
+    def head(self) -> PointwiseHead: ...
+
+
+class Refinement:
+    """Of one uint8 [1, H, W, 3] image. `observe` sees each phase's aligned map, at the stride."""
+
+    def __init__(
+        self,
+        model: Refines,
+        image: Tensor,
+        variant: Variant,
+        observe: Callable[[Tensor], None] | None = None,
+    ) -> None:
+        self._head, self._variant = model.head, variant
+        first_view, *others = views(model, image, variant)
+        self.first_pass = FirstPass(model.backbone, first_view, model.head.taps)
+        self._maps = [model.head(self.first_pass.features), *map(model, others)]
+        self.zoomed = _zoomed_canvas(model, image, variant)
+        total = torch.zeros(())
+        for one, phase in zip(self._maps, variant.phases, strict=True):
+            aligned = self.on_output(one, phase)
+            total = total + aligned
+            if observe:
+                observe(aligned)
+        self.base = total / variant.k
+        self.guess = self.at_candidates(lambda maps: maps)
+        self.margins = self.certainty().flatten()
+        self.chosen = self.margins.argsort(stable=True)[: variant.zoomed_tokens]
+
+    def certainty(self) -> Tensor:
+        """[2R, 2C]: the gap between the two likeliest classes."""
+        best, second = self.at_candidates(lambda logits: logits.softmax(dim=1))[0].topk(2, dim=0).values
+        return best - second
+
+    def at_candidates(self, measure: Callable[[Tensor], Tensor]) -> Tensor:
+        """[1, C, 2R, 2C]: the phases' mean of it, at each candidate's centre. At K=1, an upsampling by 2."""
+        variant, sampled = self._variant, []
+        centres = [(torch.arange(side) + 0.5) * variant.patch / ZOOM for side in variant.zoomed_grid]
+        points = torch.stack(torch.meshgrid(*centres, indexing="ij")[::-1], dim=-1)[None]
+        for one, phase in zip(self._maps, variant.phases, strict=True):
+            grid = 2 * (points.double() + torch.tensor(phase)) / torch.tensor(variant.canvas[::-1]) - 1
+            values = measure(one.to(torch.promote_types(one.dtype, torch.float32)))
+            sampled.append(F.grid_sample(values, grid.to(values), padding_mode="border", align_corners=False))
+        return torch.stack(sampled).mean(dim=0)
+
+    def weights(self, chosen: Tensor) -> Tensor:
+        margins = self.margins[chosen]
+        return ((margins.max() - margins) / (FADE * margins.max()).clamp(min=LEAST_FADE)).clamp(0, 1)
+
+    def correction(self, chosen: Tensor) -> Tensor:
+        """[1, C, 2R, 2C]"""
+        looked = self._head(self.first_pass.second_pass(self.zoomed, chosen))[0, :, 0]
+        guess = self.guess[0].flatten(1)
+        correction = torch.zeros_like(guess)
+        correction[:, chosen] = self.weights(chosen) * (looked - guess[:, chosen])
+        return correction.reshape(self.guess.shape)
+
+    def on_output(self, maps: Tensor, phase: tuple[int, int] = (0, 0)) -> Tensor:
+        """A map that covers the canvas, at the output's pixels."""
+        (dx, dy), (height, width) = phase, self._variant.view_size
+        cropped = resized(maps, self._variant.canvas)[:, :, dy : dy + height, dx : dx + width]
+        return at_stride(cropped, self._variant)
+
+    def dense(self) -> Tensor:
+        return self.base + self.on_output(self.correction(self.chosen))
+
+
+def _zoomed_canvas(model: Refines, image: Tensor, variant: Variant) -> Tensor:
+    (height, width), (canvas_height, canvas_width) = variant.view_size, variant.canvas
+    pixels, padding = normalised(model, image), (0, canvas_width - width, 0, canvas_height - height)
+    if variant.scale == 1:
+        return resized(F.pad(pixels, padding, mode="reflect"), (ZOOM * canvas_height, ZOOM * canvas_width))
+    # From the input itself, which has detail that the scaled view has lost.
+    zoomed = resized(pixels, (ZOOM * height, ZOOM * width))
+    return F.pad(zoomed, [ZOOM * side for side in padding], mode="reflect")

@@ -1,0 +1,35 @@
+"""The part of a baked model that a plan is measured and tried on."""
+
+from dataclasses import replace
+from itertools import cycle
+from typing import Protocol
+
+from torch import Tensor, nn
+
+from ...runtime.bundle.manifest import ModelInfo
+from ..method.baked import Shift
+from ..method.variant import Variant
+from ..vit.layers import Vit
+
+
+class Trial(Protocol):
+    """uint8 images to low-resolution maps, through every pass of the ViT that the graph has."""
+
+    @property
+    def vit(self) -> Vit: ...
+
+    @property
+    def head(self) -> nn.Module: ...
+
+    def __call__(self, images: Tensor, /) -> Tensor: ...
+
+
+class PhaseByPhase:
+    """A trial of the plain phases. Each call runs the next one alone, since they differ little."""
+
+    def __init__(self, info: ModelInfo, variant: Variant, vit: Vit, head: nn.Module) -> None:
+        self.vit, self.head = vit, head
+        self._shifts = cycle([Shift(info, replace(variant, rolling_phase=i)) for i in range(variant.k)])
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self.head(self.vit(next(self._shifts)(images)[0]))
