@@ -9,8 +9,8 @@ _TELLING_FLAGS = (
     *("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_bf16", "amx_int8"),
     *("asimddp", "i8mm", "bf16", "sve"),
 )
-# oneDNN, and so OpenVINO, leaves out the instructions past these.
-_LIMITS = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
+# OpenVINO, and the oneDNN in it, leave out the instructions past these.
+_LIMITS = ("OV_CPU_MAX_ISA", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
 
 
 def cpu_name() -> str:

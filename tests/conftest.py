@@ -23,7 +23,7 @@ from tests import doubles
 from tests.hub import Hub
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-ISA_LIMIT = "ONEDNN_MAX_CPU_ISA"
+ISA_LIMIT = "OV_CPU_MAX_ISA"
 
 
 def pytest_configure():
@@ -169,7 +169,7 @@ def gpu_double(monkeypatch):
 
 @pytest.fixture
 def bf16_cpu(monkeypatch):
-    """OpenVINO takes this CPU for one with BF16. With AVX-512 alone it really computes in it, very slowly."""
+    """OpenVINO takes this CPU for one with BF16. With AVX-512 alone it really computes in it, but slowly."""
     if "avx512f" not in instruction_sets() or os.environ[ISA_LIMIT] != "AVX512_CORE":
         pytest.skip("OpenVINO needs AVX-512 to compute in BF16")
     monkeypatch.setattr(openvino_library, "native_arithmetics", lambda: (BF16, FP32))

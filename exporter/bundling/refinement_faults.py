@@ -7,8 +7,10 @@ from torch import Tensor
 from ...runtime.verify.agreement import relative_l2
 from ..method.refinement import Refinement
 
-# FP32 rounding can put margins this near each other in either order.
+# FP32 rounding can swap margins that differ by this share of the largest probability.
 NEAR_TIE = 1e-4
+# About the relative error of a first pass in FP16.
+LOGIT_NOISE = 2.5e-3
 _MOVES = ((1, -1, 0, 0), (-1, 1, 0, 0), (0, 0, 1, -1), (0, 0, -1, 1))
 
 
@@ -19,11 +21,25 @@ def correction_faults(correction: Tensor) -> list[Tensor]:
 
 def near_tie_error(refinement: Refinement, dense: Tensor) -> float:
     """How far the result moves if the candidates that nearly tie with the last chosen go the other way."""
-    margins, order = refinement.margins.sort(stable=True)
-    count = len(refinement.chosen)
-    tied = torch.nonzero((margins - margins[count - 1]).abs() <= NEAR_TIE)[:, 0]
-    if tied[-1] < count:
+    margins, (chosen, _) = refinement.margins, refinement.choose(refinement.margins)
+    reach = NEAR_TIE * refinement.likeliest(refinement.maps)[0, chosen[-1]]
+    tied = (margins - margins[chosen[-1]]).abs() <= reach
+    inside = torch.zeros_like(tied).index_fill(0, chosen, True)
+    if not (tied & ~inside).any():
         return 0.0
-    order[tied] = order[tied.flip(0)]
-    other = refinement.base + refinement.on_output(refinement.correction(order[:count]))
+    return _error_with(refinement, (margins + tied * torch.where(inside, reach, -reach)).clamp(min=0), dense)
+
+
+def choice_gain(refinement: Refinement, dense: Tensor) -> float:
+    """The error that comes of choosing and fading by noisy logits, over their own error."""
+    random = torch.Generator().manual_seed(0)
+    noisy = [
+        one + LOGIT_NOISE * one.square().mean().sqrt() * torch.randn(one.shape, generator=random)
+        for one in refinement.maps
+    ]
+    return _error_with(refinement, refinement.margins_of(noisy), dense) / LOGIT_NOISE
+
+
+def _error_with(refinement: Refinement, margins: Tensor, dense: Tensor) -> float:
+    other = refinement.base + refinement.on_output(refinement.correction(margins))
     return relative_l2(other.numpy(), dense.numpy())

@@ -15,7 +15,7 @@ from ..method.refinement import Refinement
 from ..method.variant import Variant
 from ..model.dense import DenseModel
 from ..model.headed import HeadedBackbone
-from .refinement_faults import correction_faults, near_tie_error
+from .refinement_faults import choice_gain, correction_faults, near_tie_error
 
 DENSE_VALUES_PER_IMAGE = 1 << 18
 POSITION_RANGE = (128, 8192)
@@ -23,6 +23,7 @@ LABEL_POSITIONS = 16384
 SIGNATURE_CHANNELS = 8
 # Ties can go other ways than the one that is tried, and the sample sees more of some than of others.
 TIE_FACTOR = 4
+MOST_CHOICE_GAIN = 4
 
 
 def sample_positions(size: Size, count: int) -> Tensor:
@@ -74,6 +75,8 @@ def reference_sample(model: DenseModel, images: np.ndarray, variant: Variant) ->
     rows = [_sample_image(model, torch.tensor(image[None]), variant, **fixed) for image in images]
     tie_error = max(float(row.pop("tie_error", 0.0)) for row in rows)
     arrays = fixed | {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+    if variant.refine:
+        arrays["choice_gain"] = arrays["choice_gain"].amax(dim=0, keepdim=True).clamp(max=MOST_CHOICE_GAIN)
     sample = Sample(
         **{name: (a.float() if a.is_floating_point() else a.int()).numpy() for name, a in arrays.items()}
     )
@@ -100,7 +103,7 @@ def _sample_image(
     if variant.refine:
         assert isinstance(model, HeadedBackbone)
         refinement = Refinement(model, image, variant, observe)
-        correction = refinement.correction(refinement.chosen)
+        correction = refinement.correction(refinement.margins)
         outputs = {"dense": refinement.base + refinement.on_output(correction)}
         faults = [
             _at(refinement.on_output(error)[0], watched)[None] for error in correction_faults(correction)
@@ -124,6 +127,7 @@ def _sample_image(
     }
     if refinement:
         sample["tie_error"] = torch.tensor(near_tie_error(refinement, outputs["dense"]))
+        sample["choice_gain"] = torch.tensor(choice_gain(refinement, outputs["dense"]))
     if "variance" in outputs:
         sample["variance"] = _at(outputs["variance"], positions)[0]
     if label_positions is not None:

@@ -43,8 +43,7 @@ class RefinedMap(nn.Module):
             kept = [[tensor[:batch] for tensor in attended] for attended in kept]
             first = [Features(*(tensor[:batch] for tensor in tap)) for tap in first]
 
-        likeliest = self._by_candidate(maps.float().softmax(dim=1)).topk(2, dim=-1).values
-        margins, chosen = _smallest(likeliest[..., 0] - likeliest[..., 1], self.variant.zoomed_tokens)
+        margins, chosen = _smallest(self.margins(maps), self.variant.zoomed_tokens)
         rows = self._flat(chosen)
         patches = self.vit.stem.cut(self._zoomed(pixels)).index_select(0, rows)
         looked = self.head(self.vit.second_pass(patches, chosen, kept, first)).float()
@@ -56,6 +55,11 @@ class RefinedMap(nn.Module):
         correction = torch.zeros_like(guess).index_put((rows,), weights.reshape(-1, 1) * change)
         correction = correction.reshape(batch, *self.variant.zoomed_grid, -1).permute(0, 3, 1, 2)
         return self.at_knots(maps) + self.spread(correction.to(self.spread.rows.dtype))
+
+    def margins(self, maps: Tensor) -> Tensor:
+        """[B, candidates]"""
+        likeliest = self._by_candidate(maps.float().softmax(dim=1)).topk(2, dim=-1).values
+        return likeliest[..., 0] - likeliest[..., 1]
 
     def _by_candidate(self, maps: Tensor) -> Tensor:
         """[B, candidates, C]"""

@@ -1,6 +1,6 @@
 """Refinement, literally, as docs/refinement.md states it. Graphs are compared with it: never optimise it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import torch
@@ -45,45 +45,49 @@ class Refinement:
         self._head, self._variant = model.head, variant
         first_view, *others = views(model, image, variant)
         self.first_pass = FirstPass(model.backbone, first_view, model.head.taps)
-        self._maps = [model.head(self.first_pass.features), *map(model, others)]
+        self.maps = [model.head(self.first_pass.features), *map(model, others)]
         self.zoomed = _zoomed_canvas(model, image, variant)
         total = torch.zeros(())
-        for one, phase in zip(self._maps, variant.phases, strict=True):
+        for one, phase in zip(self.maps, variant.phases, strict=True):
             aligned = self.on_output(one, phase)
             total = total + aligned
             if observe:
                 observe(aligned)
         self.base = total / variant.k
-        self.guess = self.at_candidates(lambda maps: maps)
-        self.margins = self.certainty().flatten()
-        self.chosen = self.margins.argsort(stable=True)[: variant.zoomed_tokens]
+        self.guess = self.at_candidates(self.maps)
+        self.margins = self.margins_of(self.maps)
 
-    def certainty(self) -> Tensor:
-        """[2R, 2C]: the gap between the two likeliest classes."""
-        best, second = self.at_candidates(lambda logits: logits.softmax(dim=1))[0].topk(2, dim=0).values
+    def likeliest(self, maps: Sequence[Tensor]) -> Tensor:
+        """[2, candidates]: the two largest probabilities."""
+        return self.at_candidates([logits.softmax(dim=1) for logits in maps])[0].flatten(1).topk(2, dim=0)[0]
+
+    def margins_of(self, maps: Sequence[Tensor]) -> Tensor:
+        best, second = self.likeliest(maps)
         return best - second
 
-    def at_candidates(self, measure: Callable[[Tensor], Tensor]) -> Tensor:
-        """[1, C, 2R, 2C]: the phases' mean of it, at each candidate's centre. At K=1, an upsampling by 2."""
+    def at_candidates(self, maps: Sequence[Tensor]) -> Tensor:
+        """[1, C, 2R, 2C]: the phases' mean at each candidate's centre. At K=1, an upsampling by 2."""
         variant, sampled = self._variant, []
         centres = [(torch.arange(side) + 0.5) * variant.patch / ZOOM for side in variant.zoomed_grid]
         points = torch.stack(torch.meshgrid(*centres, indexing="ij")[::-1], dim=-1)[None]
-        for one, phase in zip(self._maps, variant.phases, strict=True):
+        for one, phase in zip(maps, variant.phases, strict=True):
             grid = 2 * (points.double() + torch.tensor(phase)) / torch.tensor(variant.canvas[::-1]) - 1
-            values = measure(one.to(torch.promote_types(one.dtype, torch.float32)))
+            values = one.to(torch.promote_types(one.dtype, torch.float32))
             sampled.append(F.grid_sample(values, grid.to(values), padding_mode="border", align_corners=False))
         return torch.stack(sampled).mean(dim=0)
 
-    def weights(self, chosen: Tensor) -> Tensor:
-        margins = self.margins[chosen]
-        return ((margins.max() - margins) / (FADE * margins.max()).clamp(min=LEAST_FADE)).clamp(0, 1)
+    def choose(self, margins: Tensor) -> tuple[Tensor, Tensor]:
+        """The places of the least certain candidates, and the weights of their corrections."""
+        least, chosen = (part[: self._variant.zoomed_tokens] for part in margins.sort(stable=True))
+        return chosen, ((least[-1] - least) / (FADE * least[-1]).clamp(min=LEAST_FADE)).clamp(0, 1)
 
-    def correction(self, chosen: Tensor) -> Tensor:
+    def correction(self, margins: Tensor) -> Tensor:
         """[1, C, 2R, 2C]"""
+        chosen, weights = self.choose(margins)
         looked = self._head(self.first_pass.second_pass(self.zoomed, chosen))[0, :, 0]
         guess = self.guess[0].flatten(1)
         correction = torch.zeros_like(guess)
-        correction[:, chosen] = self.weights(chosen) * (looked - guess[:, chosen])
+        correction[:, chosen] = weights * (looked - guess[:, chosen])
         return correction.reshape(self.guess.shape)
 
     def on_output(self, maps: Tensor, phase: tuple[int, int] = (0, 0)) -> Tensor:
@@ -93,7 +97,7 @@ class Refinement:
         return at_stride(cropped, self._variant)
 
     def dense(self) -> Tensor:
-        return self.base + self.on_output(self.correction(self.chosen))
+        return self.base + self.on_output(self.correction(self.margins))
 
 
 def _zoomed_canvas(model: Refines, image: Tensor, variant: Variant) -> Tensor:

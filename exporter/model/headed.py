@@ -15,7 +15,7 @@ from ..method.baked_refinement import BakedRefinement, RefinedMap
 from ..method.refinement import Refinement
 from ..method.variant import UNSHIFTED, Variant
 from ..precision.planner import make_plans
-from ..precision.trial import PhaseByPhase, Trial
+from ..precision.trial import PhaseByPhase, SteadyChoice, Trial
 from ..vit.layers import Vit
 from ..vit.plan import Plan
 from ..vit.two_pass import TwoPassVit
@@ -65,11 +65,13 @@ class HeadedBackbone(DenseModel):
     def bake(self, variant: Variant, plan: Plan) -> nn.Module:
         if not variant.refine:
             return super().bake(variant, plan)
-        return BakedRefinement(self._bake_refined_map(variant, plan), plan.align_dtype).eval()
+        return BakedRefinement(self._refined(RefinedMap, variant, plan), plan.align_dtype).eval()
 
-    def trial(self, variant: Variant, plan: Plan) -> Trial:
+    def trial(self, variant: Variant, plan: Plan, steady: bool = False) -> Trial:
         if variant.refine:
-            return self._bake_refined_map(variant.plain(phases=UNSHIFTED), plan)
+            return self._refined(
+                SteadyChoice if steady else RefinedMap, variant.plain(phases=UNSHIFTED), plan
+            )
         return PhaseByPhase(
             self.info, variant, self.bake_vit(variant.canvas, plan), self.bake_features_to_map(plan)
         )
@@ -94,6 +96,6 @@ class HeadedBackbone(DenseModel):
         content = self.head.to_bytes()
         return {"head": content} if content else {}
 
-    def _bake_refined_map(self, variant: Variant, plan: Plan) -> RefinedMap:
+    def _refined(self, kind: type[RefinedMap], variant: Variant, plan: Plan) -> RefinedMap:
         vit = TwoPassVit(self.backbone.weights(), variant.canvas, variant.zoomed_grid, self.head.taps, plan)
-        return RefinedMap(self.info, variant, vit, self.bake_features_to_map(plan), plan.align_dtype)
+        return kind(self.info, variant, vit, self.bake_features_to_map(plan), plan.align_dtype)

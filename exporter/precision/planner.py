@@ -30,7 +30,9 @@ PROOF_MARGIN = 0.8
 
 
 class Plannable(Protocol):
-    def trial(self, variant: Variant, plan: Plan) -> Trial: ...
+    def trial(self, variant: Variant, plan: Plan, steady: bool = False) -> Trial:
+        """A `steady` one makes no choice that its rounding could change."""
+        ...
 
 
 def at_proof_size(variant: Variant) -> Variant:
@@ -122,7 +124,9 @@ def _with_quantized_products(
     )
     small, images = _proof_images(calibration)
     photos = images[: len(calibration[0][1])]
-    products, changes = choose_products(precision, exact, roundings, partial(model.trial, small), photos)
+    products, changes = choose_products(
+        precision, exact, roundings, partial(model.trial, small, steady=True), photos
+    )
     return replace(around, quantized=products, changes=(*around.changes, *changes))
 
 
@@ -134,7 +138,7 @@ def _proved_plan(
 
     @torch.no_grad()
     def run(plan: Plan) -> Tensor:
-        trial = model.trial(small, plan)
+        trial = model.trial(small, plan, steady=True)
         with TrueArithmetic():
             return trial(images).to(plan.align_dtype).float()
 

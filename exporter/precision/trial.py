@@ -1,13 +1,16 @@
 """The part of a baked model that a plan is measured and tried on."""
 
+import math
 from dataclasses import replace
 from itertools import cycle
 from typing import Protocol
 
+import torch
 from torch import Tensor, nn
 
 from ...runtime.bundle.manifest import ModelInfo
 from ..method.baked import Shift
+from ..method.baked_refinement import RefinedMap
 from ..method.variant import Variant
 from ..vit.layers import Vit
 
@@ -33,3 +36,11 @@ class PhaseByPhase:
 
     def __call__(self, images: Tensor) -> Tensor:
         return self.head(self.vit(next(self._shifts)(images)[0]))
+
+
+class SteadyChoice(RefinedMap):
+    """A trial of refinement whose tokens do not depend on its rounding, so that plans can be compared."""
+
+    def margins(self, maps: Tensor) -> Tensor:
+        shape = len(maps), math.prod(self.variant.zoomed_grid)
+        return torch.rand(shape, generator=torch.Generator().manual_seed(0))

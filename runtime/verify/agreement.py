@@ -35,6 +35,7 @@ class Sample:
     shifted_labels: np.ndarray | None = None  # int32 [I, 4, m]: moved one input pixel each way
     dropped_labels: np.ndarray | None = None  # int32 [I, faults, m]
     gate_floor: np.ndarray | None = None  # float32 [1]: only where FP32 arithmetic cannot be held to its gate
+    choice_gain: np.ndarray | None = None  # float32 [1]: how much refinement's choice magnifies rounding
 
     @classmethod
     def read(cls, path: Path) -> "Sample":
@@ -89,7 +90,8 @@ def compare(
 ) -> Agreement:
     """Judge what `take_sample` gave for each of the sample's images."""
     gates = PRECISIONS[precision]
-    gate = tolerance or max(gates.l2_gate, 0.0 if sample.gate_floor is None else sample.gate_floor.item())
+    floor, gain = (0.0 if one is None else one.item() for one in (sample.gate_floor, sample.choice_gain))
+    gate = tolerance or max(gates.l2_gate * max(1.0, gain), floor)
     outputs = {name: np.stack([image[name] for image in taken]) for name in taken[0]}
     broken = [name for name, array in outputs.items() if not np.isfinite(array).all()]
     if broken:

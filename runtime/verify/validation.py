@@ -29,9 +29,9 @@ BEYOND_FP32_NOTE = (
     "The FP32 gate is raised to 10 times FP32 PyTorch's own measured distance from that reference: "
     "no exact rewrite brings these logits within FP32's reach."
 )
-NEAR_TIE_NOTE = (
-    "The FP32 gate is raised: on a photo, candidates nearly tie for refinement's last token, "
-    "and either choice is right."
+CHOICE_NOTE = (
+    "A gate is raised by the measured effect of refinement choosing slightly different tokens, "
+    "as rounding makes it do where margins nearly tie."
 )
 
 
@@ -142,7 +142,7 @@ def validate(
     if tolerance is None and any(
         c.agreement and c.agreement.gate > PRECISIONS[c.graph.precision].l2_gate for c in checks
     ):
-        notes.append(BEYOND_FP32_NOTE if bundle.manifest.beyond_fp32 else NEAR_TIE_NOTE)
+        notes.append(BEYOND_FP32_NOTE if bundle.manifest.beyond_fp32 else CHOICE_NOTE)
     return Report(tuple(checks), tuple(notes))
 
 

@@ -42,7 +42,7 @@ def test_the_labels_are_pythons_compiled_or_from_the_cache(predict, name, reques
 def test_the_labels_are_pythons_in_this_cpus_own_arithmetic(
     predict, segmentation_bundle, photo_file, tmp_path
 ):
-    unlimited = {"ONEDNN_MAX_CPU_ISA": "DEFAULT"}
+    unlimited = {"OV_CPU_MAX_ISA": "DEFAULT"}
     command = ["predict", segmentation_bundle, photo_file, "--backend", "openvino", "--out", tmp_path]
     subprocess.run([sys.executable, "-m", "phasebake.cli", *command], env=os.environ | unlimited, check=True)
     predict(segmentation_bundle, **unlimited)
@@ -80,7 +80,7 @@ def test_a_damaged_compiled_model_is_replaced(predict, segmentation_bundle):
 
 
 def test_an_arithmetic_that_the_cpu_lacks_is_refused(predict, segmentation_bundle):
-    done = predict(segmentation_bundle, "--precision", "bf16", status=2, ONEDNN_MAX_CPU_ISA="AVX2")
+    done = predict(segmentation_bundle, "--precision", "bf16", status=2, OV_CPU_MAX_ISA="AVX2")
     assert "computes in fp32, and not in bf16" in done.stderr
 
 

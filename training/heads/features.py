@@ -114,9 +114,10 @@ class FeatureStore:
         found = Refinement(
             chooser, torch.tensor(scaled[None], device=self.device), replace(variant, refine=share)
         )
-        features = found.first_pass.second_pass(found.zoomed, found.chosen)
+        chosen, weights = found.choose(found.margins)
+        features = found.first_pass.second_pass(found.zoomed, chosen)
         tokens = torch.cat([tap.patches[0, 0] for tap in features], dim=-1).half()
-        added = {"zoomed": tokens, "chosen": found.chosen, "weights": found.weights(found.chosen)}
+        added = {"zoomed": tokens, "chosen": chosen.contiguous(), "weights": weights}
         path.write_bytes(save(load(path.read_bytes()) | added))
 
     def _fitted(self, image: np.ndarray) -> tuple[np.ndarray, Variant]:

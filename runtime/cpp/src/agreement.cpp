@@ -145,7 +145,8 @@ Agreement compare(const Taken& taken, const Reference& reference, const Graph& g
                   std::optional<double> tolerance) {
     const auto& gates = precision_named(graph.precision);
     Agreement verdict;
-    verdict.gate = tolerance.value_or(std::max(gates.l2_gate, double(reference.gate_floor)));
+    const double gain = std::max(1.0, double(reference.choice_gain));
+    verdict.gate = tolerance.value_or(std::max(gates.l2_gate * gain, double(reference.gate_floor)));
     // std::max drops a NaN, so one in the reference would otherwise pass every gate.
     for (const auto& [name, values] : {std::pair{"dense", &taken.dense},
                                        {"variance", &taken.variance},

@@ -106,6 +106,7 @@ Reference read_reference(const Manifest& manifest, const Graph& graph) {
         }
     }
     if (sample.has("gate_floor")) reference.gate_floor = sample.read<float>("gate_floor", {1}).values[0];
+    if (sample.has("choice_gain")) reference.choice_gain = sample.read<float>("choice_gain", {1}).values[0];
     return reference;
 }
 

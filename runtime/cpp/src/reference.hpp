@@ -21,13 +21,14 @@ struct Reference {
     Array<float> dense;                      // [I, C, n]
     Array<std::int32_t> signature_channels;  // [c]
     Array<float> shift_signatures;           // [I, 2, c, n]
-    Array<float> phase_signatures;           // [I, phases or 0, c, n]
+    Array<float> phase_signatures;           // [I, faults, c, n]
     Array<float> variance;                   // [I, n]
     Array<std::int32_t> label_positions;     // [m]
     Array<std::int32_t> labels;              // [I, m]
     Array<std::int32_t> shifted_labels;      // [I, 4, m]
-    Array<std::int32_t> dropped_labels;      // [I, phases or 0, m]
-    float gate_floor = 0;                    // set only where FP32 PyTorch itself cannot meet a gate
+    Array<std::int32_t> dropped_labels;      // [I, faults, m]
+    float gate_floor = 0;                    // set only where FP32 arithmetic cannot be held to its gate
+    float choice_gain = 0;                   // how much refinement's choice magnifies rounding
 };
 
 Reference read_reference(const Manifest& manifest, const Graph& graph);

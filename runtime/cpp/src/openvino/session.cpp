@@ -35,7 +35,7 @@ std::string instruction_sets() {
     std::string line;
     while (std::getline(cpuinfo, line) && line.rfind("flags", 0) != 0 && line.rfind("Features", 0) != 0) {
     }
-    for (const char* name : {"ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"}) {
+    for (const char* name : {"OV_CPU_MAX_ISA", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"}) {
         if (const char* limit = std::getenv(name)) line += text(" ", limit);
     }
     return line;
