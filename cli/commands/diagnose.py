@@ -1,6 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from ...runtime.bundle import Bundle
@@ -16,7 +17,7 @@ def command(
     out: Annotated[Path, typer.Option(help="The picture to write, such as phases.png.")],
     k: Annotated[int | None, typer.Option(help="2, 4, 8 or 16.", show_default="the bundle's")] = None,
 ) -> None:
-    """Draw where the phases disagree on one image, and K=1 beside K=4."""
+    """Draw where the phases disagree on one image, K=1 beside K=4, and where refinement looks."""
     from ...evaluation.figures import check_figure_path
 
     opened, image, out = Bundle(bundle), image.expanduser(), check_figure_path("--out", out)
@@ -33,6 +34,9 @@ def command(
     print(f"Mean phase variance at K={found.k}: {found.variance.mean():.4g}")
     if found.model.task == "segmentation":
         print(f"The phases disagree on the label of {(found.disagreement > 0).mean():.1%} of the pixels.")
+    if refined := found.refined:
+        covered = np.isfinite(refined.weights).mean()
+        print(f"Refinement's {refined.tokens} zoomed tokens cover {covered:.1%} of the pixels.")
     if opened.manifest.fusion:
         print("The picture shows the uniform mean, without this bundle's fusion.")
     print(f"Wrote {out}")

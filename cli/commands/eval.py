@@ -39,7 +39,8 @@ def command(
         str | None, typer.Option(help="Score only true depths in MIN,MAX metres.", show_default="all")
     ] = None,
     controls: Annotated[
-        bool, typer.Option("--controls", help="Add other uses of K=4's time: shifts, and a larger image.")
+        bool,
+        typer.Option("--controls", help="Add other uses of the time: shifts, a larger image, refinement."),
     ] = False,
     k: Annotated[str | None, typer.Option(help="Such as 2,4.", show_default="all in the bundle")] = None,
     size: Annotated[
@@ -135,7 +136,7 @@ def _print_report(report: "AccuracyReport") -> None:
         )
         if compared := [row for row in rows if row.change_from_phases]:
             print_table(
-                ["control", f"{title} against K={compared[0].k} [95% interval]"],
+                ["control", f"{title} against {compared[0].against} [95% interval]"],
                 ([row.name, change_text(row.change_from_phases, headline)] for row in compared),
             )
         own = [row for row in rows if row.method == "phases"]

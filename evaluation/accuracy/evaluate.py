@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +26,18 @@ from ..data.homography import find_pairs
 from ..data.labels import MAX_CLASSES
 from ..metrics import paired_changes
 from .measuring import measure
-from .methods import BASELINE, CannotMake, Kind, Method, Opener
+from .methods import BASELINE, REFINED, UNIFORM, CannotMake, Kind, Method, Opener, own_method
 from .report import AccuracyReport, Difference, MethodScores, NotScored
 from .scoring import DepthScorer, MatchingScorer, Scorer, SegmentationScorer
 
-CONTROLS: tuple[Kind, ...] = ("random-shifts", "integer-shifts", "enlarged", "other-average")
+CONTROLS: tuple[Kind, ...] = (
+    "random-shifts",
+    "integer-shifts",
+    "enlarged",
+    "other-average",
+    "uniform",
+    "refined",
+)
 
 
 def make_scorer(
@@ -77,7 +85,7 @@ def evaluate(
 ) -> AccuracyReport:
     """Controls match the cost of K=4, or of the largest of `ks` without it. See docs/evaluation.md."""
     ks, placement = sorted(set(ks or bundle.ks)), placement or Placement()
-    if controls and ks == [1]:
+    if controls and ks == [1] and not bundle.manifest.graphs[0].refine:
         raise InputError("The controls match the cost of a K above 1, and only K=1 is being scored.")
     if work_dir and work_dir.is_file():
         raise InputError(f"--work-dir must be a folder; {work_dir} is a file.")
@@ -141,10 +149,28 @@ def _usable_backends(
 
 def _methods(opener: Opener, ks: list[int], controls: Sequence[Kind]) -> list[Method]:
     manifest = opener.bundle.manifest
-    own = [Method("phases", k, opener.graph(k).fusion) for k in ks]
-    has_bins = manifest.model.task == "depth" and manifest.head is not None
-    kinds: list[Kind] = [kind for kind in controls if has_bins or kind != "other-average"]
-    return list(dict.fromkeys([BASELINE, *own, *(Method(kind, 4 if 4 in ks else ks[-1]) for kind in kinds)]))
+    own = [own_method(opener.graph(k)) for k in ks]
+    matched, task = _matched(own), manifest.model.task if manifest.head else None
+
+    def as_costly(kind: Kind, method: Method = matched) -> Method:
+        return replace(method, kind=kind, fusion=BASELINE.fusion)
+
+    on_plain_image = matched.scale == 1 and not matched.refine
+    refinable = task == "segmentation" and not matched.refine
+    possible: dict[Kind, list[Method]] = {
+        "random-shifts": [as_costly("random-shifts")] * on_plain_image,
+        "integer-shifts": [as_costly("integer-shifts")] * on_plain_image,
+        "enlarged": [as_costly("enlarged")],
+        "other-average": [as_costly("other-average")] * (task == "depth"),
+        "uniform": [UNIFORM] * bool(matched.refine),
+        "refined": [REFINED, as_costly("enlarged", REFINED)] * refinable,
+    }
+    return list(dict.fromkeys([BASELINE, *own, *(method for kind in controls for method in possible[kind])]))
+
+
+def _matched(own: Sequence[Method]) -> Method:
+    """The bundle's graph that the controls are set against."""
+    return next((method for method in own if method.k == 4), own[-1])
 
 
 def _score_backend(
@@ -157,7 +183,7 @@ def _score_backend(
 ) -> list[MethodScores]:
     rows: list[MethodScores] = []
     baseline: np.ndarray | None = None
-    by_k: dict[int, np.ndarray] = {}
+    matched, of_matched = _matched([method for method in methods if method.kind == "phases"]), None
 
     def changes(statistics: np.ndarray, against: np.ndarray | None) -> dict[str, Difference]:
         found = {} if against is None else paired_changes(scorer.summary, statistics, against)
@@ -179,6 +205,9 @@ def _score_backend(
                 method=method.kind,
                 k=method.k,
                 fusion=method.fusion,
+                scale=method.scale,
+                refine=method.refine,
+                against=_name(matched, opener) if is_control and of_matched is not None else None,
                 backend=opener.backend.name,
                 precision=opener.precision,
                 scores={
@@ -186,25 +215,27 @@ def _score_backend(
                     for name, value in scorer.summary(statistics.sum(axis=0)).items()
                 },
                 change=changes(statistics, baseline),
-                change_from_phases=changes(statistics, by_k.get(method.k) if is_control else None),
+                change_from_phases=changes(statistics, of_matched if is_control else None),
                 breakdown=scorer.breakdown(statistics),
                 **conditions.model_dump(),
                 **latency.model_dump(),
             )
         )
         baseline = statistics if method == BASELINE else baseline
-        by_k.setdefault(method.k, statistics)
+        of_matched = statistics if method == matched else of_matched
     return rows
 
 
 def _name(method: Method, opener: Opener, size: Size | None = None) -> str:
     averaged = {"depth": "depths", "logits": "bin logits"}[opener.other_average]
     return {
-        "phases": f"K={method.k}" + ("" if method.fusion == "uniform" else f" {method.fusion}"),
+        "phases": method.graph_name + ("" if method.fusion == "uniform" else f" {method.fusion}"),
         "random-shifts": f"{method.k} random shifts",
         "integer-shifts": f"{method.k} integer shifts",
         "enlarged": f"K=1 enlarged to {format_size(size)}" if size else "K=1 enlarged",
-        "other-average": f"K={method.k} averaging {averaged}",
+        "other-average": f"{method.graph_name} averaging {averaged}",
+        "uniform": method.graph_name,
+        "refined": method.graph_name,
     }[method.kind]
 
 

@@ -8,7 +8,14 @@ from matplotlib.figure import Figure
 from ..figures import save_figure
 from .report import LOWER_IS_BETTER, SCORES, AccuracyReport, MethodScores
 
-_CONTROL_MARKERS = {"random-shifts": "s", "integer-shifts": "D", "enlarged": "^", "other-average": "v"}
+_CONTROL_MARKERS = {
+    "random-shifts": "s",
+    "integer-shifts": "D",
+    "enlarged": "^",
+    "other-average": "v",
+    "uniform": "P",
+    "refined": "*",
+}
 
 
 def plot_accuracy(report: AccuracyReport, path: Path) -> None:

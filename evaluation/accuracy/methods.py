@@ -15,7 +15,7 @@ from ...runtime.backends.backend import Backend
 from ...runtime.backends.placement import Placement
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import MANIFEST_NAME, DepthAverage, Graph
+from ...runtime.bundle.manifest import MANIFEST_NAME, DepthAverage, Graph, method_name
 from ...runtime.errors import PhasebakeError
 from ...runtime.extras import require_exporter
 from ...runtime.files import digest_of, file_sha256
@@ -25,7 +25,7 @@ from ...runtime.sizes import Size, format_size
 from ..bench.timing import Entrant, Timing, time_in_turn
 from .shifts import ShiftedSession, integer_shifts, random_shifts
 
-Kind = Literal["phases", "random-shifts", "integer-shifts", "enlarged", "other-average"]
+Kind = Literal["phases", "random-shifts", "integer-shifts", "enlarged", "other-average", "uniform", "refined"]
 # How near the enlarged image's latency must come to that of the K phases.
 LATENCY_TOLERANCE = 0.1
 ENLARGING_TRIES = 3
@@ -34,14 +34,31 @@ TIMING_ROUNDS = 5
 
 @dataclass(frozen=True)
 class Method:
-    """`k` is the number of phases, or the K whose cost a control matches."""
+    """`k`, `scale` and `refine` are those of its graph, or of the graph whose cost a control matches."""
 
     kind: Kind
     k: int
     fusion: str = "uniform"
+    scale: float = 1.0
+    refine: float | None = None
+
+    @property
+    def graph_name(self) -> str:
+        return method_name(self.k, self.scale, self.refine)
+
+    @property
+    def passes(self) -> float:
+        """Roughly its time over K=1's."""
+        return self.scale**2 * (self.k + (self.refine or 0))
 
 
 BASELINE = Method("phases", 1)
+UNIFORM = Method("uniform", 4)
+REFINED = Method("refined", 1, refine=1.0)
+
+
+def own_method(graph: Graph) -> Method:
+    return Method("phases", graph.k, graph.fusion, graph.scale, graph.refine)
 
 
 class CannotMake(PhasebakeError):
@@ -84,9 +101,11 @@ class Opener:
     def open(self, method: Method, enlarged_to: Size | None = None) -> Session:
         if method.kind == "enlarged":
             assert enlarged_to is not None
-            return self._session(self._made(1, enlarged_to, self._sample.output_names), 1)
+            return self._session(self._made(BASELINE, enlarged_to, self._sample.output_names), 1)
+        if method in (UNIFORM, REFINED):
+            return self._session(self._made(method, self.size, self._sample.output_names), method.k)
         if method.kind == "other-average":
-            made = self._made(method.k, self.size, ("dense",), self.other_average)
+            made = self._made(method, self.size, ("dense",), self.other_average)
             return self._session(made, method.k)
         if method.kind == "phases":
             return self._session(self.bundle, method.k) if method != BASELINE else self._single(())
@@ -97,29 +116,33 @@ class Opener:
         return ShiftedSession(self._single(("dense",)), shifts)
 
     def size_as_slow_as(self, method: Method, output: str) -> Size:
-        """The size at which K=1 takes as long as the bundle's K, found by exporting and timing."""
+        """The size at which K=1 takes as long as the graph that it matches, found by exporting and timing."""
         # A ViT's time grows faster than its area, since attention's grows as the square.
         exponent = 4 / 3
-        area, misses = method.k ** (1 / exponent), {}
-        with closing(self._session(self.bundle, method.k)) as phases:
+        area, misses = max(1, method.passes) ** (1 / exponent), {}
+        with closing(self._matched(method)) as matched:
             for _ in range(ENLARGING_TRIES):
                 size = round(self.size[0] * math.sqrt(area)), round(self.size[1] * math.sqrt(area))
                 with closing(self.open(method, size)) as enlarged:
-                    ours, theirs = time_sessions([enlarged, phases], output)
+                    ours, theirs = time_sessions([enlarged, matched], output)
                 ratio = ours.ratio_to(theirs)
                 misses[size] = abs(ratio - 1)
                 if misses[size] <= LATENCY_TOLERANCE or (area == 1 and ratio > 1):
                     break
-                area = min(max(1, area / ratio ** (1 / exponent)), 2 * method.k)
+                area = min(max(1, area / ratio ** (1 / exponent)), 2 * max(1, method.passes))
         return min(misses, key=misses.__getitem__)
+
+    def _matched(self, control: Method) -> Session:
+        is_own = control.refine == self._sample.refine
+        return self._session(self.bundle, control.k) if is_own else self.open(REFINED)
 
     def _single(self, needed: Sequence[str]) -> Session:
         """The plain model: one phase, and no learned fusion."""
         held = self.graph(1) if 1 in self.bundle.ks else None
-        plain = held and held.fusion == "uniform" and held.phases == ((0, 0),)
+        plain = held and own_method(held) == BASELINE and held.phases == ((0, 0),)
         if held and plain and set(needed) <= set(held.output_names):
             return self._session(self.bundle, 1)
-        return self._session(self._made(1, self.size, (*needed, *self._sample.output_names)), 1)
+        return self._session(self._made(BASELINE, self.size, (*needed, *self._sample.output_names)), 1)
 
     def _session(self, bundle: Bundle, k: int) -> Session:
         size = self.size if bundle is self.bundle else bundle.sizes[0]
@@ -129,14 +152,14 @@ class Opener:
         return select_session(bundle, k, size, self.backend.name, self.precision, self._placement).session
 
     def _made(
-        self, k: int, size: Size, outputs: Sequence[str], average: DepthAverage | None = None
+        self, method: Method, size: Size, outputs: Sequence[str], average: DepthAverage | None = None
     ) -> Bundle:
         # With the variance a graph would cost more than the plain model that it stands for.
         names = sorted(set(outputs) - {"variance"})
-        out = self._folder / f"bundle-{digest_of(self.digest, k, size, names, average)[:16]}"
+        out = self._folder / f"bundle-{digest_of(self.digest, method, size, names, average)[:16]}"
         try:
             if not (out / MANIFEST_NAME).is_file():
-                self._export(k, size, names, average, out)
+                self._export(method, size, names, average, out)
             made = Bundle(out)
             if self.backend.runs_engines:
                 targets = resolve_targets(precision=self.precision, device=self._placement.gpu or 0)
@@ -146,17 +169,19 @@ class Opener:
         return made
 
     def _export(
-        self, k: int, size: Size, outputs: Sequence[str], average: DepthAverage | None, out: Path
+        self, method: Method, size: Size, outputs: Sequence[str], average: DepthAverage | None, out: Path
     ) -> None:
         require_exporter("Making a graph that the bundle lacks")
-        self._progress(f"Exporting K={k} at {format_size(size)} from the bundle's source")
-        from ...exporter.method.variant import UNSHIFTED
+        self._progress(f"Exporting {method.graph_name} at {format_size(size)} from the bundle's source")
+        from ...exporter.method.variant import phase_set
         from ...exporter.replay import export_again
 
-        phases = UNSHIFTED if k == 1 else self.graph(k).phases
+        patch = self.bundle.manifest.model.patch_size
+        phases = self.graph(method.k).phases if average else phase_set(method.k, patch)
         # The backend may run the graph in another precision than its file's.
         like = next(graph for graph in self.bundle.manifest.graphs if graph.path == self._sample.path)
-        export_again(self.bundle, like, out, average, phases=phases, size=size, outputs=outputs)
+        shape = {"phases": phases, "size": size, "scale": method.scale, "refine": method.refine}
+        export_again(self.bundle, like, out, average, outputs=outputs, **shape)
 
 
 def time_sessions(sessions: Sequence[Session], output: str) -> list[Timing]:

@@ -34,6 +34,8 @@ class MethodScores(Record):
     method: Kind
     k: int
     fusion: str
+    scale: float = 1.0
+    refine: float | None = None
     backend: str
     where: str
     precision: str
@@ -42,7 +44,8 @@ class MethodScores(Record):
     change: dict[str, Difference]
     """Against the plain K=1 on the same backend."""
     change_from_phases: dict[str, Difference]
-    """For a control: against the bundle's own graph of the same K."""
+    """For a control: against the bundle's own graph, whose row is named by `against`."""
+    against: str | None = None
     breakdown: dict[str, float]
     latency_ms: float | None
     relative_latency: float | None

@@ -7,15 +7,28 @@ import torch
 from torch import Tensor
 
 from ...exporter.method.reference import aligned_maps, at_stride
-from ...exporter.method.variant import UNSHIFTED, Variant, phase_set
+from ...exporter.method.refinement import Refinement
+from ...exporter.method.variant import UNSHIFTED, ZOOM, Variant, phase_set
 from ...exporter.model.dense import DenseModel
+from ...exporter.model.headed import HeadedBackbone
 from ...exporter.model.sources import model_of
 from ...runtime.bundle import DEFAULT_K, Bundle
-from ...runtime.bundle.manifest import ModelInfo
+from ...runtime.bundle.manifest import ModelInfo, method_name
 from ...runtime.errors import InputError
 from ...runtime.geometry.framing import Framing, nearest_size, output_size
 from ...runtime.media.images import ImageLike, load_image
 from ...runtime.progress import Progress, no_progress
+from ...runtime.sizes import Size
+
+
+@dataclass(frozen=True)
+class Refined:
+    name: str
+    tokens: int
+    dense: np.ndarray
+    """C x h x w"""
+    weights: np.ndarray
+    """h x w: the weight of the zoomed token at each pixel, and NaN where there is none."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +46,7 @@ class Diagnosis:
     """h x w: the paper's equation 3."""
     disagreement: np.ndarray
     """h x w: the share of phases with another label than the mean's; or their spread, relative to it."""
+    refined: Refined | None = None
 
 
 @torch.no_grad()
@@ -50,7 +64,7 @@ def diagnose(
     held = Variant.of_graph(
         bundle, bundle.exact_graph(k if k in bundle.ks else bundle.default_k, framing.graph)
     )
-    variant = held.plain(phases=held.phases if k in bundle.ks else phase_set(k, info.patch_size))
+    variant = held.plain(phases=held.phases if k in bundle.ks else phase_set(k, info.patch_size), refine=None)
 
     progress("Loading the model")
     model, batch = model_of(bundle), torch.tensor(framing.apply(pixels)[None])
@@ -59,7 +73,28 @@ def diagnose(
     mean, variance, disagreement = _compare_phases(model, batch, variant)
     height, width = output_size(framing.scaled, stride)
     maps = (one[..., :height, :width].numpy() for one in (single, mean, variance, disagreement))
-    return Diagnosis(info, k, framing.scale(pixels), *maps)
+    refined = None
+    if held.refine:
+        progress("Refining")
+        refined = _refine(model, batch, held.plain(), (height, width))
+    return Diagnosis(info, k, framing.scale(pixels), *maps, refined=refined)
+
+
+def _refine(model: DenseModel, image: Tensor, variant: Variant, shown: Size) -> Refined:
+    assert isinstance(model, HeadedBackbone)
+    refinement = Refinement(model, image, variant)
+    chosen, weights = refinement.choose(refinement.margins)
+    by_candidate = torch.full_like(refinement.margins, torch.nan).index_copy(0, chosen, weights)
+    rows, columns = (
+        ((torch.arange(length) + 0.5) * view / output * ZOOM / variant.patch).long()
+        for length, view, output in zip(shown, variant.view_size, variant.output_size, strict=True)
+    )
+    return Refined(
+        method_name(variant.k, variant.scale, variant.refine),
+        len(chosen),
+        refinement.dense()[0, :, : shown[0], : shown[1]].numpy(),
+        by_candidate.reshape(variant.zoomed_grid)[rows[:, None], columns].numpy(),
+    )
 
 
 def _compare_phases(model: DenseModel, image: Tensor, variant: Variant) -> tuple[Tensor, Tensor, Tensor]:

@@ -10,6 +10,7 @@ from ...runtime.media import drawing
 from ..figures import save_figure
 from .diagnosis import Diagnosis
 
+_YELLOW = np.array([255, 220, 0], np.uint8)
 _DISAGREEMENT_TITLES = {
     "segmentation": "Share of phases with another label",
     "depth": "Range of the phases' depths / their mean",
@@ -18,8 +19,9 @@ _DISAGREEMENT_TITLES = {
 
 def plot_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
     height, width = diagnosis.image.shape[:2]
-    figure = Figure(figsize=(15, 2 * min(7, max(1.5, 4.8 * height / width)) + 1.6), layout="constrained")
-    top, bottom = figure.subplots(2, 3)
+    rows = 3 if diagnosis.refined else 2
+    figure = Figure(figsize=(15, rows * min(7, max(1.5, 4.8 * height / width)) + 1.6), layout="constrained")
+    top, bottom, *last = figure.subplots(rows, 3)
 
     def show(panel: Axes, title: str, content: np.ndarray) -> None:
         panel.set_title(title)
@@ -45,14 +47,34 @@ def plot_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
         diagnosis.disagreement,
     )
     if task == "segmentation":
-        changed = diagnosis.single.argmax(axis=0) != diagnosis.mean.argmax(axis=0)
-        mask = drawing.resized(changed.astype(np.uint8) * 255, (height, width))[..., None] > 127
-        marked = np.where(mask, np.array([255, 220, 0], np.uint8), diagnosis.image // 2)
-        show(bottom[2], f"Labels that K={k} changes: {changed.mean():.1%}", marked)
+        show(bottom[2], *_changed_labels(diagnosis, diagnosis.mean, f"K={k}"))
     else:
         change = np.linalg.norm(diagnosis.mean - diagnosis.single, axis=0)
         show(bottom[2], f"Distance from K=1 to K={k}", change)
+    if refined := diagnosis.refined:
+        image = drawing.resized(diagnosis.image, refined.weights.shape)
+        strength = np.nan_to_num(0.25 + 0.45 * refined.weights)[..., None]
+        marked = (1 - strength) * image + strength * _YELLOW
+        show(
+            last[0][0],
+            f"The {refined.tokens} zoomed tokens, stronger with their weight",
+            marked.astype(np.uint8),
+        )
+        labels = refined.dense.argmax(axis=0)
+        show(
+            last[0][1],
+            refined.name,
+            drawing.overlay(image, labels, diagnosis.model.class_names, legend=False),
+        )
+        show(last[0][2], *_changed_labels(diagnosis, refined.dense, "refinement"))
     save_figure(figure, path)
+
+
+def _changed_labels(diagnosis: Diagnosis, dense: np.ndarray, by: str) -> tuple[str, np.ndarray]:
+    changed = diagnosis.single.argmax(axis=0) != dense.argmax(axis=0)
+    size = (diagnosis.image.shape[0], diagnosis.image.shape[1])
+    mask = drawing.resized(changed.astype(np.uint8) * 255, size)[..., None] > 127
+    return f"Labels that {by} changes: {changed.mean():.1%}", np.where(mask, _YELLOW, diagnosis.image // 2)
 
 
 def _results(diagnosis: Diagnosis) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...runtime.bundle.precisions import FP16
 from ...runtime.verify.agreement import relative_l2
 from ..method.refinement import Refinement
 
@@ -11,6 +12,7 @@ from ..method.refinement import Refinement
 NEAR_TIE = 1e-4
 # About the relative error of a first pass in FP16.
 LOGIT_NOISE = 2.5e-3
+HEADROOM = 1.5
 _MOVES = ((1, -1, 0, 0), (-1, 1, 0, 0), (0, 0, 1, -1), (0, 0, -1, 1))
 
 
@@ -31,13 +33,13 @@ def near_tie_error(refinement: Refinement, dense: Tensor) -> float:
 
 
 def choice_gain(refinement: Refinement, dense: Tensor) -> float:
-    """The error that comes of choosing and fading by noisy logits, over their own error."""
+    """How many times the usual gate leaves room for choosing and fading by rounded logits."""
     random = torch.Generator().manual_seed(0)
     noisy = [
         one + LOGIT_NOISE * one.square().mean().sqrt() * torch.randn(one.shape, generator=random)
         for one in refinement.maps
     ]
-    return _error_with(refinement, refinement.margins_of(noisy), dense) / LOGIT_NOISE
+    return HEADROOM * _error_with(refinement, refinement.margins_of(noisy), dense) / FP16.l2_gate
 
 
 def _error_with(refinement: Refinement, margins: Tensor, dense: Tensor) -> float:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from phasebake.evaluation.accuracy.evaluate import CONTROLS, evaluate, make_scorer
+from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
 from phasebake.evaluation.accuracy.measuring import forget_latencies
 from phasebake.evaluation.accuracy.report import AccuracyReport
 from phasebake.runtime.bundle import Bundle
@@ -34,7 +34,9 @@ class Run(NamedTuple):
 
 
 RUNS = {
-    "camvid": Run("camvid", "1,2,4,8,16", "360x480", controls=CONTROLS),
+    "camvid": Run(
+        "camvid", "1,2,4,8,16", "360x480", controls=("random-shifts", "integer-shifts", "enlarged")
+    ),
     "camvid-fp16": Run("camvid", "1,4", "360x480", "fp16"),
     "nyu": Run("nyu", "1,4", "300x400", controls=("other-average",)),
     "oxford": Run("oxford_affine", "1,4", "360x480"),
@@ -46,8 +48,11 @@ class Pieces:
     def __init__(self, data: Path, work: Path) -> None:
         self.data, self.work, self.scores = data, work, work / "scores"
 
-    def head(self, name: str) -> Path:
-        path, train = self.work / f"{name}-head.safetensors", self.data / name / "train"
+    def head(self, name: str, *flags: object, backbone: str = BACKBONE) -> Path:
+        """`flags` are `fit`'s."""
+        words = [name, *([] if backbone == BACKBONE else [Path(backbone).name]), *flags, "head"]
+        path = self.work / f"{'-'.join(str(word).lstrip('-') for word in words)}.safetensors"
+        train = self.data / name / "train"
         if path.is_file():
             return path
         if name == "camvid":
@@ -56,7 +61,8 @@ class Pieces:
         else:
             task = ["depth", "--labels", train / "depth", "--depth-range", "0.001,10"]
             task += ["--size", RUNS[name].size]
-        phasebake("fit", "--backbone", BACKBONE, "--images", train / "images", "--task", *task, "--out", path)
+        options = ["--backbone", backbone, "--images", train / "images", "--task", *task, *flags]
+        phasebake("fit", *options, "--out", path)
         return path
 
     def bundle(self, name: str) -> Bundle:
@@ -116,6 +122,7 @@ def main() -> None:
     parser.add_argument("--only", choices=list(Pieces(ROOT, ROOT).by_name()), help="run one piece")
     parser.add_argument("--retime", action="store_true", help="time again, and keep the scores")
     parser.add_argument("--no-fusion", action="store_true", help="do not run scripts/accuracy-fusion")
+    parser.add_argument("--no-refinement", action="store_true", help="do not run scripts/accuracy-refinement")
     arguments = parser.parse_args()
     if not arguments.data.is_dir():
         parser.error(f"there is no data folder {arguments.data}; docs/accuracy.md describes it")
@@ -126,6 +133,8 @@ def main() -> None:
         pieces.by_name()[arguments.only]()
         return
     write_page(ROOT / "docs/accuracy.md", {name: pieces.report(name) for name in RUNS})
+    if not arguments.no_refinement:
+        python(ROOT / "scripts/accuracy-refinement", "--data", pieces.data, "--work", pieces.work)
     if not arguments.no_fusion:
         python(ROOT / "scripts/accuracy-fusion", "--data", pieces.data)
 

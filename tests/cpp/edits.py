@@ -20,11 +20,12 @@ def record_checksum(root, name):
 
 
 def reference_name(root):
-    return next(graph.reference for graph in Bundle(root).manifest.graphs if graph.k == 4)
+    bundle = Bundle(root)
+    return next(graph.reference for graph in bundle.manifest.graphs if graph.k == bundle.default_k)
 
 
 def edit_reference(root, change):
-    """`change` takes K=4's reference arrays, and returns those to replace."""
+    """`change` takes the default K's reference arrays, and returns those to replace."""
     name = reference_name(root)
     arrays = load_file(root / name)
     save_file(arrays | {key: array.copy() for key, array in change(arrays).items()}, root / name)

@@ -67,6 +67,22 @@ def test_a_photo_through_phasebake_run(cpp, segmentation_bundle, photo_file, tmp
     np.testing.assert_allclose(np.load(tmp_path / "out/cat.npy"), expected.dense, rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize("backend", ["ort-cpu", "openvino"])
+def test_a_refined_graph(cpp, refined_bundle, photo_file, tmp_path, backend):
+    cpp(
+        "phasebake-run",
+        "predict",
+        refined_bundle,
+        photo_file,
+        "--backend",
+        backend,
+        "--out",
+        tmp_path / "out",
+    )
+    labels = read_labels(tmp_path / "out/cat.png")
+    np.testing.assert_array_equal(labels, in_python(refined_bundle, photo_file).labels)
+
+
 def test_descriptors_at_a_stride(cpp, descriptor_bundle, photo_file, tmp_path):
     cpp("phasebake-run", "predict", descriptor_bundle, photo_file, "--out", tmp_path / "out")
     expected = in_python(descriptor_bundle, photo_file).dense

@@ -22,9 +22,15 @@ def judged_alike(cpp):
 
     def judge(root, precision="fp32", tolerance=None):
         bundle = Bundle(root)
-        graph = bundle.find_graph(4, bundle.sizes[0], precision, "ort")
+        graph = bundle.find_graph(bundle.default_k, bundle.sizes[0], precision, "ort")
         expected = check_session(OrtCpuSession(bundle, graph), stored_reference(bundle, graph), tolerance)
-        options = ["--k", 4, "--precision", precision, *(["--tolerance", tolerance] if tolerance else [])]
+        options = [
+            "--k",
+            graph.k,
+            "--precision",
+            precision,
+            *(["--tolerance", tolerance] if tolerance else []),
+        ]
         done = cpp("phasebake-run", "validate", root, "--json", *options, status=0 if expected.passed else 1)
         (check,) = json.loads(done.stdout)["checks"]
         assert len(check["failures"]) == len(expected.failures)
@@ -45,6 +51,13 @@ def test_sound_bundles_pass(
     for bundle in (segmentation_bundle, descriptor_bundle, many_classes_bundle, colour_bundle):
         assert judged_alike(bundle) == ""
     assert judged_alike(segmentation_bundle, "fp16") == ""
+
+
+def test_a_refined_graph_passes_and_fails_without_its_correction(judged_alike, refined_bundle, tmp_path):
+    assert judged_alike(refined_bundle) == ""
+    wrong = shutil.copytree(refined_bundle, tmp_path / "wrong")
+    edit_reference(wrong, lambda a: {"dense": a["dense"] - a["phase_signatures"][:, 0]})
+    assert "the correction or a phase is missing or misplaced" in judged_alike(wrong, tolerance=10)
 
 
 def test_the_records_of_precisions_and_backends_are_pythons(cpp):

@@ -90,7 +90,9 @@ def test_each_config_matches_its_graph(cli, segmentation_bundle, out, backend, k
         assert warm_up.inputs["image"].dims == config.input[0].dims
 
 
-def test_a_model_runs_without_its_bundle(cli, own_bundle, out):
+@pytest.mark.parametrize("exported", ["segmentation_bundle", "refined_bundle"])
+def test_a_model_runs_without_its_bundle(cli, request, exported, out, tmp_path):
+    own_bundle = shutil.copytree(request.getfixturevalue(exported), tmp_path / "bundle")
     photo = tiny.photo((60, 90))
     expected = Predictor.load(own_bundle, k=1, backend="ort-cpu")(photo).dense
     cli("triton", own_bundle, "--out", out, "--backend", "ort-cpu")

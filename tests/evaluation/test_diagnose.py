@@ -27,7 +27,19 @@ def test_k1_and_k4_are_the_bundles_own(segmentation_bundle):
     assert {0, 0.25, 0.5} <= set(np.unique(found.disagreement)) <= {0, 0.25, 0.5, 0.75, 1}
 
 
-@pytest.mark.parametrize("bundle", ["segmentation_bundle", "depth_bundle", "descriptor_bundle"])
+def test_refinement_changes_the_map_only_where_its_tokens_are_shown(refined_bundle):
+    image = tiny.photo(SIZE)
+    found = diagnose(Bundle(refined_bundle), image)
+    assert relative_l2(found.refined.dense, Predictor.load(refined_bundle, 1, "ort-cpu")(image).dense) < 1e-4
+    change, weights = np.abs(found.refined.dense - found.single).max(axis=0), found.refined.weights
+    at_centres = np.s_[3::7, 3::7]
+    assert np.array_equal(change[at_centres] > 1e-4, weights[at_centres] > 0)
+    assert found.refined.tokens == 35 and 0.1 < np.isfinite(weights).mean() < 0.35
+
+
+@pytest.mark.parametrize(
+    "bundle", ["segmentation_bundle", "depth_bundle", "descriptor_bundle", "refined_bundle"]
+)
 def test_each_task_is_drawn_for_an_image_of_another_shape(cli, request, bundle, tmp_path):
     image = save(tmp_path / "photo.jpg", tiny.photo((101, 77)))
     finished = cli("diagnose", request.getfixturevalue(bundle), image, "--out", tmp_path / "phases.png")

@@ -70,13 +70,35 @@ def test_depth_with_a_baseline_and_controls_made_from_the_source(cli, depth_bund
     assert rmse["K=4"] == pytest.approx(np.mean(errors), 1e-5)
 
 
+def test_the_controls_set_refinement_beside_k4_and_a_larger_image(
+    cli, segmentation_bundle, refined_bundle, scenes, monkeypatch
+):
+    monkeypatch.setattr(methods, "ENLARGING_TRIES", 1)
+
+    def rows(bundle):
+        finished = cli("eval", bundle, *labelled(scenes), "--controls", "--backend", "ort-cpu", "--json")
+        assert finished.status == 0, finished.err
+        return {row["name"]: row for row in finished.json["rows"]}
+
+    refined, plain, enlarged = rows(refined_bundle), rows(segmentation_bundle), "K=1 enlarged to 78x117"
+    assert list(refined) == ["K=1", "K=1 refine 1", enlarged, "K=4"]
+    assert list(plain)[-2:] == ["K=1 refine 1", enlarged]
+    # Each bundle has made from its source what the other holds.
+    assert len({row["scores"]["miou"] for row in refined.values()}) == 4
+    for name, row in refined.items():
+        assert row["scores"] == pytest.approx(plain[name]["scores"], abs=0.01)
+    assert (refined["K=4"]["against"], plain["K=1 refine 1"]["against"]) == ("K=1 refine 1", "K=4")
+    gain = refined["K=4"]["scores"]["miou"] - refined["K=1 refine 1"]["scores"]["miou"]
+    assert refined["K=4"]["change_from_phases"]["miou"]["value"] == pytest.approx(gain)
+
+
 @pytest.mark.parametrize("exponent", [1, 1.3, 1.8])
 def test_the_enlarged_size_is_found_by_timing(exponent, monkeypatch):
     def session(passes, size):
         return SimpleNamespace(ms=passes * np.prod(size) ** exponent, close=lambda: None)
 
-    opener = SimpleNamespace(bundle=None, size=SIZE, open=lambda _, size: session(1, size))
-    opener._session = lambda _, k: session(k, SIZE)
+    opener = SimpleNamespace(size=SIZE, open=lambda _, size: session(1, size))
+    opener._matched = lambda method: session(method.k, SIZE)
     monkeypatch.setattr(methods, "time_sessions", lambda sessions, _: [Timing([[s.ms]]) for s in sessions])
     size = methods.Opener.size_as_slow_as(opener, methods.Method("enlarged", 4), "dense")
     with closing(session(1, size)) as found:

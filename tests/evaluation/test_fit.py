@@ -14,7 +14,7 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 from phasebake.training.heads.features import FeatureStore
 from phasebake.training.heads.fit_head import fit
-from phasebake.training.heads.loop import sample
+from phasebake.training.heads.loop import correction_of, sample
 from scripts.benchmarks.synthetic import tiny
 from tests.evaluation.scenes import MILLIMETRES, SIZE, save, write_scenes
 
@@ -43,6 +43,45 @@ def test_a_fitted_head_segments_an_unseen_image(cli, tiny_backbone, scenes, unse
     other = tiny.randomise(tiny.make_backbone("dinov2"), seed=1)
     with pytest.raises(InputError, match="was fitted on"):
         load_model(other, tmp_path / "head.safetensors")
+
+
+def test_with_refine_the_head_trains_on_what_the_graph_will_give(tiny_backbone, tiny_head, scenes, tmp_path):
+    model, data = load_model(tiny_backbone, tiny_head), SegmentationData(scenes / "images", scenes / "labels")
+    store = FeatureStore(tmp_path, model.backbone, model.head.taps, torch.device("cpu"), scale=0.8)
+    store.add(data, 0, np.random.default_rng(0))
+    store.add_zoomed(data, 0, model, 1.5)
+    tokens, points, _, (zoomed, *choice) = store[0]
+    weight, bias = model.head.folded().weight.float(), model.head.folded().bias.float()
+    logits = F.linear(tokens, weight, bias)
+    trained_on = sample(logits, points) + sample(
+        correction_of(logits, F.linear(zoomed, weight, bias), *choice), points
+    )
+
+    variant = Variant(((0, 0),), SIZE, 14, scale=0.8, refine=1.5)
+    dense = model.reference(torch.tensor(data[0].image[None]), variant)["dense"][0]
+    x, y = ((points + 1) / 2 * torch.tensor(variant.canvas[::-1]) / 0.8).long().T
+    # The graph resamples twice, and training once.
+    assert (trained_on - dense[:, y, x].T).norm() < 0.03 * trained_on.norm()
+
+
+def test_each_part_of_the_recipe_changes_the_head(cli, tiny_backbone, scenes, tmp_path):
+    def fitted(*options):
+        finished = cli(
+            *("fit", "--backbone", tiny_backbone, "--task", "segmentation", "--out", tmp_path / "head"),
+            *("--images", scenes / "images", "--labels", scenes / "labels", "--steps", 3, *options),
+        )
+        assert finished.status == 0, finished.err
+        return (tmp_path / "head").read_bytes()
+
+    changes = [
+        (),
+        ("--dropout", 0),
+        ("--iou-loss", 0),
+        ("--class-balance", 0),
+        ("--refine", 1),
+        ("--scale", 2),
+    ]
+    assert len({fitted(*options) for options in changes}) == len(changes)
 
 
 def test_a_fitted_depth_head_carries_its_range_and_beats_any_constant(depth_bundle, unseen):
@@ -83,6 +122,9 @@ def test_training_reads_each_label_where_the_graph_will_put_its_logit(tiny_backb
         (("--task", "depth", "--ignore-index", 1), 2, "go with --task segmentation"),
         (("--layers", 3), 2, "from 1 to 2"),
         (("--steps", 0), 2, "--steps"),
+        (("--dropout", 1), 2, "--dropout is a share"),
+        (("--refine", 5), 2, "at most 4"),
+        (("--task", "depth", "--refine", 1), 2, "go with --task segmentation"),
         (("--out", "."), 2, "is a folder"),
         (("--labels", "absent"), 2, "no folder"),
         (("--device", "cuda:99"), 1, "has no cuda:99"),

@@ -45,3 +45,13 @@ def test_the_fp16_graphs_are_within_their_gate_and_the_engine_fuses_every_attent
     record = exported.engines[0].record
     assert record.fused_attention == record.attention_blocks == 12
     assert record.products["HALF"] >= 12 * 6
+
+
+@pytest.mark.parametrize("kind", ["dinov2", "dinov3"])
+def test_refinement_is_within_the_usual_gates_and_fuses_both_passes(kind, tmp_path):
+    options = {"head": tiny.save_meta_head(tmp_path / "head.pth", 384), "refine": 0.5, "size": "168x224"}
+    exported = export(backbone(kind, tmp_path), out=tmp_path / "bundle", gpu="sm89", **options)
+    gates = {"fp32": 1e-4, "fp16": 1e-2}
+    assert [c.agreement.relative_l2 < gates[c.graph.precision] for c in exported.report.checks] == [True] * 3
+    record = exported.engines[0].record
+    assert record.fused_attention == record.attention_blocks == 24

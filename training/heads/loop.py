@@ -69,7 +69,7 @@ def train(
         if example.zoomed is None:
             return loss(first, targets)
         tokens, chosen, weights = example.zoomed
-        correction = _correction(logits, F.linear(tokens - mean, folded, bias), chosen, weights)
+        correction = correction_of(logits, F.linear(tokens - mean, folded, bias), chosen, weights)
         # The first pass is scored too: its margins choose the tokens, though the correction hides it there.
         return loss(torch.cat([first, first + sample(correction, points)]), targets.repeat(2))
 
@@ -99,7 +99,7 @@ def sample(logits: Tensor, points: Tensor) -> Tensor:
     return F.grid_sample(maps, points[None, None], padding_mode="border", align_corners=False)[0, :, 0].T
 
 
-def _correction(logits: Tensor, looked: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+def correction_of(logits: Tensor, looked: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
     """[2R, 2C, classes], from the first pass's logits and the chosen tokens'."""
     upsampled = F.interpolate(logits.permute(2, 0, 1)[None], scale_factor=ZOOM, mode="bilinear")
     guess = upsampled[0].flatten(1).T
