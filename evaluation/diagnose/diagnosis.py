@@ -83,8 +83,8 @@ def diagnose(
 def _refine(model: DenseModel, image: Tensor, variant: Variant, shown: Size) -> Refined:
     assert isinstance(model, HeadedBackbone)
     refinement = Refinement(model, image, variant)
-    chosen, weights = refinement.choose(refinement.margins)
-    by_candidate = torch.full_like(refinement.margins, torch.nan).index_copy(0, chosen, weights)
+    chosen, weights = refinement.choose(refinement.doubts)
+    by_candidate = torch.full_like(refinement.doubts, torch.nan).index_copy(0, chosen, weights)
     rows, columns = (
         ((torch.arange(length) + 0.5) * view / output * ZOOM / variant.patch).long()
         for length, view, output in zip(shown, variant.view_size, variant.output_size, strict=True)

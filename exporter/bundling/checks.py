@@ -37,7 +37,7 @@ def check_refinable(model: DenseModel, outputs: Sequence[str], rolling: bool) ->
     if not isinstance(model, HeadedBackbone):
         raise InputError("--refine needs a known backbone with a linear head, not a whole model.")
     if model.channels < 2:
-        raise InputError("--refine compares the two likeliest classes, and this head has one.")
+        raise InputError("--refine looks where classes compete, and this head has one.")
 
 
 def check_tensor_sizes(

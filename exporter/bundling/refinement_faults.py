@@ -6,10 +6,10 @@ from torch import Tensor
 
 from ...runtime.bundle.precisions import FP16
 from ...runtime.verify.agreement import relative_l2
-from ..method.refinement import Refinement
+from ..method.refinement import FADE, LEAST_FADE, Refinement
 
-# FP32 rounding can swap margins that differ by this share of the largest probability.
-NEAR_TIE = 1e-4
+# FP32 rounding can swap doubts that differ by this share.
+NEAR_TIE = 5e-5
 # About the relative error of a first pass in FP16.
 LOGIT_NOISE = 2.5e-3
 HEADROOM = 1.5
@@ -23,13 +23,13 @@ def correction_faults(correction: Tensor) -> list[Tensor]:
 
 def near_tie_error(refinement: Refinement, dense: Tensor) -> float:
     """How far the result moves if the candidates that nearly tie with the last chosen go the other way."""
-    margins, (chosen, _) = refinement.margins, refinement.choose(refinement.margins)
-    reach = NEAR_TIE * refinement.likeliest(refinement.maps)[0, chosen[-1]]
-    tied = (margins - margins[chosen[-1]]).abs() <= reach
+    doubts, (chosen, _) = refinement.doubts, refinement.choose(refinement.doubts)
+    reach = NEAR_TIE * (doubts[chosen[-1]] + LEAST_FADE / FADE)
+    tied = (doubts - doubts[chosen[-1]]).abs() <= reach
     inside = torch.zeros_like(tied).index_fill(0, chosen, True)
     if not (tied & ~inside).any():
         return 0.0
-    return _error_with(refinement, (margins + tied * torch.where(inside, reach, -reach)).clamp(min=0), dense)
+    return _error_with(refinement, (doubts + tied * torch.where(inside, -reach, reach)).clamp(min=0), dense)
 
 
 def choice_gain(refinement: Refinement, dense: Tensor) -> float:
@@ -39,9 +39,9 @@ def choice_gain(refinement: Refinement, dense: Tensor) -> float:
         one + LOGIT_NOISE * one.square().mean().sqrt() * torch.randn(one.shape, generator=random)
         for one in refinement.maps
     ]
-    return HEADROOM * _error_with(refinement, refinement.margins_of(noisy), dense) / FP16.l2_gate
+    return HEADROOM * _error_with(refinement, refinement.doubts_of(noisy), dense) / FP16.l2_gate
 
 
-def _error_with(refinement: Refinement, margins: Tensor, dense: Tensor) -> float:
-    other = refinement.base + refinement.on_output(refinement.correction(margins))
+def _error_with(refinement: Refinement, doubts: Tensor, dense: Tensor) -> float:
+    other = refinement.base + refinement.on_output(refinement.correction(doubts))
     return relative_l2(other.numpy(), dense.numpy())

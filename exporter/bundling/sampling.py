@@ -103,7 +103,7 @@ def _sample_image(
     if variant.refine:
         assert isinstance(model, HeadedBackbone)
         refinement = Refinement(model, image, variant, observe)
-        correction = refinement.correction(refinement.margins)
+        correction = refinement.correction(refinement.doubts)
         outputs = {"dense": refinement.base + refinement.on_output(correction)}
         faults = [
             _at(refinement.on_output(error)[0], watched)[None] for error in correction_faults(correction)

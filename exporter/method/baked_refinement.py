@@ -11,12 +11,12 @@ from ..vit.layers import Features
 from ..vit.two_pass import TwoPassVit
 from .align import Align, Resample, Separable, centres, interpolation_matrix
 from .baked import Shift, outputs_of
-from .refinement import FADE, LEAST_FADE
+from .refinement import FADE, LEAST_AREA, LEAST_FADE
 from .variant import ZOOM, Variant
 
 # TensorRT's TopK takes no more, so a larger choice is made in rounds.
 MOST_IN_ONE_TOPK = 3840
-_BEYOND_ANY_MARGIN = 2.0
+_BELOW_ANY_DOUBT = -1.0
 
 
 class RefinedMap(nn.Module):
@@ -43,27 +43,23 @@ class RefinedMap(nn.Module):
             kept = [[tensor[:batch] for tensor in attended] for attended in kept]
             first = [Features(*(tensor[:batch] for tensor in tap)) for tap in first]
 
-        margins, chosen = _smallest(self.margins(maps), self.variant.zoomed_tokens)
+        doubts, chosen = _largest(self.doubts(maps), self.variant.zoomed_tokens)
         rows = self._flat(chosen)
         patches = self.vit.stem.cut(self._zoomed(pixels)).index_select(0, rows)
         looked = self.head(self.vit.second_pass(patches, chosen, kept, first)).float()
 
-        largest = margins[:, -1:]
-        weights = ((largest - margins) / (FADE * largest).clamp(min=LEAST_FADE)).clamp(0, 1)
-        guess = self._by_candidate(maps).flatten(0, 1)
+        weights = ((doubts - doubts[:, -1:]) / (FADE * doubts).clamp(min=LEAST_FADE)).clamp(0, 1)
+        guess = self.at_candidates(maps).float().permute(0, 2, 3, 1).flatten(0, 2)
         change = looked.permute(0, 2, 3, 1).flatten(0, 2) - guess.index_select(0, rows)
         correction = torch.zeros_like(guess).index_put((rows,), weights.reshape(-1, 1) * change)
         correction = correction.reshape(batch, *self.variant.zoomed_grid, -1).permute(0, 3, 1, 2)
         return self.at_knots(maps) + self.spread(correction.to(self.spread.rows.dtype))
 
-    def margins(self, maps: Tensor) -> Tensor:
+    def doubts(self, maps: Tensor) -> Tensor:
         """[B, candidates]"""
-        likeliest = self._by_candidate(maps.float().softmax(dim=1)).topk(2, dim=-1).values
-        return likeliest[..., 0] - likeliest[..., 1]
-
-    def _by_candidate(self, maps: Tensor) -> Tensor:
-        """[B, candidates, C]"""
-        return self.at_candidates(maps).float().flatten(2).transpose(1, 2)
+        likely = self.at_candidates(maps.float().softmax(dim=1)).float().flatten(2)
+        rarity = (likely.mean(dim=2, keepdim=True) + LEAST_AREA).rsqrt()
+        return (likely * (1 - likely) * rarity).sum(dim=1)
 
     def _flat(self, chosen: Tensor) -> Tensor:
         """[B, N] places in each image's candidates, as [B * N] in those of the batch."""
@@ -100,13 +96,13 @@ def _knots(variant: Variant, axis: int, candidates: Tensor) -> Tensor:
     return torch.cat([candidates, *shifted]).round(decimals=6).unique()
 
 
-def _smallest(margins: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The [B, count] smallest of each row, in rising order, and their places."""
+def _largest(doubts: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The [B, count] largest of each row, in falling order, and their places."""
     values, places = [], []
     for done in range(0, count, MOST_IN_ONE_TOPK):
         if places:
-            margins = margins.scatter(1, places[-1], torch.full_like(values[-1], _BEYOND_ANY_MARGIN))
-        found = margins.topk(min(MOST_IN_ONE_TOPK, count - done), dim=1, largest=False)
+            doubts = doubts.scatter(1, places[-1], torch.full_like(values[-1], _BELOW_ANY_DOUBT))
+        found = doubts.topk(min(MOST_IN_ONE_TOPK, count - done), dim=1)
         values.append(found.values)
         places.append(found.indices)
     return torch.cat(values, dim=1), torch.cat(places, dim=1)

@@ -13,9 +13,11 @@ from ..vit.layers import Features, Taps
 from .reference import Predicts, at_stride, normalised, resized, views
 from .variant import ZOOM, Variant
 
-FADE = 0.25
-"""The correction falls to nothing over this last share of the chosen margins' range."""
-LEAST_FADE = 1e-6
+FADE = 0.05
+"""A correction has its full weight once the last chosen doubt is this share below its own."""
+LEAST_FADE = 1e-3
+LEAST_AREA = 1e-3
+"""Added to each class's share of the image, so that an absent class does not count as the rarest."""
 
 
 class PointwiseHead(Protocol):
@@ -55,15 +57,13 @@ class Refinement:
                 observe(aligned)
         self.base = total / variant.k
         self.guess = self.at_candidates(self.maps)
-        self.margins = self.margins_of(self.maps)
+        self.doubts = self.doubts_of(self.maps)
 
-    def likeliest(self, maps: Sequence[Tensor]) -> Tensor:
-        """[2, candidates]: the two largest probabilities."""
-        return self.at_candidates([logits.softmax(dim=1) for logits in maps])[0].flatten(1).topk(2, dim=0)[0]
-
-    def margins_of(self, maps: Sequence[Tensor]) -> Tensor:
-        best, second = self.likeliest(maps)
-        return best - second
+    def doubts_of(self, maps: Sequence[Tensor]) -> Tensor:
+        """[candidates]: how torn each is between classes. One that covers little of the image counts more."""
+        likely = self.at_candidates([logits.softmax(dim=1) for logits in maps])[0].flatten(1)
+        area = likely.mean(dim=1, keepdim=True)
+        return (likely * (1 - likely) / (area + LEAST_AREA).sqrt()).sum(dim=0)
 
     def at_candidates(self, maps: Sequence[Tensor]) -> Tensor:
         """[1, C, 2R, 2C]: the phases' mean at each candidate's centre. At K=1, an upsampling by 2."""
@@ -76,14 +76,16 @@ class Refinement:
             sampled.append(F.grid_sample(values, grid.to(values), padding_mode="border", align_corners=False))
         return torch.stack(sampled).mean(dim=0)
 
-    def choose(self, margins: Tensor) -> tuple[Tensor, Tensor]:
+    def choose(self, doubts: Tensor) -> tuple[Tensor, Tensor]:
         """The places of the least certain candidates, and the weights of their corrections."""
-        least, chosen = (part[: self._variant.zoomed_tokens] for part in margins.sort(stable=True))
-        return chosen, ((least[-1] - least) / (FADE * least[-1]).clamp(min=LEAST_FADE)).clamp(0, 1)
+        most, chosen = (
+            part[: self._variant.zoomed_tokens] for part in doubts.sort(descending=True, stable=True)
+        )
+        return chosen, ((most - most[-1]) / (FADE * most).clamp(min=LEAST_FADE)).clamp(0, 1)
 
-    def correction(self, margins: Tensor) -> Tensor:
+    def correction(self, doubts: Tensor) -> Tensor:
         """[1, C, 2R, 2C]"""
-        chosen, weights = self.choose(margins)
+        chosen, weights = self.choose(doubts)
         looked = self._head(self.first_pass.second_pass(self.zoomed, chosen))[0, :, 0]
         guess = self.guess[0].flatten(1)
         correction = torch.zeros_like(guess)
@@ -97,7 +99,7 @@ class Refinement:
         return at_stride(cropped, self._variant)
 
     def dense(self) -> Tensor:
-        return self.base + self.on_output(self.correction(self.margins))
+        return self.base + self.on_output(self.correction(self.doubts))
 
 
 def _zoomed_canvas(model: Refines, image: Tensor, variant: Variant) -> Tensor:

@@ -41,6 +41,6 @@ class PhaseByPhase:
 class SteadyChoice(RefinedMap):
     """A trial of refinement whose tokens do not depend on its rounding, so that plans can be compared."""
 
-    def margins(self, maps: Tensor) -> Tensor:
+    def doubts(self, maps: Tensor) -> Tensor:
         shape = len(maps), math.prod(self.variant.zoomed_grid)
         return torch.rand(shape, generator=torch.Generator().manual_seed(0))

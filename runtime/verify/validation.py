@@ -31,7 +31,7 @@ BEYOND_FP32_NOTE = (
 )
 CHOICE_NOTE = (
     "A gate is raised by the measured effect of refinement choosing slightly different tokens, "
-    "as rounding makes it do where margins nearly tie."
+    "as rounding makes it do where candidates nearly tie."
 )
 
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
 from phasebake.evaluation.accuracy.measuring import forget_latencies
@@ -41,14 +41,19 @@ RUNS = {
     "nyu": Run("nyu", "1,4", "300x400", controls=("other-average",)),
     "oxford": Run("oxford_affine", "1,4", "360x480"),
 }
-HEADS = ("camvid", "nyu")
+# The phases and the fusions are scored with a CamVid head that is trained on cross-entropy alone.
+PLAIN_RECIPE: dict[str, Any] = {"dropout": 0, "iou_loss": 0, "class_balance": 0}
+HEADS = {"camvid": ["--dropout", 0, "--iou-loss", 0, "--class-balance", 0], "nyu": []}
 
 
 class Pieces:
     def __init__(self, data: Path, work: Path) -> None:
         self.data, self.work, self.scores = data, work, work / "scores"
 
-    def head(self, name: str, *flags: object, backbone: str = BACKBONE) -> Path:
+    def head(self, name: str) -> Path:
+        return self.fitted(name, *HEADS[name])
+
+    def fitted(self, name: str, *flags: object, backbone: str = BACKBONE) -> Path:
         """`flags` are `fit`'s."""
         words = [name, *([] if backbone == BACKBONE else [Path(backbone).name]), *flags, "head"]
         path = self.work / f"{'-'.join(str(word).lstrip('-') for word in words)}.safetensors"

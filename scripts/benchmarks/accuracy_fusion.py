@@ -1,6 +1,7 @@
 """Train, export, build and score every fusion, and rewrite its part of docs/accuracy.md.
 
-Each piece keeps its result in the folder `fusion` under --work, and is not run again.
+It needs the heads and bundles that scripts/accuracy leaves in --work. Each piece keeps its result in that
+folder's `fusion`, and is not run again.
 """
 
 import argparse
@@ -41,8 +42,6 @@ from .fusion_runs import CHOICES, DATA_SETS, FOLDS, RUNS, Run
 ROOT = Path(__file__).resolve().parents[2]
 BACKBONE = "facebook/dinov2-small"
 TIMING_ROUNDS = 5
-# The fusions start from a head that is trained with cross-entropy alone.
-PLAIN_RECIPE: dict[str, Any] = {"dropout": 0, "iou_loss": 0, "class_balance": 0}
 
 progress = partial(print, file=sys.stderr, flush=True)
 
@@ -94,7 +93,7 @@ class Pieces:
                         device="cpu",
                         progress=progress,
                         **data_set.options,
-                        **PLAIN_RECIPE,
+                        **accuracy.PLAIN_RECIPE,
                     )
                 fitted = self._fit_fusion(run, head, rest, Path(scratch, "fusion.safetensors"))
                 model: Any = load_model(BACKBONE, head)
@@ -176,21 +175,12 @@ class Pieces:
 
     def _bundle(self, run: Run, seed: int) -> Bundle:
         if run.fusion == "uniform":
-            if not (path := self.folder / f"{run.data}-uniform").is_dir():
-                options: dict[str, Any] = {
-                    "size": DATA_SETS[run.data].size,
-                    "precision": "fp32",
-                    "engines": False,
-                }
-                export(BACKBONE, head=self._head(run.data), k=[1, 2, 4], out=path, **options)
-            return Bundle(path)
+            return Bundle(self.work / run.data)
         self.result(f"{run.name}-seed{seed}-export")
         return Bundle(self.folder / f"{run.name}-seed{seed}")
 
     def _head(self, name: str) -> Path:
-        plain = PLAIN_RECIPE if DATA_SETS[name].task == "segmentation" else {}
-        flags = (word for key, value in plain.items() for word in (f"--{key.replace('_', '-')}", value))
-        return accuracy.Pieces(self.data, self.work).head(name, *flags)
+        return accuracy.Pieces(self.data, self.work).head(name)
 
     def _fusion_file(self, run: Run, seed: int) -> Path:
         return self.folder / f"{run.name}-seed{seed}.safetensors"
@@ -215,6 +205,8 @@ def main() -> None:
     if not arguments.data.is_dir():
         parser.error(f"there is no data folder {arguments.data}; docs/accuracy.md describes it")
     pieces = Pieces(arguments.data.resolve(), arguments.work.resolve())
+    if not arguments.only and not all((pieces.work / name).is_dir() for name in DATA_SETS):
+        parser.error(f"{arguments.work} lacks the uniform bundles; run scripts/accuracy first")
     pieces.folder.mkdir(parents=True, exist_ok=True)
     for name in [] if arguments.page_only else arguments.only or names:
         if arguments.retime and name.endswith("-timing"):

@@ -93,7 +93,7 @@ class Pieces:
         return Bundle(path)
 
     def _export(self, run: Run, out: Path, **options: Any) -> Any:
-        head = self.shared.head("camvid", *run.flags * run.own_head, backbone=run.backbone)
+        head = self.shared.fitted("camvid", *run.flags * run.own_head, backbone=run.backbone)
         if run.lattice:
             options["fusion"] = fusion = self.folder / f"{run.name}.safetensors"
             phasebake(

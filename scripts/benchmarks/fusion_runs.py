@@ -52,7 +52,7 @@ CHOICES = [
     Run("camvid", "lattice", 4, {"iou_loss": 0}),
     Run("camvid", "lattice", 4, {"class_balance": 0}),
 ]
-# Scored on the test images.
+# Scored on the test images. The uniform rows use the bundles of scripts/accuracy.
 RUNS = [
     Run("camvid", "uniform", 1),
     Run("camvid", "uniform", 2),

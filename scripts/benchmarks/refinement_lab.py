@@ -33,7 +33,7 @@ def margin(logits: Tensor, grid: Size) -> Tensor:
 
 @dataclass(frozen=True)
 class Level:
-    """One more pass."""
+    """One more pass. The defaults are where the search starts, and not what the product does."""
 
     share: float
     zoom: float = 2

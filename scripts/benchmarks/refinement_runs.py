@@ -41,9 +41,9 @@ RUNS = [
     Run(k=2),
     Run(refine=2),
     Run(refine=1, own_head=True),
-    *(Run(scale=0.7, refine=1.3, own_head=own) for own in (False, True)),
-    *(Run(scale=scale) for scale in (1.2, 1.4, 1.7)),
-    *(Run(k=k, lattice=True) for k in (1, 2)),
+    Run(scale=0.7, refine=1.3),
+    *(Run(scale=scale) for scale in (1.2, 1.4)),
+    Run(k=2, lattice=True),
     *_usual(REGISTERS),
     *_usual(BASE),
 ]

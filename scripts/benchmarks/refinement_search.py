@@ -14,6 +14,7 @@ from phasebake.evaluation import metrics
 from phasebake.evaluation.data.datasets import SegmentationData
 from phasebake.exporter.families.registry import load_backbone
 from phasebake.exporter.method.reference import resized
+from phasebake.exporter.method.refinement import LEAST_AREA
 from phasebake.exporter.model.fusions.trained import zeroed
 from phasebake.exporter.model.heads.segmentation import SegmentationHead
 from phasebake.exporter.vit.layers import Taps
@@ -23,7 +24,7 @@ from phasebake.training.heads import fit_head, loop
 from phasebake.training.heads.features import PIXELS_KEPT, Encoded, Zoomed
 
 from .fusion_runs import FOLDS
-from .refinement_lab import Head, Lab, Level, Looked, Seen, margin
+from .refinement_lab import Certainty, Head, Lab, Level, Looked, Seen, margin
 
 CLASSES = 11
 Scores = dict[str, dict[str, float]]
@@ -37,6 +38,16 @@ def margin_after_upsampling(logits: Tensor, grid: Size) -> Tensor:
     return margin(resized(logits, grid), grid)
 
 
+def doubt(rarity: float) -> Certainty:
+    """As the product chooses, with a class's area to minus that power. The product's is 0.5."""
+
+    def certainty(logits: Tensor, grid: Size) -> Tensor:
+        likely = resized(logits.softmax(dim=1), grid)[0].flatten(1)
+        return 1 / ((likely.mean(dim=1) + LEAST_AREA) ** -rarity @ (likely * (1 - likely)) + 1e-9)
+
+    return certainty
+
+
 LEVELS = {
     "share 1": Level(1),
     "zoom 1.5": Level(0.5, zoom=1.5),
@@ -45,6 +56,11 @@ LEVELS = {
     "margin of the upsampled logits": Level(0.5, certainty=margin_after_upsampling),
     "9 blocks, share 0.67": Level(0.67, blocks=9),
 }
+DOUBTS = (
+    ("**choice by doubt, as shipped**", 0.5, 0.05),
+    ("doubt, with a fade of 0.2", 0.5, 0.2),
+    ("doubt, with the fourth root of the area", 0.25, 0.05),
+)
 # Each takes about K=1's FLOPs.
 SCALED = ((0.6, 1.8), (0.7, 1.1), (0.8, 0.6))
 
@@ -126,6 +142,9 @@ def alternatives(lab: Lab, image: np.ndarray, head: Head) -> Iterator[tuple[str,
     yield "no fade", seen.on_image(logits, looked.correction(head, logits, fade=0))
     yield "a fade over half", seen.on_image(logits, looked.correction(head, logits, fade=0.5))
     yield "three quarters of the correction", seen.on_image(logits, 0.75 * looked.correction(head, logits))
+    for name, rarity, fade in DOUBTS:
+        looked = seen.look(logits, Level(0.5, certainty=doubt(rarity)))
+        yield name, seen.on_image(logits, looked.correction(head, logits, fade))
     for name, level in LEVELS.items():
         yield name, seen.on_image(logits, seen.look(logits, level).correction(head, logits))
     first = seen.look(logits, Level(0.75)).correction(head, logits)

@@ -1,4 +1,4 @@
-"""Refinement for depth and descriptors, where the map's local change stands in for the margin."""
+"""Refinement for depth and descriptors, where the map's local change stands in for the doubt."""
 
 from collections.abc import Sequence
 

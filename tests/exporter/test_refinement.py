@@ -54,8 +54,8 @@ def test_the_reference_is_one_run_of_the_librarys_model_under_a_mask(tmp_path):
     pixels = (image.permute(0, 3, 1, 2) / 255 - model.pixel_mean) / model.pixel_std
     canvas = F.pad(pixels, (0, 8, 0, 10), mode="reflect")
     logits = (vit(canvas).last_hidden_state[0, 1:] @ model.head.weight.T).T.reshape(1, 5, 5, 7)
-    best, second = double(logits.softmax(dim=1))[0].flatten(1).topk(2, dim=0).values
-    margins, chosen = (best - second).topk(35, largest=False)
+    likely = double(logits.softmax(dim=1))[0].flatten(1)
+    doubts, chosen = ((likely.mean(dim=1) + 0.001) ** -0.5 @ (likely - likely**2)).topk(35)
     tokens = torch.cat([vit.embeddings(canvas), vit.embeddings(double(canvas))[:, 1 + chosen]], dim=1)
     mask = torch.zeros(1, 1, 71, 71)
     mask[..., :36, 36:] = -math.inf
@@ -63,7 +63,7 @@ def test_the_reference_is_one_run_of_the_librarys_model_under_a_mask(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(F, "scaled_dot_product_attention", lambda *qkv, **_: attend(*qkv[:3], attn_mask=mask))
         looked = vit.layernorm(vit.encoder(tokens).last_hidden_state)[0, 36:] @ model.head.weight.T
-    weights = ((margins[-1] - margins) / (margins[-1] / 4)).clamp(0, 1)
+    weights = (20 * (1 - doubts[-1] / doubts)).clamp(0, 1)
     correction = torch.zeros(5, 140)
     correction[:, chosen] = weights * (looked.T - double(logits)[0].flatten(1)[:, chosen])
     both = (logits, correction.reshape(1, 5, 10, 14))
@@ -157,7 +157,7 @@ def test_a_refined_bundle_is_format_2_and_runs_and_replays(cli, refined_bundle):
     assert cli("bench", refined_bundle, "--rounds", 1).status == 0
 
 
-@pytest.mark.parametrize("gain", [0, 1, 1e3], ids=["margins all 0", "flat", "margins all 1"])
+@pytest.mark.parametrize("gain", [0, 1, 1e3], ids=["all in doubt", "flat", "none in doubt"])
 def test_flat_images_and_ties_stay_finite_and_repeatable(gain, tmp_path):
     model = segmenter("dinov3", tmp_path)
     model.head.weight *= gain

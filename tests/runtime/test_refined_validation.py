@@ -31,10 +31,10 @@ class Case:
         self.found = [Refinement(model, torch.tensor(image[None]), variant) for image in images]
 
     @torch.no_grad()
-    def failures(self, precision, fault=lambda correction: correction, margins=lambda found: found.margins):
+    def failures(self, precision, fault=lambda correction: correction, doubts=lambda found: found.doubts):
         taken = []
         for found in self.found:
-            dense = (found.base + found.on_output(fault(found.correction(margins(found)))))[0].numpy()
+            dense = (found.base + found.on_output(fault(found.correction(doubts(found)))))[0].numpy()
             taken.append(
                 take_sample({self.output: dense if self.output == "dense" else dense.argmax(0)}, self.sample)
             )
@@ -57,28 +57,28 @@ def test_a_dropped_or_misplaced_correction_fails(case, fault, precision):
 def test_other_tokens_near_the_cut_pass_in_fp16(case):
     def swapped(found):
         """The last two chosen change places with the next two."""
-        margins = found.margins.clone()
-        around_the_cut = margins.argsort()[68:72]
-        margins[around_the_cut] = margins[around_the_cut.flip(0)]
-        assert set(found.choose(margins)[0].tolist()) != set(found.choose(found.margins)[0].tolist())
-        return margins
+        doubts = found.doubts.clone()
+        around_the_cut = doubts.argsort(descending=True)[68:72]
+        doubts[around_the_cut] = doubts[around_the_cut.flip(0)]
+        assert set(found.choose(doubts)[0].tolist()) != set(found.choose(found.doubts)[0].tolist())
+        return doubts
 
-    assert case.failures("fp16", margins=swapped) == ""
+    assert case.failures("fp16", doubts=swapped) == ""
 
 
 def test_a_tie_for_the_last_token_passes_either_way_in_fp32(tiny_backbone, tiny_head, monkeypatch):
     model, images = load_model(tiny_backbone, tiny_head), tiny.photo(SIZE, "astronaut")[None]
     assert Case(model, "dense", images).sample.gate_floor is None
-    margins_of = Refinement.margins_of
+    doubts_of = Refinement.doubts_of
 
-    def tied(refinement, maps, gap=1e-7):
-        margins = margins_of(refinement, maps)
-        last, next_one = margins.argsort()[69:71]
-        margins[next_one] = margins[last] + gap
-        return margins
+    def tied(refinement, maps, gap=-1e-6):
+        doubts = doubts_of(refinement, maps)
+        last, next_one = doubts.argsort(descending=True)[69:71]
+        doubts[next_one] = doubts[last] + gap
+        return doubts
 
-    monkeypatch.setattr(Refinement, "margins_of", tied)
+    monkeypatch.setattr(Refinement, "doubts_of", tied)
     case = Case(model, "dense", images)
     assert 1e-4 < case.sample.gate_floor <= 1e-2
-    assert case.failures("fp32", margins=lambda found: tied(found, found.maps, -1e-7)) == ""
+    assert case.failures("fp32", doubts=lambda found: tied(found, found.maps, 1e-6)) == ""
     assert case.failures("fp32", FAULTS["dropped"]) != ""

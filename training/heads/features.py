@@ -114,7 +114,7 @@ class FeatureStore:
         found = Refinement(
             chooser, torch.tensor(scaled[None], device=self.device), replace(variant, refine=share)
         )
-        chosen, weights = found.choose(found.margins)
+        chosen, weights = found.choose(found.doubts)
         features = found.first_pass.second_pass(found.zoomed, chosen)
         tokens = torch.cat([tap.patches[0, 0] for tap in features], dim=-1).half()
         added = {"zoomed": tokens, "chosen": chosen.contiguous(), "weights": weights}

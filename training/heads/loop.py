@@ -70,7 +70,7 @@ def train(
             return loss(first, targets)
         tokens, chosen, weights = example.zoomed
         correction = correction_of(logits, F.linear(tokens - mean, folded, bias), chosen, weights)
-        # The first pass is scored too: its margins choose the tokens, though the correction hides it there.
+        # The first pass is scored too: its doubts choose the tokens, though the correction hides it there.
         return loss(torch.cat([first, first + sample(correction, points)]), targets.repeat(2))
 
     queue: list[int] = []
