@@ -24,9 +24,9 @@ SUMMARIES = {"miou": metrics.segmentation_scores, "rmse": metrics.depth_scores}
 MARKERS = "sD^v<>PX*"
 MISSING = "not measured"
 SECTION = """
-[fusion.md](fusion.md) describes each. Pick `lattice` when you have labels, and keep the uniform mean when
-you have none. For segmentation take K=2, which beats uniform K=4 in half the time. For depth the gain is
-small, so check it with `--hold-out` on your own data. `embedding-average` is a negative control.
+[fusion.md](fusion.md) describes each. `lattice` gains most, and for segmentation K=2 is enough; compare it
+with [refinement](#refinement), which needs no training. For depth the gain is small, so check it with
+`--hold-out` on your own data. `embedding-average` is a negative control.
 
 {plot}
 
@@ -39,7 +39,7 @@ with each operator rounded to FP16; the gate is 1e-2. {engines}.
 Each fusion has its [default settings](fusion.md#fit-fusion) but for those shown, and trains on the head's
 own training images. No fit took over {minutes} minutes or {gigabytes:.1f} GB on one core; the fits share one
 cache of activations. The paper's variants train briefly, with settings that were not tuned, so their rows
-are not their best. Only `lattice` retrains the segmentation head, with dropout and losses that suit mIoU.
+are not their best. Only `lattice` retrains the cross-entropy head, with the recipe that is `fit`'s default.
 Most of its gain comes from that, and not from the filter's reach: K=1 and `--kernel 1` are the controls.
 
 ### Choosing `lattice`'s defaults
