@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from PIL import Image, ImageFilter
 
 from phasebake.exporter import export
 from phasebake.exporter.method.variant import Variant, phase_set
@@ -9,6 +10,7 @@ from phasebake.exporter.model.sources import model_of
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
+from phasebake.training.heads.fit_head import fit
 from scripts.benchmarks.synthetic import tiny
 
 SIZE = (75, 118)
@@ -47,10 +49,25 @@ def test_the_fp16_graphs_are_within_their_gate_and_the_engine_fuses_every_attent
     assert record.products["HALF"] >= 12 * 6
 
 
+def fitted_head(source, folder):
+    """For three bands of brightness. An untrained head doubts every place alike, so its gate is wider."""
+    for part in ("images", "labels"):
+        (folder / part).mkdir()
+    for name in ("astronaut", "chelsea", "coffee", "rocket"):
+        photo = Image.fromarray(tiny.photo((168, 224), name))
+        photo.save(folder / "images" / f"{name}.png")
+        brightness = photo.convert("L").filter(ImageFilter.GaussianBlur(4))
+        brightness.point(lambda value: value // 86).save(folder / "labels" / f"{name}.png")
+    head = folder / "head.safetensors"
+    fit(source, "segmentation", folder / "images", folder / "labels", head, steps=100)
+    return head
+
+
 @pytest.mark.parametrize("kind", ["dinov2", "dinov3"])
 def test_refinement_is_within_the_usual_gates_and_fuses_both_passes(kind, tmp_path):
-    options = {"head": tiny.save_meta_head(tmp_path / "head.pth", 384), "refine": 0.5, "size": "168x224"}
-    exported = export(backbone(kind, tmp_path), out=tmp_path / "bundle", gpu="sm89", **options)
+    source = backbone(kind, tmp_path)
+    options = {"head": fitted_head(source, tmp_path), "refine": 0.5, "size": "168x224"}
+    exported = export(source, out=tmp_path / "bundle", gpu="sm89", **options)
     gates = {"fp32": 1e-4, "fp16": 1e-2}
     assert [c.agreement.relative_l2 < gates[c.graph.precision] for c in exported.report.checks] == [True] * 3
     record = exported.engines[0].record

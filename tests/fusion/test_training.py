@@ -17,6 +17,7 @@ from phasebake.runtime.errors import InputError
 from phasebake.training.fusions import examples, losses
 from phasebake.training.fusions.fit_fusion import fit_fusion
 from phasebake.training.fusions.held_out import split
+from phasebake.training.segmentation import IouLoss
 from scripts.benchmarks.synthetic import tiny
 from tests.fusion.cases import fresh, photos, variant_for
 
@@ -113,9 +114,9 @@ def test_a_dropped_feature_does_not_train_its_column_of_the_head(fit, tiny_backb
 def test_iou_loss_is_the_soft_iou_of_recent_images():
     classes = torch.tensor([0, 1]).repeat_interleave(5000)
     right = 20.0 * torch.nn.functional.one_hot(classes)
-    assert losses.IouLoss()(right, classes) == pytest.approx(0, abs=2e-3)
-    assert losses.IouLoss()(right[:1].expand_as(right), classes) == pytest.approx(0.75, abs=2e-3)
-    loss, unsure = losses.IouLoss(), torch.zeros_like(right, requires_grad=True)
+    assert IouLoss()(right, classes) == pytest.approx(0, abs=2e-3)
+    assert IouLoss()(right[:1].expand_as(right), classes) == pytest.approx(0.75, abs=2e-3)
+    loss, unsure = IouLoss(), torch.zeros_like(right, requires_grad=True)
     loss(right, classes)
     later = loss(unsure, classes)
     assert 0.01 < later < 0.1, "alone, this image would give 2/3"
