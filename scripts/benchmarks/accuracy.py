@@ -43,7 +43,10 @@ RUNS = {
 }
 # The phases and the fusions are scored with a CamVid head that is trained on cross-entropy alone.
 PLAIN_RECIPE: dict[str, Any] = {"dropout": 0, "iou_loss": 0, "class_balance": 0}
-HEADS = {"camvid": ["--dropout", 0, "--iou-loss", 0, "--class-balance", 0], "nyu": []}
+PLAIN_FLAGS = [
+    word for name, value in PLAIN_RECIPE.items() for word in (f"--{name.replace('_', '-')}", value)
+]
+HEADS = {"camvid": PLAIN_FLAGS, "nyu": []}
 
 
 class Pieces:
@@ -120,17 +123,27 @@ def python(*arguments: object) -> None:
         sys.exit(status)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parser_with_folders(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
     parser.add_argument("--work", type=Path, default=ROOT / "out/accuracy")
+    return parser
+
+
+def parsed(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    arguments = parser.parse_args()
+    if not arguments.data.is_dir():
+        parser.error(f"there is no data folder {arguments.data}; docs/accuracy.md describes it")
+    return arguments
+
+
+def main() -> None:
+    parser = parser_with_folders(__doc__)
     parser.add_argument("--only", choices=list(Pieces(ROOT, ROOT).by_name()), help="run one piece")
     parser.add_argument("--retime", action="store_true", help="time again, and keep the scores")
     parser.add_argument("--no-fusion", action="store_true", help="do not run scripts/accuracy-fusion")
     parser.add_argument("--no-refinement", action="store_true", help="do not run scripts/accuracy-refinement")
-    arguments = parser.parse_args()
-    if not arguments.data.is_dir():
-        parser.error(f"there is no data folder {arguments.data}; docs/accuracy.md describes it")
+    arguments = parsed(parser)
     pieces = Pieces(arguments.data.resolve(), arguments.work.resolve())
     if arguments.retime:
         forget_latencies(pieces.scores)

@@ -4,7 +4,6 @@ It needs the heads and bundles that scripts/accuracy leaves in --work. Each piec
 folder's `fusion`, and is not run again.
 """
 
-import argparse
 import json
 import resource
 import subprocess
@@ -190,9 +189,7 @@ class Pieces:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
-    parser.add_argument("--work", type=Path, default=ROOT / "out/accuracy")
+    parser = accuracy.parser_with_folders(__doc__)
     names = list(Pieces(ROOT, ROOT).by_name())
     parser.add_argument(
         "--only", nargs="+", choices=names, metavar="PIECE", help="run these, and write no page"
@@ -201,9 +198,7 @@ def main() -> None:
     parser.add_argument(
         "--page-only", action="store_true", help="write the page from the pieces that have run"
     )
-    arguments = parser.parse_args()
-    if not arguments.data.is_dir():
-        parser.error(f"there is no data folder {arguments.data}; docs/accuracy.md describes it")
+    arguments = accuracy.parsed(parser)
     pieces = Pieces(arguments.data.resolve(), arguments.work.resolve())
     if not arguments.only and not all((pieces.work / name).is_dir() for name in DATA_SETS):
         parser.error(f"{arguments.work} lacks the uniform bundles; run scripts/accuracy first")

@@ -3,7 +3,6 @@
 Each piece keeps its result in the folder `refinement` under --work, and is not run again.
 """
 
-import argparse
 import json
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -124,16 +123,12 @@ class Pieces:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
-    parser.add_argument("--work", type=Path, default=ROOT / "out/accuracy")
+    parser = accuracy.parser_with_folders(__doc__)
     names = list(Pieces(ROOT, ROOT).by_name())
     parser.add_argument(
         "--only", nargs="+", choices=names, metavar="PIECE", help="run these, and write no page"
     )
-    arguments = parser.parse_args()
-    if not arguments.data.is_dir():
-        parser.error(f"there is no data folder {arguments.data}; docs/accuracy.md describes it")
+    arguments = accuracy.parsed(parser)
     pieces = Pieces(arguments.data.resolve(), arguments.work.resolve())
     pieces.folder.mkdir(parents=True, exist_ok=True)
     results = {name: pieces.result(name) for name in arguments.only or names}

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ....runtime.bundle.manifest import Phase
 from ....runtime.errors import InputError
-from ...method.align import Resample, Separable, interpolation_matrix
+from ...method.align import Resample, Separable, centres, interpolation_matrix
 from ...method.reference import at_stride
 from ...method.variant import Variant
 from ...vit.layers import Features
@@ -155,8 +155,7 @@ class _BakedLattice(FusionStage):
 def _axis_matrices(variant: Variant, axis: int, samples: int) -> tuple[Tensor, Tensor, Tensor]:
     """From the interleaved maps to the knots, from the lattice to the knots, and from the knots to pixels."""
     canvas, patch = variant.canvas[axis], variant.patch
-    centres = (torch.arange(samples, dtype=torch.float64) + 0.5) * (canvas / samples)
-    by_offset = [centres - patch // 2, centres]
+    by_offset = [centres(canvas, samples) - offset for offset in (patch // 2, 0)]
     lattice = torch.arange(2 * canvas // patch, dtype=torch.float64) * (patch / 2)
     knots = torch.cat([*by_offset, lattice]).round(decimals=6).unique()
     mean = torch.stack([interpolation_matrix(positions, knots) for positions in by_offset], dim=-1).flatten(1)
