@@ -31,8 +31,8 @@ def check_refinable(model: DenseModel, outputs: Sequence[str], rolling: bool) ->
         raise InputError("--refine cannot go with --fusion, --rolling or the variance output.")
     if model.info.task != "segmentation":
         raise InputError(
-            f"--refine is for segmentation, and this model gives {model.info.task}, where it does not "
-            "pay for its time: see docs/refinement.md. Use --k or --scale."
+            f"--refine is for segmentation, and this model gives {model.info.task}, for which no gain "
+            "has been shown: see docs/refinement.md. Use --k or --scale."
         )
     if not isinstance(model, HeadedBackbone):
         raise InputError("--refine needs a known backbone with a linear head, not a whole model.")
