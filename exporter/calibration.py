@@ -15,7 +15,9 @@ from .method.variant import Variant
 
 Photos = ImageLike | Sequence[ImageLike]
 Calibration = Sequence[tuple[Variant, np.ndarray]]
-"""For each size, a variant and uint8 [I, H, W, 3] photos."""
+"""For each size and canvas, a variant and uint8 [I, H, W, 3] photos."""
+
+REFERENCE_PHOTOS = 4
 
 
 def load_photos(images: Photos | None, limit: int | None = None) -> list[np.ndarray]:
@@ -37,6 +39,11 @@ def load_photos(images: Photos | None, limit: int | None = None) -> list[np.ndar
 def fill_size(photo: np.ndarray, size: Size) -> np.ndarray:
     """Scale and centre-crop to fill the size."""
     return np.asarray(ImageOps.fit(Image.fromarray(photo), (size[1], size[0]), Image.Resampling.BICUBIC))
+
+
+def reference_photos(photos: np.ndarray) -> np.ndarray:
+    """Those that a bundle stores, and is judged on."""
+    return photos[:: -(-len(photos) // REFERENCE_PHOTOS)]
 
 
 def probe_images(size: Size) -> np.ndarray:

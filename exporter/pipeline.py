@@ -2,21 +2,20 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
 from torch import nn
 
 from ..engines.build import build_engines
 from ..engines.targets import BuildTarget, resolve_targets
 from ..runtime.bundle import DEFAULT_K, Bundle
 from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.manifest import FORMAT_WITH_REFINEMENT, DepthAverage, Phase, Target, Task
-from ..runtime.bundle.precisions import FP32, Precision
+from ..runtime.bundle.manifest import DepthAverage, Phase, Task
+from ..runtime.bundle.precisions import Precision
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
 from ..runtime.files import StrPath
@@ -25,24 +24,19 @@ from ..runtime.progress import Progress, no_progress
 from ..runtime.sizes import Size
 from ..runtime.verify.validation import Report
 from . import options
-from .bundling.checks import check_refinable, check_tensor_sizes, validate_export
-from .bundling.sampling import Sampler
+from .bundling.assembly import write_bundle
+from .bundling.checks import check_refinable, check_tensor_sizes
 from .bundling.staging import check_destination, staged
-from .bundling.writer import BundleWriter
-from .calibration import Photos, fill_size, load_photos
+from .calibration import Photos, load_photos
 from .checkpoints.preprocessing import Rgb
 from .method.variant import Variant, check_phases, phase_set
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion, fusion_k
 from .model.sources import is_known_model, load_model, wrap_for
-from .vit.plan import Plan
 
 logger = logging.getLogger("phasebake")
 
 CALIBRATION_PHOTOS = 16
-REFERENCE_PHOTOS = 4
-# From here up, FP32 rounding in the library's own attention nears the 1e-4 gate.
-FP64_REFERENCE_LOGIT = 4096
 
 
 @dataclass(frozen=True)
@@ -158,60 +152,9 @@ def export(
     check_tensor_sizes(model, variants, targets)
 
     with staged(destination) as folder:
-        report = _write_bundle(folder, model, variants, chosen, photos, progress)
+        report = write_bundle(folder, model, variants, chosen, photos, progress)
     built = build_engines(Bundle(destination), targets, progress=progress)
     return Exported(destination, report, tuple(built), why_no_engines)
-
-
-def _write_bundle(
-    folder: Path,
-    model: DenseModel,
-    variants: Sequence[Variant],
-    precision: Precision,
-    photos: Sequence[np.ndarray],
-    progress: Callable[[str], None],
-) -> Report:
-    widest = {v.size: v for v in sorted(variants, key=lambda v: v.k) if v.rolling_phase is None}
-    fitted = {size: np.stack([fill_size(photo, size) for photo in photos]) for size in widest}
-    progress("Measuring ranges and planning precision")
-    precisions = list(dict.fromkeys([FP32, precision]))
-    plans = model.plans(precisions, [(variant, fitted[size]) for size, variant in widest.items()])
-    in_fp64 = plans[FP32].largest_logit > FP64_REFERENCE_LOGIT
-    beyond_fp32 = in_fp64 and plans[FP32].largest_baked_logit > FP64_REFERENCE_LOGIT
-    sample = Sampler(model, in_fp64, beyond_fp32)
-
-    writer = BundleWriter(folder, model)
-    inputs = {size: images[:: -(-len(images) // REFERENCE_PHOTOS)] for size, images in fitted.items()}
-    for size, images in inputs.items():
-        writer.add_inputs(size, images)
-    for variant in variants:
-        progress(f"Running the PyTorch reference for {variant.name}")
-        writer.add_reference(variant, sample(inputs[variant.size], variant))
-        for traced, plan, targets in _traces(plans, precision):
-            progress(f"Tracing {variant.name} in {traced.name}")
-            writer.add_graphs(variant, traced, plan, targets)
-    resampled = variants[0].refine or variants[0].scale != 1
-    writer.finish(
-        format_version=max(precision.format_version, FORMAT_WITH_REFINEMENT if resampled else 1),
-        output_stride=variants[0].stride,
-        precision=precision.name,
-        precision_plan=tuple(change for plan in plans.values() for change in plan.changes),
-        reference_precision="fp64" if in_fp64 else "fp32",
-        beyond_fp32=beyond_fp32,
-    )
-    return validate_export(Bundle(folder), not plans[precision].tried_on_probes, progress)
-
-
-def _traces(
-    plans: Mapping[Precision, Plan], asked: Precision
-) -> Iterator[tuple[Precision, Plan, Sequence[Target]]]:
-    if not asked.exact:
-        yield FP32, plans[FP32], ["ort"]
-    if asked.quantized:
-        yield asked, replace(plans[FP32], quantized=plans[asked].quantized), ["ort"]
-        yield asked, plans[asked], ["portable"]
-    else:
-        yield asked, plans[asked], ["ort", "portable"]
 
 
 def _rolling_variants(model: DenseModel, variants: Sequence[Variant]) -> list[Variant]:

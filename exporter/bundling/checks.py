@@ -25,6 +25,7 @@ from .writer import write_manifest
 logger = logging.getLogger("phasebake")
 
 MAX_DENSE_VALUES = 1 << 29
+NEAR_GATE = 0.8
 
 
 def check_refinable(model: DenseModel, outputs: Sequence[str], rolling: bool) -> None:
@@ -59,9 +60,25 @@ def check_tensor_sizes(
             logger.warning("%s", describe_excess(variant.name, scores))
 
 
-def validate_export(bundle: Bundle, try_probes: bool, progress: Progress) -> Report:
+def check_graphs(bundle: Bundle, progress: Progress) -> Report:
     """Every graph, in its true arithmetic, against the reference."""
-    report = validate(bundle, backend=OrtCpuSession.backend, true_arithmetic=True, progress=progress)
+    return validate(bundle, backend=OrtCpuSession.backend, true_arithmetic=True, progress=progress)
+
+
+def wants_more_precision(report: Report, also_near_gate: bool) -> bool:
+    """Only rounding is cured so: where an FP32 graph fails too, the fault is another."""
+    judged = [(check.rounded, check.agreement) for check in report.checks if check.agreement]
+    if not all(agreement.passed for rounded, agreement in judged if not rounded):
+        return False
+    return any(
+        not agreement.passed or (also_near_gate and (agreement.relative_l2 or 0) > NEAR_GATE * agreement.gate)
+        for rounded, agreement in judged
+        if rounded
+    )
+
+
+def accept_export(bundle: Bundle, report: Report, try_probes: bool) -> None:
+    """Refuse a bundle that failed, and record the graphs that could not be checked."""
     for check in report.checks:
         graph = check.graph
         failures = list(check.agreement.failures) if check.agreement else []
@@ -85,7 +102,6 @@ def validate_export(bundle: Bundle, try_probes: bool, progress: Progress) -> Rep
                 "%s has NOT been checked against PyTorch: it %s. It is checked when it first loads.",
                 *(check.graph.label, check.skipped),
             )
-    return report
 
 
 def overflows_on_probes(session: Session) -> bool:

@@ -81,6 +81,14 @@ class BundleWriter:
                 )
             )
 
+    def drop_graphs(self, precision: Precision) -> None:
+        """To write them again, by another plan."""
+        dropped = [graph for graph in self._graphs if graph.precision == precision.name]
+        self._graphs = [graph for graph in self._graphs if graph not in dropped]
+        del self._weights[precision]
+        for name in {MANIFEST_NAME, *(name for graph in dropped for name in (graph.path, *graph.weights))}:
+            (self.root / name).unlink()
+
     def finish(self, **fields: Any) -> None:
         for role, content in self.model.files().items():
             fields[role] = f"{role}.safetensors"

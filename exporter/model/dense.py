@@ -47,6 +47,10 @@ class DenseModel(nn.Module, ABC):
     @abstractmethod
     def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]: ...
 
+    def stricter_plan(self, plan: Plan, exact: Plan, calibration: Calibration) -> Plan | None:
+        """One that keeps more in FP32, if there is any."""
+        return None
+
     def attention_scores(self, variant: Variant) -> int:
         """Elements in the largest attention of one image, where that is known before tracing."""
         return 0

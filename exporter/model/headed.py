@@ -14,7 +14,7 @@ from ..families.backbone import Backbone
 from ..method.baked_refinement import BakedRefinement, RefinedMap
 from ..method.refinement import Refinement
 from ..method.variant import UNSHIFTED, Variant
-from ..precision.planner import make_plans
+from ..precision.planner import make_plans, stricter_plan
 from ..precision.trial import PhaseByPhase, SteadyChoice, Trial
 from ..vit.layers import Vit
 from ..vit.plan import Plan
@@ -72,15 +72,17 @@ class HeadedBackbone(DenseModel):
             return self._refined(
                 SteadyChoice if steady else RefinedMap, variant.plain(phases=UNSHIFTED), plan
             )
-        return PhaseByPhase(
-            self.info, variant, self.bake_vit(variant.canvas, plan), self.bake_features_to_map(plan)
-        )
+        vit, head = self.bake_vit(variant.canvas, plan), self.bake_features_to_map(plan)
+        return PhaseByPhase(self.info, variant, vit, head, steady)
 
     def map_size(self, canvas: Size) -> Size:
         return self.head.map_size((canvas[0] // self.backbone.patch, canvas[1] // self.backbone.patch))
 
     def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]:
         return make_plans(self, precisions, calibration)
+
+    def stricter_plan(self, plan: Plan, exact: Plan, calibration: Calibration) -> Plan | None:
+        return stricter_plan(self, plan, exact, calibration)
 
     def attention_scores(self, variant: Variant) -> int:
         tokens, zoomed = self.backbone.prefix + math.prod(variant.grid), variant.zoomed_tokens

@@ -5,11 +5,12 @@ from onnx import helper
 
 from ...runtime.bundle.manifest import Target
 from ...runtime.bundle.precisions import Precision
-from ..vit.layers import ATTENTION_DOMAIN
+from ..vit.layers import OWN_DOMAIN
 from .attention import lower_attention
 from .drop_unused import drop_unused
 from .fuse_gelu import ORT_DOMAIN, fuse_gelu
 from .integer_bias import make_biases_integer
+from .products import lower_products
 from .unpack_qkv import unpack_qkv
 from .view_by_view import run_view_by_view
 
@@ -19,8 +20,9 @@ def lower(traced: onnx.ModelProto, target: Target, precision: Precision) -> onnx
     model.CopyFrom(traced)
     graph = model.graph
     lower_attention(graph, target)
+    lower_products(graph, target)
     del model.opset_import[:]
-    model.opset_import.extend(opset for opset in traced.opset_import if opset.domain != ATTENTION_DOMAIN)
+    model.opset_import.extend(opset for opset in traced.opset_import if opset.domain != OWN_DOMAIN)
     if target == "ort":
         model.opset_import.append(helper.make_opsetid(ORT_DOMAIN, 1))
         fuse_gelu(graph)

@@ -1,38 +1,89 @@
 """Half-precision arithmetic in PyTorch on a CPU, quickly and with nothing hidden."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-_PRODUCTS = (torch.addmm, torch.matmul, Tensor.matmul, F.linear, F.conv2d, torch.conv_transpose2d)
+_MATRIX_PRODUCTS = (torch.matmul, Tensor.matmul)
+_PRODUCTS = (torch.addmm, *_MATRIX_PRODUCTS, F.linear, F.conv2d, torch.conv_transpose2d)
+# A tensor core adds this many terms exactly, and then rounds to its accumulator.
+TERMS_AT_ONCE = 16
+# So many sums stay in the cache, and so many logits in memory.
+_SUMS_AT_ONCE, _LOGITS_AT_ONCE = 1 << 17, 1 << 23
 
 
 class TrueArithmetic(TorchFunctionMode):
-    """Products accumulate in FP32 and round to their type, as tensor cores do, and attention is unfused.
+    """Products round to their type, as tensor cores do, and attention is unfused.
+
+    They accumulate in FP32. With `fp16_sums`, FP16 matrix products do so in FP16, as TensorRT's may, except
+    in a layer that has `wide_sums`.
 
     PyTorch's own half-precision products are very slow on most CPUs, and its fused attention never
     rounds the logits, so it would hide their overflow.
     """
 
+    def __init__(self, fp16_sums: bool = False) -> None:
+        super().__init__()
+        self.fp16_sums, self._in_wide_layer, self._hooks = fp16_sums, False, ExitStack()
+
+    def __enter__(self) -> "TrueArithmetic":
+        def enter(layer: nn.Module, _: object) -> None:
+            self._in_wide_layer = getattr(layer, "wide_sums", False)
+
+        def leave(*_: object) -> None:
+            self._in_wide_layer = False
+
+        self._hooks.enter_context(register_module_forward_pre_hook(enter))
+        self._hooks.enter_context(register_module_forward_hook(leave))
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._hooks.close()
+        super().__exit__(*error)
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is F.scaled_dot_product_attention:
-            query, key, value = args[:3]
-            scale = kwargs.get("scale") or query.shape[-1] ** -0.5
-            return _rounded(
-                torch.matmul, _rounded(torch.matmul, query * scale, key.mT).softmax(dim=-1), value
-            )
+        if func is F.scaled_dot_product_attention and args[0].dtype != torch.float32:
+            return self._attend(*args[:3], scale=kwargs.get("scale") or args[0].shape[-1] ** -0.5)
         if func in _PRODUCTS:
-            return _rounded(func, *args, **kwargs)
+            return self._product(func, *args, **kwargs)
         return func(*args, **kwargs)
 
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+        def mix(some: Tensor) -> Tensor:
+            weights = self._product(torch.matmul, some * scale, key.mT).softmax(dim=-1)
+            return self._product(torch.matmul, weights, value)
 
-def _rounded(product: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    widened = (a.float() if isinstance(a, Tensor) else a for a in args)
-    return product(*widened, **kwargs).to(args[0].dtype)
+        queries = max(1, _LOGITS_AT_ONCE // key.shape[:-1].numel())
+        return torch.cat([mix(some) for some in query.split(queries, dim=-2)], dim=-2)
+
+    def _product(self, product: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        if self.fp16_sums and not self._in_wide_layer and args[0].dtype == torch.float16:
+            if product is torch.addmm:
+                return _summed_in_fp16(*args[1:]) + args[0]
+            if product in _MATRIX_PRODUCTS:
+                return _summed_in_fp16(*args)
+        widened = (a.float() if isinstance(a, Tensor) else a for a in args)
+        return product(*widened, **kwargs).to(args[0].dtype)
+
+
+def _summed_in_fp16(left: Tensor, right: Tensor) -> Tensor:
+    batch, columns = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2]), right.shape[-1]
+    lefts, rights = (x.expand(*batch, -1, -1).reshape(-1, *x.shape[-2:]) for x in (left, right))
+    result = left.new_zeros(len(lefts), left.shape[-2], columns)
+    rows = max(1, _SUMS_AT_ONCE // columns)
+    for one_left, one_right, one_result in zip(lefts, rights, result, strict=True):
+        factors = one_right.float().split(TERMS_AT_ONCE)
+        for some, rounded in zip(one_left.split(rows), one_result.split(rows), strict=True):
+            sums = rounded.float()
+            for terms, factor in zip(some.float().split(TERMS_AT_ONCE, dim=1), factors, strict=True):
+                sums.copy_(rounded.copy_(sums.addmm_(terms, factor)))
+    return result.reshape(*batch, -1, columns)

@@ -28,11 +28,12 @@ class Trial(Protocol):
 
 
 class PhaseByPhase:
-    """A trial of the plain phases. Each call runs the next one alone, since they differ little."""
+    """A trial of the plain phases. Each call runs the next one alone or, if `steady`, the first."""
 
-    def __init__(self, info: ModelInfo, variant: Variant, vit: Vit, head: nn.Module) -> None:
+    def __init__(self, info: ModelInfo, variant: Variant, vit: Vit, head: nn.Module, steady: bool) -> None:
         self.vit, self.head = vit, head
-        self._shifts = cycle([Shift(info, replace(variant, rolling_phase=i)) for i in range(variant.k)])
+        phases = range(1 if steady else variant.k)
+        self._shifts = cycle([Shift(info, replace(variant, rolling_phase=i)) for i in phases])
 
     def __call__(self, images: Tensor) -> Tensor:
         return self.head(self.vit(next(self._shifts)(images)[0]))

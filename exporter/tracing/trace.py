@@ -14,7 +14,7 @@ from torch import nn
 from ...runtime.errors import InputError
 from ..method.variant import Variant
 from ..quiet import quiet_libraries
-from ..vit.layers import ATTENTION_DOMAIN
+from ..vit.layers import OWN_DOMAIN
 from .repeats import Repeats
 
 INPUT_NAME = "image"
@@ -48,7 +48,7 @@ def trace(baked: nn.Module, variant: Variant) -> ir.Model:
         cause = str(error.__cause__ or error).strip().split("\n")[0]
         raise InputError(f"torch.onnx cannot trace this model: {cause}{_line_at_fault(error)}") from error
     for node in model.graph:
-        if node.op_type in _CONTROL_FLOW or node.domain not in ("", ATTENTION_DOMAIN):
+        if node.op_type in _CONTROL_FLOW or node.domain not in ("", OWN_DOMAIN):
             raise InputError(
                 f"The model traces to the operator {node.op_type}. A portable graph has standard operators "
                 "and no control flow: remove what depends on the data."

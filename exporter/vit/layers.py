@@ -16,7 +16,8 @@ from .plan import Plan, Product
 from .quantized import QuantizedAffine
 from .weights import Linear, Norm, VitWeights
 
-ATTENTION_DOMAIN = "phasebake"
+OWN_DOMAIN = "phasebake"
+QUERIES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -33,24 +34,32 @@ class Features(NamedTuple):
 
 
 class Attend(nn.Module):
-    """Attention over [B, T, D] with queries already scaled. Traces to one node, which each target lowers."""
+    """Attention over [B, T, D] with queries already scaled. Traces to one node, which each target lowers.
 
-    def __init__(self, heads: int) -> None:
+    The values may be narrower than the queries and keys.
+    """
+
+    def __init__(self, heads: int, wide_sums: bool = False) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.wide_sums = heads, wide_sums
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         if torch.onnx.is_in_onnx_export():
             return torch.onnx.ops.symbolic(
-                f"{ATTENTION_DOMAIN}::Attention",
+                f"{OWN_DOMAIN}::Attention",
                 (query, key, value),
-                {"heads": self.heads},
+                {"heads": self.heads, "wide_sums": int(self.wide_sums)},
                 dtype=value.dtype,
                 shape=query.shape,
                 version=1,
             )
         query, key, value = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
-        return F.scaled_dot_product_attention(query, key, value, scale=1.0).transpose(1, 2).flatten(2)
+        if query.dtype == value.dtype:
+            mixed = F.scaled_dot_product_attention(query, key, value, scale=1.0)
+        else:
+            weights = ((some @ key.mT).softmax(dim=-1) for some in query.split(QUERIES_AT_ONCE, dim=2))
+            mixed = torch.cat([some.to(value.dtype) @ value for some in weights], dim=2)
+        return mixed.transpose(1, 2).flatten(2)
 
 
 class Affine(nn.Module):
@@ -59,14 +68,25 @@ class Affine(nn.Module):
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, linear: Linear, dtype: torch.dtype, scale: float = 1.0) -> None:
+    def __init__(
+        self, linear: Linear, dtype: torch.dtype, scale: float = 1.0, wide_sums: bool = False
+    ) -> None:
         super().__init__()
-        self.scale = scale
+        self.scale, self.wide_sums = scale, wide_sums and dtype == torch.float16
         self.register_buffer("weight", (linear.weight / scale).to(dtype).T.contiguous())
         self.register_buffer("bias", (linear.bias / scale).to(dtype))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias, x.to(self.weight.dtype), self.weight)
+        x = x.to(self.weight.dtype)
+        if self.wide_sums and torch.onnx.is_in_onnx_export():
+            return torch.onnx.ops.symbolic(
+                f"{OWN_DOMAIN}::AffineWithWideSums",
+                (x, self.weight, self.bias),
+                dtype=x.dtype,
+                shape=(len(x), len(self.bias)),
+                version=1,
+            )
+        return torch.addmm(self.bias, x, self.weight)
 
     def full(self, x: Tensor) -> Tensor:
         """The product at its true size, in FP32."""
@@ -78,7 +98,8 @@ def block_product(
 ) -> Affine | QuantizedAffine:
     if rounding := plan.quantized.get(product):
         return QuantizedAffine(linear, dtype, rounding, unsigned=plan.precision.exact)  # a CPU's plan is FP32
-    return Affine(linear, dtype, scale)
+    stage = plan.stage(product[0], "mlp" if product[1].startswith("mlp") else "attention")
+    return Affine(linear, dtype, scale, stage.wide_sums)
 
 
 class LayerNorm(nn.Module):
@@ -104,7 +125,7 @@ class Stem(nn.Module):
     def __init__(self, weights: VitWeights, grid: Size, plan: Plan) -> None:
         super().__init__()
         self.patch = weights.patch
-        self.embed = Affine(weights.embed, plan.dtype_of(plan.stem), plan.stem.scale)
+        self.embed = Affine(weights.embed, plan.dtype_of(plan.stem), plan.stem.scale, plan.stem.wide_sums)
         self.register_buffer("prefix", weights.prefix.float()[None])
         self.register_buffer("positions", weights.position_table(grid))
 
@@ -161,7 +182,8 @@ class Attention(nn.Module):
         self.tokens = len(weights.prefix) + grid[0] * grid[1]
         self.dtype = plan.dtype_of(stage)
         angles = weights.rotary_angles(grid)
-        key, centre, product_dtype = block.key, None, self.dtype
+        self.logit_dtype = torch.float32 if stage.wide_logits else self.dtype
+        key, centre, product_dtype = block.key, None, self.logit_dtype
         # Softmax ignores a constant subtracted from every key. Without rotation it folds into the bias.
         if stage.centre and angles is None:
             key = Linear(key.weight, -key.weight.double() @ stage.centre.normed_input.double())
@@ -169,23 +191,28 @@ class Attention(nn.Module):
             centre, product_dtype = stage.centre.key.float(), torch.float32
         query = block.query.times((weights.width // weights.heads) ** -0.5)
         self.norm = LayerNorm(block.attention_norm)
-        self.qkv = block_product(
-            plan, (index, "attention.qkv"), Linear.stack(query, key, block.value), product_dtype
-        )
+        # The values need none of the precision that large logits do, so they may get a product of their own.
+        apart = product_dtype != self.dtype and (index, "attention.qkv") not in plan.quantized
+        packed = Linear.stack(query, key) if apart else Linear.stack(query, key, block.value)
+        self.qkv = block_product(plan, (index, "attention.qkv"), packed, product_dtype)
+        self.value = Affine(block.value, self.dtype, wide_sums=stage.wide_sums) if apart else None
         self.rotary = None if angles is None else Rotary(angles, len(weights.prefix), product_dtype)
-        self.attend = Attend(weights.heads)
+        self.attend = Attend(weights.heads, stage.wide_sums and self.dtype == torch.float16)
         self.out = block_product(plan, (index, "attention.out"), block.attention_out, self.dtype, stage.scale)
         self.register_buffer("key_centre", centre)
 
     def project(self, normed: Tensor, views: int, *tables: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         packed = self.qkv(normed).unflatten(0, (views, -1))
         # Slices, not reshape and unbind, which TensorRT 10.3 and 10.4 are reported to build wrongly.
-        query, key, value = packed.chunk(3, dim=-1)
+        if self.value:
+            (query, key), value = packed.chunk(2, dim=-1), self.value(normed).unflatten(0, (views, -1))
+        else:
+            query, key, value = packed.chunk(3, dim=-1)
         if self.rotary:
             query, key = self.rotary(query, *tables), self.rotary(key, *tables)
         if self.key_centre is not None:
             key = key - self.key_centre
-        return query.to(self.dtype), key.to(self.dtype), value.to(self.dtype)
+        return query.to(self.logit_dtype), key.to(self.logit_dtype), value.to(self.dtype)
 
     def forward(self, stream: Tensor, *earlier: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         views = len(earlier[0]) if earlier else len(stream) // self.tokens

@@ -16,6 +16,8 @@ class Precision:
     """It is the reference's own arithmetic, and the one that CPU graphs have."""
     safe_magnitude: float = math.inf
     """A plan keeps larger values out of it."""
+    may_sum_narrowly: bool = False
+    """TensorRT may keep a product's sums in it too, unless the graph asks for FP32."""
     aligns: bool = True
     """It holds interpolation weights finely enough to leave edges where they are."""
     has_ort_kernels: bool = True
@@ -48,6 +50,7 @@ FP16 = Precision(
     dtype="float16",
     tensorrt_type="HALF",
     safe_magnitude=8192.0,  # an eighth of 65504, as headroom for unseen images
+    may_sum_narrowly=True,
     way_out="bf16 or fp32",
 )
 BF16 = Precision(

@@ -13,11 +13,10 @@ import torch
 
 from phasebake.cli.output import figure, print_table
 from phasebake.exporter.bundling.sampling import reference_sample
-from phasebake.exporter.calibration import fill_size, load_photos
+from phasebake.exporter.calibration import REFERENCE_PHOTOS, fill_size, load_photos
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.dense import DenseModel
 from phasebake.exporter.model.sources import model_of
-from phasebake.exporter.pipeline import REFERENCE_PHOTOS
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.agreement import Agreement, compare, take_sample

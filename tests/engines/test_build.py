@@ -89,7 +89,7 @@ def test_a_moved_bundle_builds_from_another_folder(built, tmp_path, monkeypatch,
 
 def test_a_tensor_past_the_limit_is_named_before_any_work(tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "resolve_targets", lambda **_: [JETPACK_6])
-    monkeypatch.setattr(pipeline, "_write_bundle", lambda *_: pytest.fail("the export went on"))
+    monkeypatch.setattr(pipeline, "write_bundle", lambda *_: pytest.fail("the export went on"))
     six_heads = tiny.make_backbone("dinov2", hidden_size=48, num_attention_heads=6)
     with pytest.raises(InputError, match=r"2\.8e\+09 elements.*--phase-chunk 1"):
         export(six_heads, size="1024x2048", out=tmp_path / "bundle")

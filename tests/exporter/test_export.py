@@ -10,7 +10,8 @@ from PIL import Image
 from torch import nn
 
 import phasebake.exporter
-from phasebake.exporter import export, options, pipeline
+from phasebake.exporter import export, options
+from phasebake.exporter.bundling import assembly
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.sources import load_model
 from phasebake.runtime import CheckFailed, InputError, Predictor
@@ -164,7 +165,7 @@ def test_an_interrupted_export_leaves_the_earlier_bundle_whole(
         raise failure
 
     before = contents(own_bundle.parent)
-    monkeypatch.setattr(pipeline, "validate_export", stop)
+    monkeypatch.setattr(assembly, "check_graphs", stop)
     with pytest.raises(failure):
         export(tiny_backbone, k=1, out=own_bundle, **QUICK)
     assert contents(own_bundle.parent) == before

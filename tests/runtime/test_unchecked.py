@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from phasebake.exporter import export, pipeline
+from phasebake.exporter import export
+from phasebake.exporter.bundling import assembly
 from phasebake.runtime import CheckFailed, Predictor, selection
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify import validation
@@ -43,7 +44,7 @@ def test_a_graph_too_large_to_check_is_told_recorded_and_checked_when_it_loads(
 
 
 def test_the_raised_fp32_gate_is_measured_told_and_still_fails_a_fault(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "FP64_REFERENCE_LOGIT", 0)
+    monkeypatch.setattr(assembly, "FP64_REFERENCE_LOGIT", 0)
     model = tiny.make_backbone("dinov2")
     model.embeddings.position_embeddings.data += 3000  # FP32 then loses digits in each LayerNorm
     exported = export(model, out=tmp_path / "b", **QUICK)

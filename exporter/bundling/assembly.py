@@ -1,0 +1,95 @@
+"""Plan, write and check a bundle's graphs, and plan again where the check asks for more precision."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from ...runtime.bundle import Bundle
+from ...runtime.bundle.manifest import FORMAT_WITH_REFINEMENT, Target
+from ...runtime.bundle.precisions import FP32, Precision
+from ...runtime.progress import Progress
+from ...runtime.verify.validation import Report
+from ..calibration import fill_size, reference_photos
+from ..method.variant import Variant
+from ..model.dense import DenseModel
+from ..vit.plan import Plan
+from .checks import accept_export, check_graphs, wants_more_precision
+from .sampling import Sampler
+from .writer import BundleWriter
+
+# From here up, FP32 rounding in the library's own attention nears the 1e-4 gate.
+FP64_REFERENCE_LOGIT = 4096
+# A graph that passes gets no more: what is left is then not the plan's to cure.
+RETRIES_NEAR_GATE = 1
+
+
+def write_bundle(
+    folder: Path,
+    model: DenseModel,
+    variants: Sequence[Variant],
+    precision: Precision,
+    photos: Sequence[np.ndarray],
+    progress: Progress,
+) -> Report:
+    widest = {(v.size, v.canvas): v for v in sorted(variants, key=lambda v: v.k) if v.rolling_phase is None}
+    fitted = {size: np.stack([fill_size(photo, size) for photo in photos]) for size, _ in widest}
+    calibration = [(variant, fitted[variant.size]) for variant in sorted(widest.values(), key=lambda v: -v.k)]
+    progress("Measuring ranges and planning precision")
+    plans = model.plans(list(dict.fromkeys([FP32, precision])), calibration)
+    in_fp64 = plans[FP32].largest_logit > FP64_REFERENCE_LOGIT
+    beyond_fp32 = in_fp64 and plans[FP32].largest_baked_logit > FP64_REFERENCE_LOGIT
+    resampled = variants[0].refine or variants[0].scale != 1
+    writer, sample = BundleWriter(folder, model), Sampler(model, in_fp64, beyond_fp32)
+
+    def write_graphs(variant: Variant, precisions: Sequence[Precision]) -> None:
+        for traced, plan, targets in _traces(plans, precision):
+            if traced in precisions:
+                progress(f"Tracing {variant.name} in {traced.name}")
+                writer.add_graphs(variant, traced, plan, targets)
+
+    def finish_and_check() -> Report:
+        writer.finish(
+            format_version=max(precision.format_version, FORMAT_WITH_REFINEMENT if resampled else 1),
+            output_stride=variants[0].stride,
+            precision=precision.name,
+            precision_plan=tuple(change for plan in plans.values() for change in plan.changes),
+            reference_precision="fp64" if in_fp64 else "fp32",
+            beyond_fp32=beyond_fp32,
+        )
+        return check_graphs(Bundle(folder), progress)
+
+    for size, images in fitted.items():
+        writer.add_inputs(size, reference_photos(images))
+    for variant in variants:
+        progress(f"Running the PyTorch reference for {variant.name}")
+        writer.add_reference(variant, sample(reference_photos(fitted[variant.size]), variant))
+        write_graphs(variant, list(plans))
+    report = finish_and_check()
+    for retries in count():
+        if not wants_more_precision(report, also_near_gate=retries < RETRIES_NEAR_GATE):
+            break
+        progress(f"The {precision.name} graphs are near or over a gate: planning again")
+        if not (stricter := model.stricter_plan(plans[precision], plans[FP32], calibration)):
+            break
+        plans[precision] = stricter
+        writer.drop_graphs(precision)
+        for variant in variants:
+            write_graphs(variant, [precision])
+        report = finish_and_check()
+    accept_export(Bundle(folder), report, try_probes=plans[precision].error is None)
+    return report
+
+
+def _traces(
+    plans: Mapping[Precision, Plan], asked: Precision
+) -> Iterator[tuple[Precision, Plan, Sequence[Target]]]:
+    if not asked.exact:
+        yield FP32, plans[FP32], ["ort"]
+    if asked.quantized:
+        yield asked, replace(plans[FP32], quantized=plans[asked].quantized), ["ort"]
+        yield asked, plans[asked], ["portable"]
+    else:
+        yield asked, plans[asked], ["ort", "portable"]
