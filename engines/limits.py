@@ -1,6 +1,7 @@
 """TensorRT's limit on the size of a tensor."""
 
-from ..runtime.gpu.libraries import BUILDERS, version_tuple
+from ..runtime.gpu.installation import version_tuple
+from ..runtime.gpu.libraries import BUILDERS
 
 MAX_ELEMENTS = 1 << 31
 

@@ -8,7 +8,7 @@ from ..runtime.bundle.manifest import Record
 from ..runtime.bundle.precisions import PRECISIONS
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
-from ..runtime.gpu.devices import find_gpu
+from ..runtime.gpu.devices import Gpu, find_gpu
 from ..runtime.gpu.libraries import (
     BUILDERS,
     RTX,
@@ -52,10 +52,14 @@ def resolve_targets(
     if gpus is not None and hardware_compatible:
         raise InputError("Give either --gpu or --hardware-compatible, not both.")
     named = None if gpus is None else _read_gpus(gpus)
-    if builder or named:
-        library = load_tensorrt(BUILDERS[builder] if builder else RTX)
-    else:
-        library = tensorrt_libraries()[0]
+    library = (
+        load_tensorrt(BUILDERS[builder] if builder else RTX) if builder or named else tensorrt_libraries()[0]
+    )
+    local = None
+    if not named and (BUILDERS[library.builder].standard or not hardware_compatible):
+        local = _local_gpu(device)
+        library = library if builder else tensorrt_libraries(local)[0]
+        library.check_runs_on(local)
     require(library.builder, "Building an engine", "polygraphy")
     base = BuildTarget(builder=library.builder, version=library.version, gpu=ANY_AMPERE_OR_LATER)
     if version_compatible and not base.standard:
@@ -66,10 +70,10 @@ def resolve_targets(
     if named:
         _check_known(named, library)
         targets = [base.model_copy(update={"gpu": gpu}) for gpu in named]
-    elif hardware_compatible and not base.standard:
+    elif local is None:
         targets = [base]
     else:
-        targets = [_local_target(base, device, version_compatible, hardware_compatible)]
+        targets = [_local_target(base, local, version_compatible, hardware_compatible)]
     if not PRECISIONS[precision].runs_on_turing and any(target.gpu == "sm75" for target in targets):
         raise InputError(
             f"Turing (sm75) cannot run the {precision.upper()} graph. Export with --precision fp16."
@@ -77,15 +81,16 @@ def resolve_targets(
     return targets
 
 
-def _local_target(
-    base: BuildTarget, device: int, version_compatible: bool, hardware_compatible: bool
-) -> BuildTarget:
+def _local_gpu(device: int) -> Gpu:
     try:
-        gpu = find_gpu(device)
+        return find_gpu(device)
     except BackendUnavailable as error:
-        raise BackendUnavailable(
-            f"{error}. TensorRT-RTX builds without one for a named GPU: --gpu sm89"
-        ) from error
+        raise type(error)(f"{error}\nTensorRT-RTX builds without one for a named GPU: --gpu sm89") from error
+
+
+def _local_target(
+    base: BuildTarget, gpu: Gpu, version_compatible: bool, hardware_compatible: bool
+) -> BuildTarget:
     if hardware_compatible and gpu.capability < (8, 0):
         raise InputError(
             f"--hardware-compatible needs an Ampere or later GPU to build on; this is {gpu.arch}."
@@ -95,7 +100,7 @@ def _local_target(
         update={
             "gpu": ANY_AMPERE_OR_LATER if hardware_compatible else gpu.arch,
             "gpu_name": gpu.name if tuned else None,
-            "device": device,
+            "device": gpu.index,
             "version_compatible": version_compatible,
         }
     )
@@ -114,7 +119,7 @@ def _read_gpus(gpus: str | Sequence[str]) -> list[str]:
 
 
 def _check_known(gpus: Sequence[str], library: TensorRtLibrary) -> None:
-    known = [name.lower() for name in library.module.ComputeCapability.__members__ if name.startswith("SM")]
+    known = library.named_gpus
     for gpu in gpus:
         if gpu not in known:
             raise InputError(

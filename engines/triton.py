@@ -15,7 +15,8 @@ from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER, Engine, list_engi
 from ..runtime.bundle.manifest import Graph, TensorSpec
 from ..runtime.errors import BundleError, InputError
 from ..runtime.extras import require
-from ..runtime.gpu.libraries import BUILDERS, version_tuple
+from ..runtime.gpu.installation import version_tuple
+from ..runtime.gpu.libraries import BUILDERS
 from ..runtime.scratch import clear_leftovers, scratch_path
 from ..runtime.sizes import format_size
 from ..runtime.version import VERSION

@@ -41,6 +41,12 @@ def build(job: BuildJob) -> Outcome:
     # Strong typing takes the precision from the graph: the one way that every supported version shares.
     builder, network, parser = loaders.network_from_onnx_path(str(job.graph), strongly_typed=True)
     products = _count_products(trt, network)
+    if not target.standard and target.gpu == "sm75" and products["FLOAT"]:
+        sys.exit(
+            f"TensorRT-RTX has no FP32 product on Turing, and this graph needs {products['FLOAT']}: for its "
+            "precision plan, a fusion or the variance. Build it on the GPU with standard TensorRT "
+            "(--builder tensorrt), or run it with --backend ort-cuda."
+        )
     # RTX times no tactics, so it has no use for the cache.
     cache = str(job.timing_cache) if target.standard else None
     config = _config_loader(trt, target, cache)(builder, network)
@@ -55,14 +61,17 @@ def build(job: BuildJob) -> Outcome:
 
 
 def _count_products(trt: Any, network: Any) -> Counter[str]:
-    """By type. One of a dequantized tensor runs in the type that the tensor came from."""
-    stored = {
-        layer.get_output(0).name: layer.get_input(0).dtype.name
-        for layer in network
-        if layer.type == trt.LayerType.DEQUANTIZE
-    }
+    """By type. One of tensors that were dequantized, or both widened for its sums, has their earlier type."""
+
+    def sources(kind: Any) -> dict[str, str]:
+        return {one.get_output(0).name: one.get_input(0).dtype.name for one in network if one.type == kind}
+
+    stored, cast = sources(trt.LayerType.DEQUANTIZE), sources(trt.LayerType.CAST)
 
     def type_of(layer: Any) -> str:
+        is_matrix = layer.type == trt.LayerType.MATRIX_MULTIPLY
+        if is_matrix and all(cast.get(layer.get_input(side).name) == "HALF" for side in (0, 1)):
+            return "HALF"
         return stored.get(layer.get_input(0).name) or layer.get_output(0).dtype.name
 
     kinds = (trt.LayerType.MATRIX_MULTIPLY, trt.LayerType.CONVOLUTION)

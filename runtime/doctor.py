@@ -2,18 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import metadata
+from functools import partial
 
+from .backends.backend import Backend
 from .backends.ort.library import ORT_WHEELS, wheel_clash
 from .backends.registry import BACKENDS
 from .cpu import cpu_name, instruction_sets
-from .errors import PhasebakeError
-from .extras import require, require_exporter
-from .gpu.devices import find_gpu
+from .errors import NotInstalled, PhasebakeError
+from .extras import install_command, require, require_exporter
+from .gpu.devices import NO_GPU, driver_version, find_gpu, has_gpu
+from .gpu.installation import (
+    cuda_packages,
+    describe_driver,
+    installed_version,
+    mixed_cudnn,
+    remedy,
+    too_new_for,
+)
 from .gpu.libraries import BUILDERS, tensorrt_libraries
 
 PACKAGES = (
     *("phasebake", "numpy", *ORT_WHEELS, "openvino", "tensorrt", "tensorrt-rtx", "polygraphy"),
+    *("tensorrt-cu12", "tensorrt-cu13", "tensorrt-rtx-cu12", "tensorrt-rtx-cu13"),
     *("cuda-bindings", "torch", "transformers", "timm", "onnx", "av"),
 )
 
@@ -26,11 +36,18 @@ class Finding:
 
 
 def installed_versions() -> dict[str, str | None]:
-    return {name: next((d.version for d in metadata.distributions(name=name)), None) for name in PACKAGES}
+    return {name: installed_version(name) for name in PACKAGES}
 
 
-def examine_backends() -> list[Finding]:
-    return [_examine(name, backend.probe) for name, backend in BACKENDS.items()]
+def examine_backends(run_on: Callable[[Backend], str]) -> list[Finding]:
+    """`run_on` says what it ran, or raises."""
+
+    def attempt(backend: Backend) -> str:
+        if backend.on_gpu and not has_gpu():
+            raise NotInstalled(NO_GPU)
+        return run_on(backend)
+
+    return [_examine(name, partial(attempt, backend)) for name, backend in BACKENDS.items()]
 
 
 def examine_tools() -> list[Finding]:
@@ -39,7 +56,20 @@ def examine_tools() -> list[Finding]:
 
 
 def problems() -> list[str]:
-    return [clash] if (clash := wheel_clash()) else []
+    driver = driver_version()
+    found = (
+        [wheel_clash(), mixed_cudnn(), too_new_for(driver, cuda_packages())] if driver else [wheel_clash()]
+    )
+    return [problem for problem in found if problem]
+
+
+def mending(backends: list[Finding]) -> str | None:
+    """The one step to take, where there is a problem or a GPU that no backend runs on."""
+    if not has_gpu():
+        reinstall = f"Run: pip uninstall -y {' '.join(ORT_WHEELS)} && {install_command('cpu')}"
+        return reinstall if wheel_clash() else None
+    on_gpu = any(found.works and BACKENDS[found.name].on_gpu for found in backends)
+    return None if on_gpu and not problems() else remedy(driver_version())
 
 
 def _examine(name: str, attempt: Callable[[], str]) -> Finding:
@@ -55,7 +85,7 @@ def _describe_cpu() -> str:
 
 def _try_gpu() -> str:
     gpu = find_gpu()
-    return f"{gpu.name}, {gpu.arch}, driver for CUDA {gpu.driver // 1000}.{gpu.driver % 1000 // 10}"
+    return f"{gpu.name}, {gpu.arch}, driver for {describe_driver(gpu.driver)}"
 
 
 def _try_builder() -> str:

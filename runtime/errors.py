@@ -21,5 +21,9 @@ class BackendUnavailable(PhasebakeError):
     """A backend or builder cannot work here. The message says what would mend it."""
 
 
+class NotInstalled(BackendUnavailable):
+    """It is absent, and not broken."""
+
+
 class CheckFailed(PhasebakeError):
     """A graph or an engine disagrees with the reference."""

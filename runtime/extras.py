@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from .errors import BackendUnavailable
+from .errors import NotInstalled
 
 
 def install_command(extra: str) -> str:
@@ -20,7 +20,7 @@ def require(extra: str, purpose: str, *modules: str) -> None:
     """Raise, naming the extra to install, unless all of `modules` are there."""
     missing = [module for module in modules if not is_installed(module)]
     if missing:
-        raise BackendUnavailable(f"{purpose} needs {', '.join(missing)}. Run: {install_command(extra)}")
+        raise NotInstalled(f"{purpose} needs {', '.join(missing)}. Run: {install_command(extra)}")
 
 
 def require_exporter(purpose: str) -> None:

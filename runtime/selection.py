@@ -11,7 +11,7 @@ from .backends.registry import BACKENDS, named_backend
 from .backends.session import Session
 from .bundle import Bundle
 from .bundle.precisions import FP32, PRECISIONS
-from .errors import BackendUnavailable, CheckFailed, InputError
+from .errors import BackendUnavailable, CheckFailed, InputError, PhasebakeError
 from .forks import keep_in_forks
 from .sizes import Size, format_size
 from .verify.first_load import prove_once
@@ -58,6 +58,7 @@ def select_session(
         session = keep_in_forks(chosen.open(bundle, graph, placement))
         if chosen.checked_at_first_load or graph.path in bundle.manifest.unchecked:
             try:
+                session.warm_up()
                 prove_once(bundle, session)
             except BaseException:
                 session.close()
@@ -90,7 +91,9 @@ def select_session(
                         passed_over[f"{name} in {arithmetic}"] = str(error)
                 if _has_graph(candidate, bundle, k, size, last, rolling_phase):
                     return Selection(open_proved(candidate, last), passed_over, not candidate.on_gpu)
-            except (BackendUnavailable, CheckFailed) as error:
+            except InputError:
+                raise
+            except PhasebakeError as error:  # a CUDA error, too little memory or a failed first run too
                 passed_over[name] = str(error)
     reasons = "".join(f"\n  {name}: {reason}" for name, reason in (absent | passed_over).items())
     raise BackendUnavailable(f"No backend can run this bundle here.{reasons}")

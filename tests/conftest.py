@@ -15,6 +15,7 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 from phasebake.cli.app import main
 from phasebake.exporter import export
 from phasebake.runtime.backends.openvino import library as openvino_library
+from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import BF16, FP32
 from phasebake.runtime.cpu import instruction_sets
 from phasebake.runtime.gpu import cuda as cuda_backend
@@ -168,6 +169,14 @@ def gpu_double(monkeypatch):
 
 
 @pytest.fixture
+def engine_bundle(own_bundle, gpu_double):
+    """With plans that the double runs."""
+    opened = Bundle(own_bundle)
+    doubles.add_engines(opened)
+    return opened
+
+
+@pytest.fixture
 def bf16_cpu(monkeypatch):
     """OpenVINO takes this CPU for one with BF16. With AVX-512 alone it really computes in it, but slowly."""
     if "avx512f" not in instruction_sets() or os.environ[ISA_LIMIT] != "AVX512_CORE":
@@ -179,4 +188,4 @@ def bf16_cpu(monkeypatch):
 def no_gpu(gpu_double, monkeypatch):
     """The same answer on a machine that has one."""
     monkeypatch.delitem(sys.modules, "tensorrt")
-    gpu_double.cuda.cudaGetDeviceCount = lambda: (doubles.OK, 0)
+    gpu_double.cuda.cudaGetDeviceCount, gpu_double.cuda.driver = lambda: (doubles.OK, 0), 0

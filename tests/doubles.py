@@ -1,7 +1,8 @@
 """Test doubles for the CUDA runtime and TensorRT.
 
-"Device" memory is host memory, and a stream is a queue that runs only when it is synchronised, so a missing
-wait gives stale data. A "plan" names an ONNX graph, which the context runs from its bound addresses.
+"Device" memory is host memory, and a stream is a queue that runs only when it is synchronised or waited
+for, so a missing wait gives stale data. A "plan" names an ONNX graph, which the context runs from its bound
+addresses.
 """
 
 import ctypes
@@ -22,7 +23,15 @@ import onnxruntime
 from phasebake.runtime.bundle.engine_store import EngineRecord, this_platform
 from phasebake.runtime.files import file_sha256
 
-Status = enum.IntEnum("cudaError_t", {"cudaSuccess": 0, "cudaErrorMemoryAllocation": 2})
+Status = enum.IntEnum(
+    "cudaError_t",
+    {
+        "cudaSuccess": 0,
+        "cudaErrorMemoryAllocation": 2,
+        "cudaErrorInsufficientDriver": 35,
+        "cudaErrorUnknown": 999,
+    },
+)
 OK = Status.cudaSuccess
 
 
@@ -40,18 +49,28 @@ class Cuda:
     cudaStreamCaptureMode = SimpleNamespace(cudaStreamCaptureModeThreadLocal=1)
 
     def __init__(self):
-        self.gpu = SimpleNamespace(name=b"Double GPU\0\0", major=8, minor=9)
+        self.gpu = SimpleNamespace(name=b"Double GPU\0\0", major=8, minor=9, integrated=0)
+        self.default_stream = []
         self.driver = 13000
         self.memory = {}  # address: (buffer, size, "device" or "pinned")
         self.handles = {}  # streams and graphs are lists of work; an event is [its time]
         self.capturing = {}
         self.copies = []  # (from, to, bytes)
-        self.waited_for = []
-        self.allocations = self.launches = 0
+        self.allocations = self.frees = self.launches = 0
         self.allocation_limit = math.inf
         self._ids = itertools.count(100)
-        self._recorded_on = {}
+        self._marks = {}  # event: (its queue, the work that marks it there)
         self._current = threading.local()
+
+    def fail(self, name, status=Status.cudaErrorUnknown):
+        """Make a function fail from now on. A capture ends even so, as a real one does."""
+
+        def failing(*_):
+            if name == "cudaStreamEndCapture":
+                self.capturing.clear()
+            return status, None
+
+        setattr(self, name, failing)
 
     def submit(self, stream, work):
         assert stream in self.handles, "work must go to a stream of its own"
@@ -82,6 +101,9 @@ class Cuda:
         del self.handles[handle]
         return (OK,)
 
+    def cudaGetLastError(self):
+        return (OK,)
+
     def cudaGetDeviceCount(self):
         return OK, 2
 
@@ -108,6 +130,7 @@ class Cuda:
         return self._allocate(size, "pinned")
 
     def cudaFree(self, devPtr):
+        self.frees += 1
         assert self.memory.pop(devPtr)[2] == "device"
         return (OK,)
 
@@ -132,7 +155,13 @@ class Cuda:
         return (OK,)
 
     def cudaStreamWaitEvent(self, stream, event, flags):
-        self.waited_for.append(self._recorded_on[event])
+        queue, mark = self._marks[event]
+
+        def wait():
+            while mark in queue:
+                queue.pop(0)()
+
+        self.submit(stream, wait)
         return (OK,)
 
     def cudaEventCreate(self):
@@ -142,10 +171,10 @@ class Cuda:
         return self._destroy(event)
 
     def cudaEventRecord(self, event, stream):
-        self._recorded_on[event] = stream
-        self.handles[event].clear()
-        if stream in self.handles:
-            self.submit(stream, lambda: self.handles[event].append(time.perf_counter()))
+        times, queue = self.handles[event], self.default_stream if stream == 1 else self.handles[stream]
+        times.clear()
+        self._marks[event] = queue, lambda: times.append(time.perf_counter())
+        queue.append(self._marks[event][1])
         return (OK,)
 
     def cudaEventElapsedTime(self, start, end):
@@ -191,7 +220,27 @@ _NUMPY_TYPES = {DataType.UINT8: np.uint8, DataType.INT32: np.int32, DataType.FLO
 
 
 class ILogger:
-    INTERNAL_ERROR, ERROR = range(2)
+    INTERNAL_ERROR, ERROR, WARNING = range(3)
+
+
+class IRuntimeCache:
+    _content = b""
+
+    def serialize(self):
+        return self._content
+
+    def deserialize(self, blob):
+        self._content = blob
+        return True
+
+
+class IRuntimeConfig:
+    def create_runtime_cache(self):
+        return IRuntimeCache()
+
+    def set_runtime_cache(self, cache=None):
+        self._cache = cache
+        return True
 
 
 class IExecutionContext:
@@ -203,11 +252,12 @@ class IExecutionContext:
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
-        return name in self._tensors and memory % 256 == 0
+        return name in self._tensors and memory % 256 == 0 and "address" not in self._trt.failing
 
     def execute_async_v3(self, stream_handle):
         trt, session, tensors = self._trt, self._session, self._tensors
-        if set(self._addresses) != set(tensors):
+        step = "captured enqueue" if stream_handle in trt.cuda.capturing else "enqueue"
+        if set(self._addresses) != set(tensors) or step in trt.failing:
             return False
         assert self._warm or stream_handle not in trt.cuda.capturing, "enqueue once before capturing"
         self._warm = True
@@ -251,42 +301,55 @@ class ICudaEngine:
     def get_tensor_dtype(self, name):
         return self._tensors[name][1]
 
-    def create_execution_context(self):
-        return IExecutionContext(self)
+    def create_runtime_config(self):
+        return IRuntimeConfig()
+
+    def create_execution_context(self, runtime_config=None):
+        cache = runtime_config._cache if runtime_config else IRuntimeCache()
+        if not cache._content:
+            cache._content, self._trt.compiles = b"kernels", self._trt.compiles + 1
+        return None if "context" in self._trt.failing else IExecutionContext(self)
 
 
 class Runtime:
     engine_host_code_allowed = False
 
-    def __init__(self, trt):
-        self._trt = trt
+    def __init__(self, trt, logger):
+        self._trt, self._logger = trt, logger
         weakref.finalize(self, trt.destroyed.append, "runtime")
 
     def deserialize_cuda_engine(self, serialized_engine):
         plan = json.loads(serialized_engine)
-        if plan["host_code"] and not self.engine_host_code_allowed:
+        for warning in self._trt.warnings:
+            self._logger.log(ILogger.WARNING, warning)
+        if (plan["host_code"] and not self.engine_host_code_allowed) or "engine" in self._trt.failing:
             return None
         return ICudaEngine(self._trt, plan["graph"])
 
 
 class TensorRt:
-    """Stands in for the `tensorrt` module."""
+    """Stands in for the `tensorrt` module, or for `tensorrt_rtx`."""
 
     __name__ = "tensorrt"
     __spec__ = ModuleSpec("tensorrt", None)
     ILogger = ILogger
     DataType = DataType
+    ComputeCapability = enum.Enum("ComputeCapability", ["SM75", "SM80", "SM86", "SM89", "SM120"])
 
     def __init__(self, cuda):
         self.cuda = cuda
         self.__version__ = "10.3.0"
         self.destroyed = []
-        self.enqueues = 0
+        self.enqueues = self.compiles = 0
+        self.failing = set()  # among runtime, engine, context, address, enqueue and captured enqueue
+        self.warnings = []
         self.seconds_per_run = 0.0
         self.distort = lambda output: output
 
     def Runtime(self, logger):
-        return Runtime(self)
+        if "runtime" in self.failing:
+            raise TypeError("pybind11::init(): factory function returned nullptr")
+        return Runtime(self, logger)
 
 
 def add_engines(bundle, folder=None, **changes):

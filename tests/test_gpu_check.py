@@ -9,9 +9,11 @@ from functools import partial
 
 import pytest
 
+from phasebake.engines import trial
 from phasebake.evaluation.bench.eager import EagerModels
 from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.errors import BackendUnavailable
+from phasebake.runtime.gpu.devices import Gpu
 from scripts.benchmarks import gpu_check as script
 from scripts.benchmarks.synthetic import tiny
 from tests import doubles
@@ -37,6 +39,9 @@ def gpu_check(gpu_double, monkeypatch, tmp_path):
     monkeypatch.setattr(script, "GraphedTorchSession", no_cuda)
     monkeypatch.setattr(script, "resolve_targets", list)
     monkeypatch.setattr(script, "build_engines", lambda bundle, *_, **__: doubles.add_engines(bundle))
+    monkeypatch.setattr(trial, "resolve_targets", list)
+    monkeypatch.setattr(trial, "build_engines", lambda bundle, _, folder: doubles.add_engines(bundle, folder))
+    monkeypatch.setattr(script, "try_in_child", lambda backend: trial.try_here(backend, tmp_path / "trial"))
     monkeypatch.setattr(script, "bench", partial(script.bench, rounds=1))
 
     def run(*parts):
@@ -63,6 +68,25 @@ def test_models_pass_where_a_backend_exists_and_a_wrong_engine_fails(gpu_check, 
     gpu_double.distort = lambda output: output * 1.1
     status, checks = gpu_check("backends")
     assert status == 1 and checks["tensorrt, dinov3 key_bias"]["status"] == "FAILED"
+
+
+def test_refinement_and_int8_are_checked_and_a_backend_that_will_not_load_fails(gpu_check, gpu_double):
+    names = ["tensorrt, a small graph", "tensorrt, refinement", "tensorrt, int8"]
+    status, checks = gpu_check("doctor", "methods")
+    assert status == 0 and [checks[name]["status"] for name in names] == ["passed"] * 3
+    gpu_double.failing = {"engine"}
+    status, checks = gpu_check("doctor", "methods", "peers")
+    assert status == 1 and {checks[name]["status"] for name in [*names, "against a stock export"]} == {
+        "FAILED"
+    }
+
+
+def test_the_plan_is_timed_beside_plain_fp16(gpu_check, monkeypatch):
+    """On Turing, since the double runs no BF16."""
+    monkeypatch.setattr(script, "find_gpu", lambda: Gpu(0, "T4", (7, 5), 13000))
+    status, checks = gpu_check("plan")
+    (times,) = checks.values()
+    assert status == 0 and times["unplanted"] > 0 and times["query_key_weights"] > 0
 
 
 def test_both_comparisons_have_their_rows(gpu_check):

@@ -9,12 +9,15 @@ from ..output import print_json, print_table
 
 
 def command(json: JsonOption = False) -> None:
-    """Show what is installed, which backends work, and how to mend the others."""
+    """Show what is installed, run a small graph on each backend, and say how to mend this machine."""
+    from ...engines.trial import try_in_child
+
     versions = {"python": platform.python_version(), **doctor.installed_versions()}
-    backends, tools, problems = doctor.examine_backends(), doctor.examine_tools(), doctor.problems()
+    backends, tools = doctor.examine_backends(try_in_child), doctor.examine_tools()
+    problems, remedy = doctor.problems(), doctor.mending(backends)
     if json:
         findings = {"backends": list(map(asdict, backends)), "tools": list(map(asdict, tools))}
-        print_json({"versions": versions, **findings, "problems": problems})
+        print_json({"versions": versions, **findings, "problems": problems, "remedy": remedy})
     else:
         print_table(("package", "version"), versions.items())
         for title, findings in (("backend", backends), ("needed for", tools)):
@@ -23,4 +26,6 @@ def command(json: JsonOption = False) -> None:
             )
         for problem in problems:
             print(f"Problem: {problem}")
+        if remedy:
+            print(remedy)
     raise typer.Exit(0 if any(backend.works for backend in backends) and not problems else 1)

@@ -29,8 +29,6 @@ class Backend:
     """The kind of graph that it runs."""
     load: Callable[[Bundle, Graph, Placement], Session]
     """Raises BackendUnavailable, with the remedy, where the backend cannot work."""
-    probe: Callable[[], str]
-    """For `doctor`: says what worked, or raises as `load` does."""
     checked_at_first_load: bool = True
     runs_in_forks: bool = False
     """A session still runs in a child that was forked after it loaded."""

@@ -5,7 +5,7 @@ from importlib import import_module
 from ..errors import InputError
 from .backend import Backend
 
-# Each declares BACKENDS, and imports its library only when one is loaded or probed.
+# Each declares BACKENDS, and imports its library only when one is loaded.
 MODULES = (
     ".tensorrt.engine_session",
     ".ort.on_gpu",

@@ -31,6 +31,9 @@ class Session(ABC):
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
         """Run uint8 [N, H, W, 3] images to completion, and return new arrays."""
 
+    def warm_up(self) -> None:  # noqa: B027 (most have nothing to do)
+        """Do now what the first run would, where that can fail for want of a library or of memory."""
+
     def run_on_device(self, images: Any, outputs: Sequence[str]) -> dict[str, Any]:
         raise InputError(f"Only the tensorrt backend takes device arrays; this is {self.backend}.")
 

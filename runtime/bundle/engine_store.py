@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from ..errors import BackendUnavailable, BundleError
 from ..files import file_sha256, user_cache
 from ..gpu.devices import Gpu
-from ..gpu.libraries import BUILDERS, BuilderName, TensorRtLibrary, version_tuple
+from ..gpu.installation import version_tuple
+from ..gpu.libraries import BUILDERS, BuilderName, TensorRtLibrary
 from ..sizes import Size
 from .folder import Bundle
 from .manifest import Graph, PrecisionName, Record
@@ -155,7 +156,7 @@ def _misfit(
     if record.graph_digest != digest:
         return "was built from another graph or other weights"
     if library is None:
-        return f"needs the {record.builder} library, which is not installed"
+        return f"needs the {record.builder} library, which is not installed or cannot use this GPU"
     if record.platform != this_platform():
         return f"was built for {record.platform}"
     built, installed = version_tuple(record.version), version_tuple(library.version)
@@ -163,7 +164,8 @@ def _misfit(
         return f"was built with version {record.version}, and {library.version} is installed"
     if record.gpu != gpu.arch and not (record.gpu == ANY_AMPERE_OR_LATER and gpu.capability >= (8, 0)):
         return f"was built for {record.gpu}, and this GPU is {gpu.arch}"
-    if record.gpu_name not in (None, gpu.name):
+    # An older record names a Jetson's GPU without its SMs and memory.
+    if record.gpu_name not in (None, gpu.name, gpu.name.partition(" (")[0]):
         return f"was built for {record.gpu_name}"
     if record.version_compatible and not allow_host_code:
         return "is version-compatible and holds host code: pass --allow-host-code if you trust it"

@@ -36,13 +36,26 @@ if(PHASEBAKE_WITH_TENSORRT)
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
   endif()
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # Machine code for each generation, since a driver older than the toolkit cannot compile its PTX.
+    # The last also keeps its PTX, for GPUs to come.
+    set(architectures 75-real 80-real 87-real)
+    if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+      list(APPEND architectures 90-real 100-real 110-real 120)
+    elseif(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+      list(APPEND architectures 90-real 100-real 120)
+    else()
+      list(APPEND architectures 90)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPUs to compile the BGR kernel for")
+  endif()
   enable_language(CUDA)
 endif()
 
 # All that needs no backend. A target of its own, so that the tests can link it.
 add_library(phasebake_core OBJECT
-  src/agreement.cpp src/bundle.cpp src/engine_store.cpp src/files.cpp src/manifest.cpp src/proof.cpp
-  src/reference.cpp)
+  src/agreement.cpp src/bundle.cpp src/compiled_cache.cpp src/engine_store.cpp src/files.cpp src/manifest.cpp
+  src/proof.cpp src/reference.cpp)
 target_include_directories(phasebake_core PUBLIC include)
 target_link_libraries(phasebake_core PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
 
@@ -69,7 +82,7 @@ endif()
 
 if(PHASEBAKE_WITH_OPENVINO)
   find_package(OpenVINO 2026.3 REQUIRED COMPONENTS Runtime)
-  target_sources(phasebake PRIVATE src/openvino/model_cache.cpp src/openvino/session.cpp)
+  target_sources(phasebake PRIVATE src/openvino/session.cpp)
   target_link_libraries(phasebake PRIVATE openvino::runtime)
 endif()
 

@@ -1,12 +1,13 @@
 """The two TensorRT libraries, and which of them load here."""
 
-import re
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Literal
 
-from ..errors import BackendUnavailable
+from ..errors import BackendUnavailable, NotInstalled
 from ..extras import install_command, is_installed, require
+from .devices import Gpu, check_driver, driver_version
+from .installation import builds_of, remedy, version_tuple
 
 BuilderName = Literal["tensorrt", "rtx"]
 
@@ -35,9 +36,19 @@ class TensorRtLibrary:
     version: str
     module: Any
 
+    @property
+    def named_gpus(self) -> list[str]:
+        """TensorRT-RTX's, which builds and runs for no others."""
+        return [name.lower() for name in self.module.ComputeCapability.__members__ if name.startswith("SM")]
 
-def version_tuple(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:4]))
+    def check_runs_on(self, gpu: Gpu) -> None:
+        builder = BUILDERS[self.builder]
+        check_driver(gpu.driver, builds_of(builder.module.replace("_", "-") + "-cu{}-libs"))
+        if not builder.standard and gpu.arch not in self.named_gpus:
+            raise NotInstalled(
+                f"TensorRT-RTX {self.version} runs on {', '.join(self.named_gpus)}, and {gpu.name} is "
+                f"{gpu.arch}. It needs standard TensorRT. {remedy(gpu.driver)}"
+            )
 
 
 def load_tensorrt(builder: Builder) -> TensorRtLibrary:
@@ -53,16 +64,22 @@ def load_tensorrt(builder: Builder) -> TensorRtLibrary:
     return TensorRtLibrary(builder.name, module.__version__, module)
 
 
-def tensorrt_libraries() -> list[TensorRtLibrary]:
-    """The libraries that load, standard TensorRT first."""
-    libraries, problems = [], []
-    for builder in BUILDERS.values():
-        if is_installed(builder.module):
-            try:
-                libraries.append(load_tensorrt(builder))
-            except BackendUnavailable as error:
-                problems.append(str(error))
-    if not libraries:
-        missing = f"TensorRT is not installed. Run: {install_command('tensorrt')}; or use the rtx extra."
-        raise BackendUnavailable(" ".join(problems) or missing)
-    return libraries
+def tensorrt_libraries(gpu: Gpu | None = None) -> list[TensorRtLibrary]:
+    """The libraries that load, and that can run on `gpu` if one is given. Standard TensorRT is first."""
+    libraries: list[TensorRtLibrary] = []
+    problems: list[BackendUnavailable] = []
+    for builder in (builder for builder in BUILDERS.values() if is_installed(builder.module)):
+        try:
+            library = load_tensorrt(builder)
+            if gpu:
+                library.check_runs_on(gpu)
+            libraries.append(library)
+        except BackendUnavailable as error:
+            problems.append(error)
+    if libraries:
+        return libraries
+    if problems:
+        raise problems[0]
+    if driver := driver_version():
+        raise NotInstalled(f"TensorRT is not installed. {remedy(driver)}")
+    raise NotInstalled(f"TensorRT is not installed. To build with no GPU, run: {install_command('rtx')}")

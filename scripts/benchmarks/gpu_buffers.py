@@ -66,6 +66,7 @@ def check_buffers(bundle: Bundle) -> dict[str, Any]:
         return session.run(images[turn % len(images)], ["dense"])["dense"]
 
     found = {"agrees with the reference": check_session(session, reference).passed}
+    found["the work is replayed as a graph"] = session.runner.replays
     expected = [dense(turn) for turn in range(len(images))]
     found["replays read the new image"] = not np.array_equal(expected[0], expected[1])
     free = cuda_call("cudaMemGetInfo")
@@ -78,6 +79,14 @@ def check_buffers(bundle: Bundle) -> dict[str, Any]:
     wrapped = torch.as_tensor(on_device, device="cuda")
     found["device arrays go in and out uncopied"] = (
         wrapped.data_ptr() == on_device.address and np.array_equal(wrapped.cpu().numpy(), expected[1])
+    )
+    source, frame = torch.from_numpy(images[0]).cuda(), torch.from_numpy(images[1]).cuda()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**9)  # cycles: the frame is still being made when the run is asked for
+        late = session.runner.run_on_device(frame.copy_(source), ["dense"])["dense"]
+    found["a frame from a side stream is waited for"] = np.array_equal(
+        torch.as_tensor(late, device="cuda").cpu().numpy(), expected[0]
     )
     free = cuda_call("cudaMemGetInfo")
     session.close()

@@ -9,6 +9,7 @@ import json
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -20,9 +21,11 @@ from phasebake.cli.output import say
 from phasebake.cli.tables import print_benchmark
 from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
+from phasebake.engines.trial import try_in_child
 from phasebake.evaluation.bench.eager import EagerModels
-from phasebake.evaluation.bench.results import Row, describe_hardware
+from phasebake.evaluation.bench.results import Results, Row, describe_hardware
 from phasebake.evaluation.bench.run import DEFAULT_ROWS, Candidate, bench
+from phasebake.evaluation.bench.timing import Entrant, time_in_turn
 from phasebake.exporter import export
 from phasebake.exporter.bundling.checks import overflows_on_probes
 from phasebake.runtime import doctor
@@ -32,7 +35,7 @@ from phasebake.runtime.backends.registry import BACKENDS
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16
-from phasebake.runtime.errors import BackendUnavailable, PhasebakeError
+from phasebake.runtime.errors import BackendUnavailable, NotInstalled, PhasebakeError
 from phasebake.runtime.gpu.devices import find_gpu
 from phasebake.runtime.verify.first_load import check_session, stored_reference
 
@@ -44,6 +47,7 @@ from .synthetic import planted, tiny
 GPU_BACKENDS = [backend for backend in BACKENDS.values() if backend.on_gpu]
 GPU_ROWS = [name for name in DEFAULT_ROWS if name not in BACKENDS or BACKENDS[name].on_gpu]
 PLANTS = ("unplanted", "key_bias", "query_key_weights", "residual_stream")
+METHODS: dict[str, dict[str, Any]] = {"refinement": {"refine": 1}, "int8": {"precision": "int8"}}
 TABLE_KS = (1, 2, 4, 8, 16)
 ON_GPU = Placement(gpu=0)
 Figures = dict[str, Any]
@@ -58,7 +62,7 @@ class Checks:
         try:
             figures = check()
             result = {"status": "passed" if figures.pop("passed") else "FAILED", **figures}
-        except BackendUnavailable as error:
+        except NotInstalled as error:
             result = {"status": "skipped", "reason": str(error)}
         except Exception as error:  # one broken path must not hide the others
             traceback.print_exc()
@@ -82,7 +86,7 @@ class Checks:
             try:
                 model = tiny.full_size(kind)
             except OSError as error:
-                raise BackendUnavailable("facebook/dinov2-small is not in the Hugging Face cache.") from error
+                raise NotInstalled("facebook/dinov2-small is not in the Hugging Face cache.") from error
             return model if plant == "unplanted" else planted.PLANTS[plant](model)
 
         return self.bundle(f"{kind}-{plant}", make_backbone)
@@ -97,7 +101,30 @@ class Checks:
 
     def backend(self, kind: str, plant: str, backend: Backend) -> Figures:
         bundle = self.small(kind, plant)
-        return judge(bundle, open_on_gpu(bundle, 4, backend))
+        return judge(bundle, open_on_gpu(bundle, backend))
+
+    def method(self, name: str, backend: Backend) -> Figures:
+        head = write_head(self.work / "head-small.pth")
+        bundle = self.bundle(f"dinov3-{name}", partial(tiny.full_size, "dinov3"), head=head, **METHODS[name])
+        return judge(bundle, open_on_gpu(bundle, backend))
+
+    def cost_of_plan(self) -> Figures:
+        """Planted logits under their FP16 plan, beside plain FP16 and a whole BF16 engine."""
+        resolve_targets()
+        bundles = {plant: self.small("dinov3", plant) for plant in ("unplanted", "query_key_weights")}
+        if find_gpu().capability >= (8, 0):
+            bundles["bf16"] = self.bundle("dinov3-bf16", partial(tiny.full_size, "dinov3"), precision="bf16")
+        (backend,) = (backend for backend in GPU_BACKENDS if backend.runs_engines)
+        with ExitStack() as stack:
+            sessions = [stack.enter_context(closing(open_on_gpu(one, backend))) for one in bundles.values()]
+            photos = stored_reference(bundles["unplanted"], sessions[0].graph)[0]
+            timings = time_in_turn([Entrant(session, photos, ["dense"]) for session in sessions], 9, say)
+        times = {name: timing.device_median for name, timing in zip(bundles, timings, strict=True)}
+        return {
+            "passed": True,
+            "summary": ", ".join(f"{name} {ms:.2f} ms" for name, ms in times.items()),
+            **times,
+        }
 
     def buffers(self) -> Figures:
         return check_buffers(self.small("dinov3", "unplanted"))
@@ -128,10 +155,7 @@ class Checks:
         rows = GPU_ROWS + ["compiled"] * compiled
         results = bench(bundle, rows=rows, outputs=["labels"], placement=ON_GPU, extra=extra, progress=say)
         print_benchmark(results)
-        return {
-            "passed": results.passed,
-            **results.model_dump(),
-        }
+        return verdict(results)
 
     def peers(self) -> Figures:
         """K=4 of ViT-S with 150 classes, giving logits, beside a stock export on each GPU backend."""
@@ -152,22 +176,42 @@ class Checks:
         with_engines(bundle, stock)
         results = bench(bundle, rows=GPU_ROWS, baseline=False, placement=ON_GPU, extra=extra, progress=say)
         print_benchmark(results)
-        own = tuple(row for row in results.rows if not row.name.startswith("stock"))
-        return {"passed": results.model_copy(update={"rows": own}).passed, **results.model_dump()}
+        return verdict(results)
+
+
+def verdict(results: Results) -> Figures:
+    """A stock export may be wrong, but no row of an installed backend may be missing."""
+    own = tuple(row for row in results.rows if not row.name.startswith("stock"))
+    lost = [row for row in results.skipped if row.name in BACKENDS and is_installed(BACKENDS[row.name])]
+    summary = "; ".join(f"{row.name} K={row.k} did not run: {row.reason}" for row in lost)
+    passed = results.model_copy(update={"rows": own}).passed and not lost
+    return {"passed": passed, "summary": summary, **results.model_dump()}
+
+
+def is_installed(backend: Backend) -> bool:
+    try:
+        try_in_child(backend)
+    except PhasebakeError as error:
+        return not isinstance(error, NotInstalled)
+    return True
+
+
+def trial(backend: Backend) -> Figures:
+    return {"passed": True, "summary": try_in_child(backend)}
 
 
 def with_engines(*bundles: Bundle) -> None:
     try:
         for bundle in bundles:
             build_engines(bundle, resolve_targets(), progress=say)
-    except PhasebakeError as error:  # the benchmark then lists the row as not run
+    except NotInstalled as error:  # the benchmark then lists the row as not run
         say(f"No engines: {error}")
 
 
-def open_on_gpu(bundle: Bundle, k: int, backend: Backend) -> Session:
+def open_on_gpu(bundle: Bundle, backend: Backend) -> Session:
     if backend.runs_engines:
         build_engines(bundle, resolve_targets())
-    return backend.open(bundle, backend.graph_in(bundle, k, bundle.sizes[0]), ON_GPU)
+    return backend.open(bundle, backend.graph_in(bundle, bundle.default_k, bundle.sizes[0]), ON_GPU)
 
 
 def judge(bundle: Bundle, session: Session) -> Figures:
@@ -182,7 +226,7 @@ def judge(bundle: Bundle, session: Session) -> Figures:
 
 
 def main() -> None:
-    parts = ("precision", "buffers", "backends", "peers", "benchmark")
+    parts = ("doctor", "precision", "buffers", "backends", "methods", "plan", "peers", "benchmark")
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--size", default="512x512")
@@ -199,6 +243,9 @@ def main() -> None:
     checks = Checks(arguments.work, arguments.size, arguments.report)
     models = [(kind, plant) for kind in ("dinov3", "dinov2") for plant in PLANTS]
     by_part = {
+        "doctor": {f"{b.name}, a small graph": partial(trial, b) for b in GPU_BACKENDS},
+        "methods": {f"{b.name}, {m}": partial(checks.method, m, b) for b in GPU_BACKENDS for m in METHODS},
+        "plan": {"the cost of the precision plan": checks.cost_of_plan},
         "precision": {f"PyTorch FP16, {k} {p}": partial(checks.precision, k, p) for k, p in models},
         "buffers": {"buffers, stream and CUDA graph": checks.buffers},
         "backends": {

@@ -21,4 +21,4 @@ class EvaluatorSession(Session):
         self._evaluator = None
 
 
-BACKENDS = (Backend("made-up", "cpu", "portable", load=EvaluatorSession, probe=lambda: "it is made up"),)
+BACKENDS = (Backend("made-up", "cpu", "portable", load=EvaluatorSession),)

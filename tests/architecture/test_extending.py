@@ -70,7 +70,7 @@ def test_a_made_up_backend_joins_every_command(extended, hub, tmp_path):
         ["bench", bundle, "--rows", "made-up,ort-cpu", "--no-baseline", "--rounds", "1", "--json"],
         ["eval", bundle, *DATA, "--device", "cpu", "--json"],
     )
-    assert {"name": "made-up", "works": True, "detail": "it is made up"} in printed["doctor"]["backends"]
+    assert any(found["name"] == "made-up" for found in printed["doctor"]["backends"] if found["works"])
     assert (
         json.loads((tmp_path / "results/photo.result.json").read_text())["settings"]["backend"] == "made-up"
     )

@@ -93,15 +93,33 @@ TEST_CASE("a failure names its cause and leaks nothing") {
     const auto graph = echo_graph();
     fake_cuda::allocations_left = 1;
     CHECK_THROWS_WITH_AS(CudaRunner(graph, kDevice), Contains("allocate a buffer: out of memory"), Error);
-    const auto fail_in_capture = [calls = 0](cudaStream_t) mutable {
-        if (++calls == 2) throw Error("not capturable");
-    };
-    CHECK_THROWS_WITH_AS(CudaRunner(graph, kDevice).capture(fail_in_capture), "not capturable", Error);
+    const auto fail = [](cudaStream_t) { throw Error("cannot run"); };
+    CHECK_THROWS_WITH_AS(CudaRunner(graph, kDevice).capture(fail), "cannot run", Error);
     CHECK(fake_cuda::live_handles == 0);
     CHECK(fake_cuda::current_device == 0);
 }
 
+TEST_CASE_FIXTURE(Captured, "work that cannot be captured is launched for each frame") {
+    runner = std::make_unique<CudaRunner>(graph, kDevice);
+    enqueues = fake_cuda::graph_launches = 0;
+    runner->capture([this](cudaStream_t on) {
+        if (++enqueues == 2) throw Error("not capturable");
+        fake_cuda::launch(on, echo, runner.get());
+    });
+    runner->run({&image, 1, {result, {}, {}}});
+    CHECK(result == kRgb);
+    CHECK(fake_cuda::graph_launches == 0);
+}
+
+TEST_CASE("RGB frames never touch the BGR kernel") {
+    fake_cuda::channel_swaps = 0;
+    Captured rgb;
+    rgb.runner->run({&rgb.image, 1, {rgb.result, {}, {}}});
+    CHECK(fake_cuda::channel_swaps == 0);
+}
+
 TEST_CASE("a GPU is found by its number") {
+    CHECK(find_gpu(1).name == "Orin (8 SMs, 8 GiB)");
     CHECK(find_gpu(1).capability == 87);
     CHECK_THROWS_WITH_AS(find_gpu(2), Contains("no GPU 2: this machine has 2"), BackendUnavailable);
 }

@@ -89,6 +89,7 @@ void fake_cuda::launch(cudaStream_t stream, void (*work)(void*), void* argument)
 
 cudaError_t phasebake::detail::swap_red_and_blue(std::uint8_t* pixels, std::size_t count,
                                                  cudaStream_t stream) {
+    ++fake_cuda::channel_swaps;
     return push(stream, {swap_channels, pixels, nullptr, count});
 }
 
@@ -112,6 +113,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
     std::strcpy(properties->name, "Orin");
     properties->major = 8;
     properties->minor = 7;
+    properties->integrated = 1;
+    properties->multiProcessorCount = 8;
+    properties->totalGlobalMem = std::size_t(7620) << 20;
     return cudaSuccess;
 }
 

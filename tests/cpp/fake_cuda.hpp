@@ -12,6 +12,7 @@ void launch(cudaStream_t stream, void (*work)(void*), void* argument);
 inline int current_device = 0;
 inline int live_handles = 0;
 inline int graph_launches = 0;
+inline int channel_swaps = 0;
 /// If not negative, this many more allocations succeed.
 inline int allocations_left = -1;
 

@@ -6,16 +6,18 @@ import shutil
 from pathlib import Path
 
 import pytest
+import tensorrt_rtx
 
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import find_engine, list_engines
 from phasebake.runtime.errors import BackendUnavailable
 from phasebake.runtime.gpu.devices import Gpu, find_gpu
 from phasebake.runtime.gpu.libraries import TensorRtLibrary
+from tests import doubles
 
 TENSORRT_BUILDS = [Path(folder) for folder in os.environ["PHASEBAKE_TENSORRT_BUILDS"].split(":") if folder]
 NO_HEADERS = "the TensorRT backend was not compiled: give scripts/test-cpp a folder of {} headers"
-ORIN = ("Orin", 87, "tensorrt", "10.3.0")
+ORIN = ("Orin (8 SMs, 8 GiB)", 87, "tensorrt", "10.3.0")
 
 
 def builds(pattern, kind):
@@ -50,7 +52,8 @@ def test_cpp_finds_what_phasebake_build_wrote(cpp, cli, own_bundle):
         ({"version_compatible": True, "version": "10.16.1.11"}, "trust", "version 10.16.1.11"),
         ({"version": "10.1.0"}, "find", "version 10.1.0"),
         ({"gpu": "sm89"}, "find", "built for sm89"),
-        ({"gpu_name": "Orin Nano"}, "find", "built for Orin Nano"),
+        ({"gpu_name": "Orin (16 SMs, 62 GiB)"}, "find", "built for Orin (16 SMs"),
+        ({"gpu_name": "Orin"}, "find", None),
         ({"platform": "windows-amd64"}, "find", "built for windows"),
         ({"builder": "rtx"}, "find", "needs the rtx library"),
         ({"graph_digest": "0" * 64}, "find", "other weights"),
@@ -66,6 +69,15 @@ def test_both_runtimes_take_and_refuse_the_same_engines(cpp, own_bundle, changes
     expected = plan if refusal is None else ""
     assert found.stdout == python_finds(own_bundle, *ORIN, allow_host_code=action == "trust") == expected
     assert (refusal or "") in found.stderr
+
+
+@pytest.mark.parametrize(
+    ("capability", "fits"), [(86, True), (87, False), (90, False), (100, False), (120, True)]
+)
+def test_an_rtx_engine_for_any_gpu_fits_only_those_that_rtx_knows(cpp, own_bundle, capability, fits):
+    doubles.add_engines(Bundle(own_bundle), builder="rtx", version="1.7.1", gpu="sm80+", gpu_name=None)
+    found = cpp("store_probe", "find", own_bundle, "GPU", capability, "rtx", "1.7.1")
+    assert bool(found.stdout) == fits == (f"SM{capability}" in tensorrt_rtx.ComputeCapability.__members__)
 
 
 def test_an_engine_goes_to_the_user_cache_if_the_bundle_cannot_take_it(cpp, own_bundle):
@@ -97,6 +109,12 @@ def test_without_a_gpu_the_backend_says_so(cpp, folder, segmentation_bundle):
     done = cpp(program, "validate", segmentation_bundle, "--build", status=1, CUDA_VISIBLE_DEVICES="")
     assert "No usable CUDA GPU" in done.stderr
     cpp(program, "validate", segmentation_bundle, "--backend", "ort-cpu")
+
+
+@pytest.mark.parametrize("folder", builds("*", "TensorRT"))
+def test_the_bgr_kernel_has_machine_code_for_each_generation(folder):
+    library = (folder / "phasebake/libphasebake.so").read_bytes()
+    assert all(f"-arch sm_{capability} ".encode() in library for capability in (75, 80, 87, 90))
 
 
 @pytest.mark.parametrize("folder", builds("rtx-*", "TensorRT-RTX"))

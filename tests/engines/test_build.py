@@ -191,3 +191,18 @@ def test_kernels_are_counted_from_the_last_list_in_the_log():
     counts = count_kernels(["Layers:\nName: early, LayerType: kgen", listed, "Done"])
     assert (counts.kernels, counts.fused_attention, counts.copies) == (4, 1, 1)
     assert count_kernels(["Done"]) is None
+
+
+def test_rtx_says_why_turing_cannot_have_an_fp32_product(tmp_path):
+    with pytest.raises(PhasebakeError, match=r"no FP32 product on Turing.*--builder tensorrt"):
+        export(wide_backbone(), size="64x96", outputs="dense,variance", out=tmp_path / "b", gpu="sm75")
+
+
+@pytest.mark.parametrize("capability", [(8, 7), (9, 0), (10, 0)])
+def test_rtx_does_not_build_for_a_local_gpu_that_it_lacks(built, cli, gpu_double, monkeypatch, capability):
+    monkeypatch.delitem(sys.modules, "tensorrt")
+    gpu_double.cuda.gpu.major, gpu_double.cuda.gpu.minor = capability
+    finished = cli("build", built.path)
+    assert (
+        finished.status == 1 and "It needs standard TensorRT" in finished.err and "[cuda13]" in finished.err
+    )

@@ -20,7 +20,9 @@ def test_planted_magnitudes_overflow_plain_fp16_and_not_the_export(kind, plant, 
     exported = export(model, size="112x168", out=tmp_path / "bundle", gpu="sm89")
     halves = [check for check in exported.report.checks if check.graph.precision == "fp16"]
     assert [(check.rounded, check.agreement.relative_l2 < 1e-2) for check in halves] == [(True, True)] * 2
-    assert exported.engines[0].record.fused_attention >= 11
+    record = exported.engines[0].record
+    assert record.fused_attention >= 11
+    assert record.products.get("FLOAT", 0) <= 3, "the patch embedding, the queries and keys, and their logits"
 
     pixels = torch.tensor(tiny.photo((112, 112), "astronaut")).permute(2, 0, 1)[None] / 57 - 2
     with torch.no_grad(), TrueArithmetic():

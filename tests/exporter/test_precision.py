@@ -7,7 +7,8 @@ import torch
 from onnx.reference import ReferenceEvaluator
 from torch import nn
 
-from phasebake.exporter import export, pipeline
+from phasebake.exporter import export
+from phasebake.exporter.bundling import assembly
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.precision.ranges import Ranges
@@ -40,7 +41,7 @@ def in_true_fp16(bundle, image):
     ("kind", "plant", "change"),
     [
         ("dinov2", "key_bias", "keys centred"),
-        ("dinov3", "query_key_weights", "runs in FP32"),
+        ("dinov3", "query_key_weights", "softmax run in FP32"),
         ("dinov3", "residual_stream", "scale (exact)"),
         ("dinov2", "massive_channel", "scale (exact)"),
     ],
@@ -63,7 +64,7 @@ def test_without_its_plan_a_graph_overflows_unseen_on_the_cpu_and_export_refuses
         export(model, k=1, size=SIZE, out=tmp_path / "refused", engines=False)
     assert not list(tmp_path.iterdir())
 
-    monkeypatch.setattr(pipeline, "validate_export", lambda *_: None)
+    monkeypatch.setattr(assembly, "accept_export", lambda *_, **__: None)
     bundle = Bundle(export(model, k=1, size=SIZE, out=tmp_path / "unchecked", engines=False))
     assert not np.isfinite(in_true_fp16(bundle, tiny.photo(SIZE))).all()
 

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from phasebake.runtime import BackendUnavailable, CheckFailed, InputError, PhasebakeError, Predictor
-from phasebake.runtime.backends.openvino import library, model_cache
+from phasebake.runtime.backends import compiled_cache
+from phasebake.runtime.backends.openvino import library
 from phasebake.runtime.backends.openvino.session import OpenVinoSession
 from phasebake.runtime.files import user_cache
 from phasebake.runtime.verify.agreement import relative_l2
@@ -153,13 +154,13 @@ def test_a_cache_that_cannot_be_written_costs_only_time(segmentation_bundle, tmp
 
 
 def test_the_cache_drops_what_was_used_longest_ago_and_only_its_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(model_cache, "MOST_BYTES", 25)
+    monkeypatch.setattr(compiled_cache, "MOST_BYTES", 25)
     (tmp_path / "my-own.blob").write_bytes(bytes(100))
     for age, key in enumerate("ab"):
-        model_cache.store_compiled(tmp_path, key * 32, memoryview(bytes(10)))
+        compiled_cache.store_compiled(tmp_path, key * 32, memoryview(bytes(10)))
         os.utime(next(tmp_path.glob(f"{key}*")), (age, age))
-    assert model_cache.find_compiled(tmp_path, "a" * 32)
-    model_cache.store_compiled(tmp_path, "c" * 32, memoryview(bytes(10)))
+    assert compiled_cache.find_compiled(tmp_path, "a" * 32)
+    compiled_cache.store_compiled(tmp_path, "c" * 32, memoryview(bytes(10)))
     assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["a", "c", "m"]
 
 

@@ -1,10 +1,13 @@
+import re
 from importlib import metadata
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import onnxruntime
 import pytest
 
+from phasebake.engines import trial
 from phasebake.runtime import BackendUnavailable, InputError, Predictor
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
@@ -37,11 +40,8 @@ def test_doctor_names_the_clash_of_wheels(cli, monkeypatch, no_gpu):
     healthy = cli("doctor", "--json")
     assert healthy.status == 0
     assert [b["name"] for b in healthy.json["backends"] if b["works"]] == ["openvino", "ort-cpu"]
-    assert all(
-        "pip install" in b["detail"]
-        for b in healthy.json["backends"]
-        if b["name"].startswith("ort-") and not b["works"]
-    )
+    assert all(("ViT" if b["works"] else "no NVIDIA GPU") in b["detail"] for b in healthy.json["backends"])
+    monkeypatch.setattr(trial, "try_in_child", lambda _: "ran")
     real = metadata.distributions
     monkeypatch.setattr(
         metadata,
@@ -108,3 +108,18 @@ def test_io_binding_with_the_cpu_provider_standing_in(segmentation_bundle, backe
         result = predictor(image)
         predictor(np.zeros_like(image))
     assert 0 < relative_l2(result.dense, expected) < 1e-2
+
+
+def test_a_cuda_provider_with_no_cudnn_is_passed_over(segmentation_bundle, claims_cuda, monkeypatch, caplog):
+    session = MagicMock(**{"get_providers.return_value": ["CUDAExecutionProvider"]})
+    session.run_with_iobinding.side_effect = RuntimeError("Failed to load libcudnn.so.9")
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *_, **__: session)
+    monkeypatch.setattr(onnxruntime, "OrtValue", MagicMock())
+    assert Predictor.load(segmentation_bundle).backend == "openvino"
+    assert re.search(r"passed over ort-cuda: .*libcudnn.*\[cuda13\]", caplog.text)
+
+
+def test_ort_tensorrt_names_the_tensorrt_that_it_links(segmentation_bundle, claims_cuda, gpu_double):
+    gpu_double.__version__ = "11.4.0.106"
+    with pytest.raises(BackendUnavailable, match=r"needs TensorRT 10.*has 11\.4.*tensorrt-cu13==10"):
+        Predictor.load(segmentation_bundle, backend="ort-tensorrt")

@@ -11,8 +11,7 @@ import pytest
 import tensorrt_rtx
 from cuda.bindings import runtime as real_cuda
 
-from phasebake.runtime import BackendUnavailable, CheckFailed, InputError, PhasebakeError, Predictor
-from phasebake.runtime.backends.tensorrt.device_array import DeviceArray
+from phasebake.runtime import BackendUnavailable, CheckFailed, PhasebakeError, Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
@@ -22,10 +21,8 @@ IMAGE = tiny.photo((60, 90))
 
 
 @pytest.fixture
-def bundle(own_bundle, gpu_double):
-    opened = Bundle(own_bundle)
-    doubles.add_engines(opened)
-    return opened
+def bundle(engine_bundle):
+    return engine_bundle
 
 
 def test_the_cuda_double_has_the_real_names_and_parameters():
@@ -45,7 +42,8 @@ def test_the_cuda_double_has_the_real_names_and_parameters():
 
 
 def test_the_tensorrt_double_has_the_real_names_and_parameters():
-    for double in (doubles.Runtime, doubles.ICudaEngine, doubles.IExecutionContext, doubles.ILogger):
+    names = ("Runtime", "ICudaEngine", "IExecutionContext", "ILogger", "IRuntimeConfig", "IRuntimeCache")
+    for double in (getattr(doubles, name) for name in names):
         for name, member in vars(double).items():
             if name.startswith("_"):
                 continue
@@ -53,10 +51,12 @@ def test_the_tensorrt_double_has_the_real_names_and_parameters():
             if inspect.isfunction(member):
                 # pybind11 keeps the signatures of the overloads in the docstring.
                 overloads = re.findall(rf"{name}\((self:.*)\) ->", real.__doc__)
-                required = [
-                    [p for p, rest in re.findall(r"(\w+): ([^,]*)", o) if "=" not in rest] for o in overloads
+                real_names = [
+                    [p for p, rest in re.findall(r"(\w+): ([^,]*)", o) if optional or "=" not in rest]
+                    for o in overloads
+                    for optional in (False, True)
                 ]
-                assert list(inspect.signature(member).parameters) in required, name
+                assert list(inspect.signature(member).parameters) in real_names, name
     assert set(doubles.DataType.__members__) <= set(tensorrt_rtx.DataType.__members__)
 
 
@@ -111,24 +111,6 @@ def test_threads_get_their_own_results_and_keep_their_device(bundle, gpu_double)
         for result, dense in zip(pool.map(predictor, images), expected, strict=True):
             np.testing.assert_array_equal(result.dense, dense)
     assert gpu_double.cuda.cudaGetDevice()[1] == 0
-
-
-def test_device_arrays_go_in_and_out_without_touching_the_host(bundle, gpu_double):
-    image = DeviceArray(IMAGE.shape, "uint8")
-    doubles.array_at(image.address, IMAGE.shape, np.uint8)[...] = IMAGE
-    with Predictor.load(bundle.root, backend="tensorrt") as predictor:
-        expected = predictor(IMAGE).dense
-        gpu_double.cuda.copies.clear()
-        result = predictor(image)
-        assert {copy[:2] for copy in gpu_double.cuda.copies} == {("device", "device")}
-        assert gpu_double.cuda.waited_for == [1]
-        predictor(np.zeros_like(IMAGE))
-        with pytest.raises(InputError, match="must be uint8"):
-            predictor(DeviceArray((3, 60, 90), "float32"))
-    interface = result.dense.__cuda_array_interface__
-    np.testing.assert_array_equal(
-        doubles.array_at(interface["data"][0], interface["shape"], interface["typestr"]), expected
-    )
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,11 @@ from ...cpu import cpu_name, instruction_sets
 from ...errors import BackendUnavailable, PhasebakeError
 from ...files import digest_of, user_cache
 from ..backend import Backend
+from ..compiled_cache import KEY_LENGTH, find_compiled, store_compiled
 from ..placement import Placement
 from ..session import Session
 from . import library
 from .library import PRECISION_HINT, core, import_openvino, openvino_errors, openvino_type, version_of
-from .model_cache import KEY_LENGTH, find_compiled, store_compiled
 
 
 class OpenVinoSession(Session):
@@ -76,17 +76,12 @@ class OpenVinoSession(Session):
             self._request, self._unread = None, {}
 
 
-def _probe() -> str:
-    return f"ran a graph; it computes in {library.native_arithmetics()[0].name} on this CPU"
-
-
 BACKENDS = (
     Backend(
         name=OpenVinoSession.backend,
         device="cpu",
         target="ort",
         load=OpenVinoSession,
-        probe=_probe,
         arithmetics=lambda: library.native_arithmetics(),
         optional_module="openvino",
     ),

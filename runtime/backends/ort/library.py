@@ -2,13 +2,12 @@
 
 from collections.abc import Generator
 from contextlib import contextmanager
-from importlib import import_module, metadata
+from importlib import import_module
 from typing import Any
 
-import numpy as np
-
-from ...errors import PhasebakeError
+from ...errors import BackendUnavailable, PhasebakeError
 from ...extras import require
+from ...gpu.installation import installed_version
 from ..backend import TritonBackend
 
 ORT_WHEELS = ("onnxruntime", "onnxruntime-gpu")
@@ -17,18 +16,15 @@ IN_TRITON = TritonBackend("onnxruntime", "onnxruntime_onnx")
 
 def import_onnxruntime(extra: str) -> Any:
     require(extra, "This backend", "onnxruntime")
-    return import_module("onnxruntime")
+    with ort_errors("be imported", BackendUnavailable):
+        return import_module("onnxruntime")
 
 
 def wheel_clash() -> str | None:
     """The two wheels install into one folder, and the later silently replaces the other's library."""
-    installed = [wheel for wheel in ORT_WHEELS if any(True for _ in metadata.distributions(name=wheel))]
-    if len(installed) < 2:
+    if not all(map(installed_version, ORT_WHEELS)):
         return None
-    return (
-        "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other. Run: "
-        "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
-    )
+    return "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other."
 
 
 def session_options(ort: Any) -> Any:
@@ -46,14 +42,3 @@ def ort_errors(action: str, kind: type[PhasebakeError] = PhasebakeError) -> Gene
         raise
     except Exception as error:
         raise kind(f"ONNX Runtime could not {action}: {error}") from error
-
-
-def example_graph() -> str:
-    return import_module("onnxruntime.datasets").get_example("sigmoid.onnx")
-
-
-def run_example(session: Any) -> str:
-    spec = session.get_inputs()[0]
-    with ort_errors("run a one-operator graph"):
-        session.run(None, {spec.name: np.zeros(spec.shape, np.float32)})
-    return f"ran a graph on {session.get_providers()[0]}"

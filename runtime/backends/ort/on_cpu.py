@@ -11,7 +11,7 @@ from ...extras import require
 from ..backend import Backend
 from ..placement import Placement
 from ..session import Session
-from .library import IN_TRITON, example_graph, import_onnxruntime, ort_errors, run_example, session_options
+from .library import IN_TRITON, import_onnxruntime, ort_errors, session_options
 
 
 class OrtCpuSession(Session):
@@ -63,21 +63,12 @@ class OrtCpuSession(Session):
         self._session = None
 
 
-def _probe() -> str:
-    ort = import_onnxruntime("cpu")
-    with ort_errors("start"):
-        return run_example(
-            ort.InferenceSession(example_graph(), session_options(ort), ["CPUExecutionProvider"])
-        )
-
-
 BACKENDS = (
     Backend(
         name=OrtCpuSession.backend,
         device="cpu",
         target="ort",
         load=OrtCpuSession,
-        probe=_probe,
         checked_at_first_load=False,  # every export has been validated on it
         runs_in_forks=True,
         emulate=OrtCpuSession,

@@ -1,12 +1,13 @@
 """ONNX Runtime on a GPU, through its CUDA or TensorRT provider, with buffers bound once."""
 
+import ctypes
 import logging
+import os
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,23 +17,16 @@ import numpy as np
 
 from ...bundle import Bundle
 from ...bundle.manifest import Graph
-from ...errors import BackendUnavailable, PhasebakeError
-from ...extras import install_command
+from ...errors import BackendUnavailable, NotInstalled, PhasebakeError
+from ...extras import is_installed
 from ...files import digest_of, user_cache
-from ...gpu.devices import find_gpu
+from ...gpu.devices import check_driver, driver_version, find_gpu
+from ...gpu.installation import onnxruntime_build, remedy, version_tuple
 from ...gpu.libraries import STANDARD, load_tensorrt
 from ..backend import Backend
 from ..placement import Placement
 from ..session import Session
-from .library import (
-    IN_TRITON,
-    example_graph,
-    import_onnxruntime,
-    ort_errors,
-    run_example,
-    session_options,
-    wheel_clash,
-)
+from .library import IN_TRITON, import_onnxruntime, ort_errors, session_options, wheel_clash
 
 logger = logging.getLogger("phasebake")
 
@@ -42,32 +36,46 @@ PROVIDER_PRECISION_NOTE = (
 )
 
 
+# The provider of ONNX Runtime 1.21 to 1.32 links this major version.
+PROVIDER_TENSORRT = 10
+
+
 @dataclass(frozen=True)
 class Provider:
     backend: str
     name: str
-    needs: str
     builds_engines: bool = False
 
 
-CUDA = Provider("ort-cuda", "CUDAExecutionProvider", f"CUDA and cuDNN. Run: {install_command('gpu')}")
-TENSORRT = Provider(
-    "ort-tensorrt",
-    "TensorrtExecutionProvider",
-    'TensorRT 10. Run: pip install "tensorrt<11"',
-    builds_engines=True,
-)
+CUDA = Provider("ort-cuda", "CUDAExecutionProvider")
+TENSORRT = Provider("ort-tensorrt", "TensorrtExecutionProvider", builds_engines=True)
 
 
 def import_gpu_onnxruntime(provider: Provider) -> Any:
     ort = import_onnxruntime("gpu")
     if provider.name not in ort.get_available_providers():
-        raise BackendUnavailable(
-            wheel_clash()
-            or f"This ONNX Runtime has no {provider.name}. "
-            f"Run: pip uninstall -y onnxruntime && {install_command('gpu')}"
-        )
+        if clash := wheel_clash():
+            raise BackendUnavailable(f"{clash} {remedy(driver_version())}")
+        raise NotInstalled(f"This ONNX Runtime has no {provider.name}. {remedy(driver_version())}")
     return ort
+
+
+def load_providers_tensorrt() -> None:
+    """The provider finds pip's libraries only once they are loaded."""
+    version = load_tensorrt(STANDARD).version if is_installed(STANDARD.module) else None
+    if version and version_tuple(version)[0] == PROVIDER_TENSORRT:
+        return
+    try:  # the system may have it
+        ctypes.CDLL(
+            f"nvinfer_{PROVIDER_TENSORRT}.dll" if os.name == "nt" else f"libnvinfer.so.{PROVIDER_TENSORRT}"
+        )
+    except OSError as error:
+        package = f"tensorrt-cu{max(onnxruntime_build().values(), default=13)}"
+        raise NotInstalled(
+            f"ONNX Runtime's provider needs TensorRT {PROVIDER_TENSORRT}, and this machine has "
+            f"{version or 'none'}. Use --backend tensorrt, or run: "
+            f'pip install "{package}=={PROVIDER_TENSORRT}.*"'
+        ) from error
 
 
 def create_session(ort: Any, model: str | bytes, provider: Provider, device: int, cache: Path) -> Any:
@@ -79,16 +87,13 @@ def create_session(ort: Any, model: str | bytes, provider: Provider, device: int
         # No FP16 flag: it would let TensorRT undo the precision plan's FP32 steps.
         settings = {"device_id": device, "trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
         providers.insert(0, (provider.name, settings))
-        with suppress(BackendUnavailable):
-            load_tensorrt(STANDARD)  # the provider finds pip's libraries only once they are loaded
+        load_providers_tensorrt()
     # ONNX Runtime prints its complaints, and stdout may be a JSON document.
     with ort_errors(f"start {provider.name}", BackendUnavailable), redirect_stdout(sys.stderr):
         ort.preload_dlls()
         session = ort.InferenceSession(model, session_options(ort), providers=providers, enable_fallback=0)
     if session.get_providers()[0] != provider.name:
-        raise BackendUnavailable(
-            f"ONNX Runtime could not start {provider.name}, which needs {provider.needs}"
-        )
+        raise BackendUnavailable(f"ONNX Runtime could not start {provider.name}. {remedy(driver_version())}")
     return session
 
 
@@ -96,6 +101,7 @@ class OrtGpuSession(Session):
     def __init__(self, provider: Provider, bundle: Bundle, graph: Graph, placement: Placement) -> None:
         ort, device = import_gpu_onnxruntime(provider), placement.gpu or 0
         gpu = find_gpu(device)
+        check_driver(gpu.driver, onnxruntime_build())
         self.backend, self.graph = provider.backend, graph
         self.where = f"ONNX Runtime {ort.__version__}, {gpu.name}"
         self.identity = f"{self.backend}, {self.where}, driver {gpu.driver}"
@@ -130,17 +136,19 @@ class OrtGpuSession(Session):
             self.device_ms = (time.perf_counter() - started) * 1e3
             return {name: self._buffers[name].numpy() for name in outputs}
 
+    def warm_up(self) -> None:
+        """ONNX Runtime starts without cuDNN, and takes its memory only when it runs."""
+        try:
+            self.run(np.zeros(self.graph.input.shape, np.uint8), [])
+        except PhasebakeError as error:
+            advice = f" {remedy(driver_version())}" if "cudnn" in str(error).lower() else ""
+            raise BackendUnavailable(f"{error}{advice}") from error
+
     def close(self) -> None:
         with self._lock:
             self._binding = None
             self._buffers = {}
             self._session = None
-
-
-def _probe(provider: Provider) -> str:
-    ort = import_gpu_onnxruntime(provider)
-    with tempfile.TemporaryDirectory() as cache:
-        return run_example(create_session(ort, example_graph(), provider, find_gpu().index, Path(cache)))
 
 
 BACKENDS = (
@@ -149,7 +157,6 @@ BACKENDS = (
         device="gpu",
         target="portable",
         load=partial(OrtGpuSession, TENSORRT),
-        probe=partial(_probe, TENSORRT),
         only_when_named="it builds for minutes at first load",
     ),
     Backend(
@@ -157,7 +164,6 @@ BACKENDS = (
         device="gpu",
         target="ort",
         load=partial(OrtGpuSession, CUDA),
-        probe=partial(_probe, CUDA),
         triton=IN_TRITON,
     ),
 )

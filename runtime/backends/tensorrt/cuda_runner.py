@@ -1,6 +1,7 @@
 """Fixed buffers, a stream and a CUDA graph around one piece of GPU work."""
 
 import ctypes
+import logging
 import math
 import threading
 from collections.abc import Callable, Generator, Sequence
@@ -12,7 +13,11 @@ import numpy as np
 from ...bundle.manifest import TensorSpec
 from ...errors import InputError, PhasebakeError
 from ...gpu.cuda import CudaError, cuda_call, cudart, on_device
-from .device_array import DeviceArray, read_interface
+from .device_array import DeviceArray, Pool, read_interface
+
+logger = logging.getLogger("phasebake")
+
+LEGACY_DEFAULT_STREAM = 1
 
 
 class CudaRunner:
@@ -26,6 +31,9 @@ class CudaRunner:
         self._lock = threading.Lock()
         self._resources = ExitStack()
         self._graph: Any = None
+        self._enqueue: Callable[[int], None] | None = None
+        self._pool = Pool()
+        self._resources.callback(self._pool.close)
         self._pinned: dict[str, np.ndarray] = {}
         try:
             with on_device(device):
@@ -44,23 +52,25 @@ class CudaRunner:
             raise
 
     def capture(self, enqueue: Callable[[int], None]) -> None:
-        """Record what `enqueue(stream)` launches, so that a run is one launch."""
+        """Record what `enqueue(stream)` launches, as one launch. Failing that, each run calls it."""
         with on_device(self.device):
             cuda_call(
                 "cudaMemsetAsync", self.addresses[self._input.name], 0, _byte_count(self._input), self._stream
             )
-            enqueue(int(self._stream))  # the first call allocates and compiles, which a capture forbids
-            cuda_call("cudaStreamSynchronize", self._stream)
-            mode = cudart().cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
-            cuda_call("cudaStreamBeginCapture", self._stream, mode)
             try:
-                enqueue(int(self._stream))
-            except BaseException:
-                with suppress(CudaError):  # a broken capture fails to end too, which would hide the cause
-                    self._own("cudaStreamEndCapture", "cudaGraphDestroy", self._stream)
-                raise
-            recording = self._own("cudaStreamEndCapture", "cudaGraphDestroy", self._stream)
-            self._graph = self._own("cudaGraphInstantiate", "cudaGraphExecDestroy", recording, 0)
+                enqueue(int(self._stream))  # the first call allocates and compiles, which a capture forbids
+            finally:
+                cuda_call("cudaStreamSynchronize", self._stream)
+            try:
+                self._graph = self._record(enqueue)
+            except PhasebakeError as error:
+                cudart().cudaGetLastError()  # or the next call would take this error for its own
+                logger.warning("No CUDA graph was captured, so each kernel is launched alone: %s", str(error))
+            self._enqueue = enqueue
+
+    @property
+    def replays(self) -> bool:
+        return self._graph is not None
 
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
         if images.shape != self._input.shape or images.dtype != np.uint8:
@@ -77,31 +87,52 @@ class CudaRunner:
         with self._turn():
             address, producer, batched = read_interface(images, self._input, self.device)
             specs = (self._specs[name] for name in outputs)
-            results = {s.name: DeviceArray(s.shape if batched else s.shape[1:], s.dtype) for s in specs}
-            cuda_call("cudaEventRecord", self._ready, producer)
-            cuda_call("cudaStreamWaitEvent", self._stream, self._ready, 0)
+            results = {
+                s.name: DeviceArray(s.shape if batched else s.shape[1:], s.dtype, self._pool) for s in specs
+            }
+            # These waits also let the caller finish reading the results whose memory is used again.
+            if producer is None and hasattr(images, "__dlpack__"):
+                images.__dlpack__(stream=int(self._stream))  # its library makes ours wait for its current one
+            for stream in {producer or LEGACY_DEFAULT_STREAM, LEGACY_DEFAULT_STREAM}:
+                cuda_call("cudaEventRecord", self._ready, stream)
+                cuda_call("cudaStreamWaitEvent", self._stream, self._ready, 0)
             self._launch(address, {name: result.address for name, result in results.items()})
             return results
 
     def close(self) -> None:
         with self._lock:
-            self._graph = None
+            self._graph = self._enqueue = None
             self._pinned.clear()
             self._resources.close()
 
     @contextmanager
     def _turn(self) -> Generator[None]:
         with self._lock:
-            if self._graph is None:
+            if self._enqueue is None:
                 raise PhasebakeError("This session is closed.")
             with on_device(self.device):
                 yield
+
+    def _record(self, enqueue: Callable[[int], None]) -> Any:
+        mode = cudart().cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
+        cuda_call("cudaStreamBeginCapture", self._stream, mode)
+        try:
+            enqueue(int(self._stream))
+        except BaseException:
+            with suppress(CudaError):  # a broken capture fails to end too, which would hide the cause
+                self._own("cudaStreamEndCapture", "cudaGraphDestroy", self._stream)
+            raise
+        recording = self._own("cudaStreamEndCapture", "cudaGraphDestroy", self._stream)
+        return self._own("cudaGraphInstantiate", "cudaGraphExecDestroy", recording, 0)
 
     def _launch(self, source: int, destinations: dict[str, int]) -> None:
         try:
             self._copy(self.addresses[self._input.name], source, self._input)
             cuda_call("cudaEventRecord", self._started, self._stream)
-            cuda_call("cudaGraphLaunch", self._graph, self._stream)
+            if self.replays:
+                cuda_call("cudaGraphLaunch", self._graph, self._stream)
+            elif self._enqueue:
+                self._enqueue(int(self._stream))
             cuda_call("cudaEventRecord", self._ended, self._stream)
             for name, destination in destinations.items():
                 self._copy(destination, self.addresses[name], self._specs[name])

@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
@@ -11,18 +12,48 @@ from ...bundle.manifest import TensorSpec
 from ...errors import InputError
 from ...gpu.cuda import CudaError, cuda_call
 
-LEGACY_DEFAULT_STREAM = 1
+SPARES_OF_A_SIZE = 4
+
+
+class Pool:
+    """The memory of results that were dropped, kept for later ones: each cudaFree stalls the whole GPU.
+
+    A finalizer may run at any point in any thread, so this takes no lock.
+    """
+
+    def __init__(self) -> None:
+        self._spares: defaultdict[int, list[int]] = defaultdict(list)
+        self._room = SPARES_OF_A_SIZE
+
+    def take(self, nbytes: int) -> int:
+        with suppress(IndexError):
+            return self._spares[nbytes].pop()
+        return int(cuda_call("cudaMalloc", nbytes))
+
+    def give_back(self, nbytes: int, address: int) -> None:
+        self._spares[nbytes].append(address)
+        self._trim(self._spares[nbytes])
+
+    def close(self) -> None:
+        self._room = 0
+        for spares in list(self._spares.values()):
+            self._trim(spares)
+
+    def _trim(self, spares: list[int]) -> None:
+        with suppress(IndexError):
+            while len(spares) > self._room:
+                _free(spares.pop())
 
 
 class DeviceArray:
     """Owns its memory. `torch.as_tensor(array, device="cuda")` and `cupy.asarray` wrap it, uncopied."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: str, pool: Pool) -> None:
         self.shape = shape
         self.dtype = np.dtype(dtype)
         self.nbytes = math.prod(shape) * self.dtype.itemsize
-        self.address = int(cuda_call("cudaMalloc", self.nbytes))
-        weakref.finalize(self, _free, self.address)
+        self.address = pool.take(self.nbytes)
+        weakref.finalize(self, pool.give_back, self.nbytes, self.address)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -30,8 +61,8 @@ class DeviceArray:
         return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.address, False), "version": 3}
 
 
-def read_interface(array: Any, spec: TensorSpec, device: int) -> tuple[int, int, bool]:
-    """A device image's address, the stream that produces it, and whether it has a batch axis."""
+def read_interface(array: Any, spec: TensorSpec, device: int) -> tuple[int, int | None, bool]:
+    """A device image's address, any stream that it says produces it, and whether it has a batch axis."""
     interface = array.__cuda_array_interface__
     shape = tuple(interface["shape"])
     accepted = [spec.shape, spec.shape[1:]] if spec.shape[0] == 1 else [spec.shape]
@@ -47,7 +78,7 @@ def read_interface(array: Any, spec: TensorSpec, device: int) -> tuple[int, int,
     address = interface["data"][0]
     if (owner := cuda_call("cudaPointerGetAttributes", address).device) != device:
         raise InputError(f"The image is on GPU {owner}, and the engine on GPU {device}.")
-    return address, interface.get("stream") or LEGACY_DEFAULT_STREAM, shape == spec.shape
+    return address, interface.get("stream"), shape == spec.shape
 
 
 def _free(address: int) -> None:

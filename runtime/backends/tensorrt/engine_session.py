@@ -3,7 +3,8 @@
 import sys
 import weakref
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,23 +13,24 @@ from ...bundle import Bundle
 from ...bundle.engine_store import Engine, find_engine
 from ...bundle.manifest import Graph
 from ...errors import BackendUnavailable, PhasebakeError
+from ...files import user_cache
 from ...gpu.cuda import on_device
 from ...gpu.devices import find_gpu
-from ...gpu.libraries import tensorrt_libraries
+from ...gpu.libraries import BUILDERS, TensorRtLibrary, tensorrt_libraries
 from ..backend import Backend, TritonBackend
 from ..placement import Placement
 from ..session import Session
 from .cuda_runner import CudaRunner
+from .kernel_cache import KernelCache
 
 
 class TensorRtSession(Session):
     backend = "tensorrt"
 
     def __init__(self, bundle: Bundle, graph: Graph, placement: Placement) -> None:
-        libraries, device = tensorrt_libraries(), placement.gpu or 0
-        gpu = find_gpu(device)
+        gpu = find_gpu(device := placement.gpu or 0)
         engine, library = find_engine(
-            bundle, graph, gpu, libraries, placement.cache_dir, placement.allow_host_code
+            bundle, graph, gpu, tensorrt_libraries(gpu), placement.cache_dir, placement.allow_host_code
         )
         self.graph = graph
         self.where = f"{library.module.__name__} {library.version}, {gpu.name}"
@@ -38,8 +40,7 @@ class TensorRtSession(Session):
         self._finalizer = weakref.finalize(self, _release, self._runner, self._objects)
         try:
             with on_device(device):
-                self._load(library.module, engine)
-            self._runner.capture(self._enqueue)
+                self._load(library, engine, (placement.cache_dir or user_cache()) / library.builder)
         except BaseException:
             self.close()
             raise
@@ -55,25 +56,35 @@ class TensorRtSession(Session):
     def close(self) -> None:
         self._finalizer()
 
-    def _load(self, trt: Any, engine: Engine) -> None:
+    def _load(self, library: TensorRtLibrary, engine: Engine, cache_folder: Path) -> None:
+        trt, kernels = library.module, None
+
         def keep(created: Any, action: str) -> Any:
             if created is None:
                 raise BackendUnavailable(
-                    f"TensorRT could not {action} {engine.path}; its message is above. "
-                    "Run `phasebake build --force` on this machine."
+                    f"TensorRT could not {action} {engine.path}; its message is above. If `phasebake doctor` "
+                    "finds nothing wrong and the GPU has memory free, run `phasebake build --force` here."
                 )
             self._objects.append(created)
             return created
 
-        runtime = keep(trt.Runtime(_logger(trt)), "start for")
+        runtime = keep(_start_runtime(trt), "start for")
         if engine.record.version_compatible:
             runtime.engine_host_code_allowed = True
         loaded = keep(runtime.deserialize_cuda_engine(engine.path.read_bytes()), "load")
         self._check_tensors(trt, loaded, engine)
-        context = keep(loaded.create_execution_context(), "make a context for")
+        if BUILDERS[library.builder].standard:
+            context = keep(loaded.create_execution_context(), "make a context for")
+        else:
+            kernels = keep(KernelCache(loaded, cache_folder, self.identity), "cache the kernels of")
+            context = keep(loaded.create_execution_context(kernels.config), "make a context for")
         for name, address in self._runner.addresses.items():
             if not context.set_tensor_address(name, address):
                 raise PhasebakeError(f"TensorRT refused the buffer for {name}.")
+        # Not a method, or the runner would keep this session alive.
+        self._runner.capture(partial(_enqueue, self._objects, self.graph.label))
+        if kernels:
+            kernels.store()
 
     def _check_tensors(self, trt: Any, loaded: Any, engine: Engine) -> None:
         """The buffers are sized from the manifest, and another engine would write past them."""
@@ -88,9 +99,17 @@ class TensorRtSession(Session):
         if found != expected:
             raise BackendUnavailable(f"{engine.path} has the tensors {found}; the bundle has {expected}.")
 
-    def _enqueue(self, stream: int) -> None:
-        if not self._objects[-1].execute_async_v3(stream):
-            raise PhasebakeError(f"TensorRT could not run {self.graph.label}; its message is above.")
+
+def _start_runtime(trt: Any) -> Any:
+    try:
+        return trt.Runtime(_logger(trt))
+    except TypeError:  # the bindings' word for a factory that returned nothing
+        return None
+
+
+def _enqueue(objects: list[Any], label: str, stream: int) -> None:
+    if not objects[-1].execute_async_v3(stream):
+        raise PhasebakeError(f"TensorRT could not run {label}; its message is above.")
 
 
 @cache
@@ -99,7 +118,7 @@ def _logger(trt: Any) -> Any:
 
     class ToStderr(trt.ILogger):  # TensorRT's own logger prints to stdout, which may be a JSON document
         def log(self, severity: Any, message: str) -> None:
-            if severity in (trt.ILogger.ERROR, trt.ILogger.INTERNAL_ERROR):
+            if severity in (trt.ILogger.WARNING, trt.ILogger.ERROR, trt.ILogger.INTERNAL_ERROR):
                 print(f"TensorRT: {message}", file=sys.stderr)
 
     return ToStderr()
@@ -108,12 +127,7 @@ def _logger(trt: Any) -> Any:
 def _release(runner: CudaRunner, objects: list[Any]) -> None:
     runner.close()  # waits for a run in progress, and drops the CUDA graph that points into the context
     while objects:
-        objects.pop()  # context, then engine, then runtime
-
-
-def _probe() -> str:
-    libraries = ", ".join(f"{library.builder} {library.version}" for library in tensorrt_libraries())
-    return f"{libraries} on {find_gpu().name}; each engine is checked when it first loads"
+        objects.pop()  # context, then any kernel cache, then engine, then runtime
 
 
 BACKENDS = (
@@ -122,7 +136,6 @@ BACKENDS = (
         device="gpu",
         target="portable",
         load=TensorRtSession,
-        probe=_probe,
         runs_engines=True,
         triton=TritonBackend("tensorrt", "tensorrt_plan"),
     ),

@@ -135,7 +135,12 @@ std::optional<std::string> EngineStore::misfit(const Record& record) const {
     if (record.gpu != arch && !(record.gpu == kAnyAmpereOrLater && gpu_.capability >= 80)) {
         return text("was built for ", record.gpu, ", and this GPU is ", arch);
     }
-    if (record.gpu_name && record.gpu_name != gpu_.name) return text("was built for ", *record.gpu_name);
+    if (!library_.runs_on(gpu_)) return text("needs TensorRT-RTX, which does not run on ", arch);
+    // An older record names a Jetson's GPU without its SMs and memory.
+    const auto bare_name = gpu_.name.substr(0, gpu_.name.find(" ("));
+    if (record.gpu_name && record.gpu_name != gpu_.name && record.gpu_name != bare_name) {
+        return text("was built for ", *record.gpu_name);
+    }
     if (record.version_compatible && !options_.allow_host_code) {
         return "is version-compatible and holds host code: set allow_host_code (--allow-host-code) if you "
                "trust it";

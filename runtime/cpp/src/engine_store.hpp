@@ -16,6 +16,10 @@ struct TensorRtLibrary {
 
     /// Standard TensorRT tunes a plan for one model of GPU; TensorRT-RTX does not.
     bool standard() const { return builder != "rtx"; }
+    /// TensorRT-RTX knows neither Jetson's GPUs, nor those of data centres after the A100.
+    bool runs_on(const Gpu& gpu) const {
+        return standard() || (gpu.capability != 87 && (gpu.capability < 90 || gpu.capability >= 120));
+    }
 };
 
 struct Engine {

@@ -12,7 +12,7 @@ from phasebake.runtime.sizes import Size
 
 from . import tiny
 
-LOGIT = 1e6
+LOGIT = 3e6
 STREAM = 1.5e5
 
 

@@ -9,7 +9,7 @@
 #include "../host_memory.hpp"
 #include "../precisions.hpp"
 #include "../text.hpp"
-#include "model_cache.hpp"
+#include "../compiled_cache.hpp"
 
 namespace phasebake::detail {
 namespace {

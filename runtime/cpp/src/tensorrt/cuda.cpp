@@ -23,7 +23,12 @@ Gpu find_gpu(int device) {
     }
     cudaDeviceProp properties{};
     check_cuda(cudaGetDeviceProperties(&properties, device), "describe the GPU");
-    return {properties.name, 10 * properties.major + properties.minor};
+    std::string name = properties.name;
+    if (properties.integrated) {  // Jetson's AGX, NX and Nano are all called Orin
+        const auto gibibytes = ((properties.totalGlobalMem - 1) >> 30) + 1;
+        name += text(" (", properties.multiProcessorCount, " SMs, ", gibibytes, " GiB)");
+    }
+    return {name, 10 * properties.major + properties.minor};
 }
 
 OnDevice::OnDevice(int device) : device_(device) {

@@ -1,5 +1,7 @@
 #include "cuda_runner.hpp"
 
+#include <cstdio>
+
 #include "swap_channels.hpp"
 
 namespace phasebake::detail {
@@ -36,15 +38,24 @@ void CudaRunner::capture(const std::function<void(cudaStream_t)>& work) {
     const OnDevice current(device_);
     const auto stream = stream_.get();
     check_cuda(cudaMemsetAsync(input(), 0, graph_.input.bytes(), stream), "clear the input");
-    // The first call of each loads code and allocates, which a capture forbids and a frame should not do.
-    check_cuda(swap_red_and_blue(static_cast<std::uint8_t*>(input()), 1, stream), "load the BGR kernel");
+    // The first call loads code and allocates, which a capture forbids and a frame should not do.
     work(stream);
     check_cuda(cudaStreamSynchronize(stream), "run the engine");
+    work_ = work;
+    try {
+        record();
+    } catch (const Error& error) {
+        cudaGetLastError();  // or the next call would take this error for its own
+        std::fprintf(stderr, "No CUDA graph was captured, so each kernel is launched alone: %s\n", error.what());
+    }
+}
 
+void CudaRunner::record() {
+    const auto stream = stream_.get();
     check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph capture");
     cudaGraph_t captured = nullptr;
     try {
-        work(stream);
+        work_(stream);
     } catch (...) {
         if (cudaStreamEndCapture(stream, &captured) == cudaSuccess) cudaGraphDestroy(captured);
         throw;
@@ -87,7 +98,11 @@ void CudaRunner::queue_frame(const Request& request, cudaStream_t stream) {
             check_cuda(swap_red_and_blue(packed, image_bytes / 3, stream), "turn BGR into RGB");
         }
     }
-    check_cuda(cudaGraphLaunch(replay_.get(), stream), "launch the graph");
+    if (replay_) {
+        check_cuda(cudaGraphLaunch(replay_.get(), stream), "launch the graph");
+    } else {
+        work_(stream);
+    }
     for (std::size_t index = 0; index < outputs_.size(); ++index) {
         const auto& spec = graph_.outputs[index];
         if (void* destination = (request.outputs.*spec.destination).data) {

@@ -18,11 +18,13 @@ public:
     void* output(std::size_t index) const { return outputs_[index].get(); }
 
     /// Record what `work` launches on its stream, so that a frame is one launch.
+    /// Where that fails, it says so, and each frame calls `work`.
     void capture(const std::function<void(cudaStream_t)>& work);
     void enqueue(const Request& request, cudaStream_t stream);
     void run(const Request& request);
 
 private:
+    void record();
     void queue_frame(const Request& request, cudaStream_t stream);
 
     const Graph& graph_;
@@ -31,6 +33,7 @@ private:
     OwnedEvent buffers_free_;
     DeviceMemory input_;
     std::vector<DeviceMemory> outputs_;
+    std::function<void(cudaStream_t)> work_;
     OwnedGraphExec replay_;
 };
 

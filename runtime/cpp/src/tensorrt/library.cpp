@@ -1,5 +1,6 @@
 #include "library.hpp"
 
+#include <cstdio>
 #include <mutex>
 #include <utility>
 
@@ -13,6 +14,8 @@ namespace {
 class ErrorLog final : public nvinfer1::ILogger {
 public:
     void log(Severity severity, const char* message) noexcept override {
+        // Such as that the plan was built on another model of GPU.
+        if (severity == Severity::kWARNING) std::fprintf(stderr, "TensorRT: %s\n", message);
         if (severity > Severity::kERROR) return;
         const std::lock_guard lock(mutex_);
         if (errors_.size() == kKept) errors_.erase(errors_.begin());

@@ -1,7 +1,7 @@
 // An engine, found or built, replayed as a CUDA graph.
 #include "../precisions.hpp"
 #include "cuda_runner.hpp"
-#include "library.hpp"
+#include "kernel_cache.hpp"
 
 namespace phasebake::detail {
 namespace {
@@ -52,13 +52,15 @@ nvinfer1::DataType tensorrt_type(DataType type) {
 
 class TensorRtSession final : public Session {
 public:
-    TensorRtSession(const Engine& engine, const Graph& graph, int device, std::string where)
-        : graph_(graph), where_(std::move(where)), runner_(graph, device) {
+    TensorRtSession(const Engine& engine, const Graph& graph, const Options& options, std::string where)
+        : graph_(graph), where_(std::move(where)), runner_(graph, options.device) {
         runtime_ = created(nvinfer1::createInferRuntime(tensorrt_logger()), "start");
         if (engine.holds_host_code) runtime_->setEngineHostCodeAllowed(true);
         engine_ = created(runtime_->deserializeCudaEngine(engine.plan.data(), engine.plan.size()),
                           text("load ", engine.path));
-        context_ = created(engine_->createExecutionContext(), text("make a context for ", engine.path));
+        kernels_.emplace(*engine_, options.cache_dir.empty() ? user_cache() : options.cache_dir,
+                         text(sha256(engine.plan), ", ", where_));
+        context_ = created(kernels_->create_context(), text("make a context for ", engine.path));
         if (std::size_t(engine_->getNbIOTensors()) != 1 + graph.outputs.size()) {
             throw BackendUnavailable(
                 text(engine.path, " has other tensors than the bundle's graph. Delete it, and build again."));
@@ -72,6 +74,7 @@ public:
                 throw Error(text("TensorRT could not run ", graph_.label(), ": ", take_tensorrt_errors()));
             }
         });
+        kernels_->store();
     }
 
     std::string where() const override { return where_; }
@@ -100,6 +103,7 @@ private:
     // points into the context, which needs the engine, which needs the runtime.
     std::unique_ptr<nvinfer1::IRuntime> runtime_;
     std::unique_ptr<nvinfer1::ICudaEngine> engine_;
+    std::optional<KernelCache> kernels_;
     std::unique_ptr<nvinfer1::IExecutionContext> context_;
     CudaRunner runner_;
 };
@@ -109,11 +113,15 @@ private:
 std::unique_ptr<Session> open_tensorrt(const Manifest& manifest, const Graph& graph, const Options& options) {
     const auto library = linked_tensorrt();
     const auto gpu = find_gpu(options.device);
+    if (!library.runs_on(gpu)) {
+        throw BackendUnavailable(text("TensorRT-RTX does not run on ", gpu.name, " (sm", gpu.capability,
+                                      "). Link phasebake to standard TensorRT."));
+    }
     const OnDevice current(options.device);
     const auto where =
         text(library.builder == "rtx" ? "TensorRT-RTX " : "TensorRT ", library.version, ", ", gpu.name);
     return std::make_unique<TensorRtSession>(find_or_build(manifest, graph, options, gpu, library), graph,
-                                             options.device, where);
+                                             options, where);
 }
 
 }  // namespace phasebake::detail

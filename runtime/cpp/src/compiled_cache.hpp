@@ -1,7 +1,7 @@
-// Compiled models, kept between runs as runtime/backends/openvino/model_cache.py keeps them.
+// Compiled models, kept between runs as runtime/backends/compiled_cache.py keeps them.
 #pragma once
 
-#include "../files.hpp"
+#include "files.hpp"
 
 namespace phasebake::detail {
 

@@ -1,8 +1,8 @@
-#include "model_cache.hpp"
+#include "compiled_cache.hpp"
 
 #include <map>
 
-#include "../atomic_write.hpp"
+#include "atomic_write.hpp"
 
 namespace phasebake::detail {
 namespace {
@@ -45,7 +45,8 @@ void store_compiled(const fs::path& folder, const std::string& key, std::string_
     std::uintmax_t total = 0;
     for (const auto& [time, path] : newest_first(folder)) {
         total += fs::file_size(path);
-        if (total > kMostBytes && path != stored) fs::remove(path);
+        const bool refused = path.stem().string().rfind(key, 0) == 0;
+        if (path != stored && (refused || total > kMostBytes)) fs::remove(path);
     }
 } catch (const std::runtime_error&) {
 }

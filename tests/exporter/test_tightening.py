@@ -1,0 +1,90 @@
+"""FP16 sums, and the loop that raises a plan where its error arises."""
+
+
+import numpy as np
+import pytest
+import torch
+
+from phasebake.exporter import export
+from phasebake.exporter.method.variant import UNSHIFTED, Variant
+from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.precision import planner
+from phasebake.exporter.precision.arithmetic import TrueArithmetic
+from phasebake.exporter.precision.tightening import SUMS, with_step
+from phasebake.exporter.vit.layers import Affine
+from phasebake.exporter.vit.weights import Linear
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.precisions import FP16, FP32
+from scripts.benchmarks.synthetic import tiny
+
+SIZE = (42, 56)
+
+
+@torch.no_grad()
+def with_cancelling_mlp(size):
+    """Block 1's MLP gains two like units of this size, whose outputs cancel each other but for rounding."""
+    model = tiny.make_backbone("dinov2", num_hidden_layers=3)
+    up, down = model.encoder.layer[1].mlp.fc1, model.encoder.layer[1].mlp.fc2
+    up.weight[[0, -1]], up.bias[[0, -1]] = 0, torch.tensor([size, size * 1.01])
+    down.weight[:, 0] = torch.linspace(-1, 1, len(down.weight))
+    down.weight[:, -1] = -down.weight[:, 0] / 1.01
+    return model
+
+
+def raised_places(changes):
+    return {change.where for change in changes if "alone" in change.reason}
+
+
+def test_fp16_sums_round_after_each_16_terms_except_in_a_wide_layer():
+    left, right = (torch.randn(shape, generator=torch.manual_seed(0)).half() for shape in ((5, 70), (70, 3)))
+    expected = np.zeros((5, 3), np.float16)
+    for start in range(0, 70, 16):
+        terms = left[:, start : start + 16].double() @ right[start : start + 16].double()
+        expected = (expected + terms.numpy()).astype(np.float16)
+    narrow, wide = (Affine(Linear(right.T, torch.zeros(3)), torch.half, wide_sums=on) for on in (False, True))
+    with TrueArithmetic(fp16_sums=True):
+        summed_wide, summed_narrow, product = wide(left), narrow(left), left @ right
+    np.testing.assert_array_equal(summed_narrow, expected)
+    np.testing.assert_array_equal(product, expected)
+    assert torch.equal(summed_wide, (left.float() @ right.float()).half()) and not summed_wide.equal(product)
+
+
+def test_precision_is_raised_where_the_error_arises_and_nowhere_else():
+    calibration = [(Variant(UNSHIFTED, SIZE, 14), tiny.photo(SIZE)[None])]
+    plain, cancelling = (
+        load_model(with_cancelling_mlp(size)).plans([FP32, FP16], calibration)[FP16] for size in (0.0, 500.0)
+    )
+    assert not raised_places(plain.changes) and plain.stem.wide_sums
+    assert (
+        raised_places(cancelling.changes) == {"block 1 MLP"} and cancelling.error < planner.AIM * FP16.l2_gate
+    )
+
+
+def test_an_export_whose_graph_fails_plans_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(planner, "AIM", 1e3)  # so that the first plan lets the error through
+    steps, options = [], {"k": [1, 2], "size": SIZE, "engines": False}
+    exported = export(with_cancelling_mlp(500.0), out=tmp_path / "b", progress=steps.append, **options)
+    bundle = Bundle(exported)
+    assert exported.report.passed and any("planning again" in step for step in steps)
+    assert raised_places(bundle.manifest.precision_plan) == {"block 1 MLP"}
+    assert len(bundle.manifest.graphs) == 6
+    bundle.verify()
+
+
+@pytest.mark.parametrize("gpu", ["sm75", "sm89"])
+def test_tensorrt_keeps_its_fp16_kernels_and_sums_in_fp32_where_the_plan_asks(tmp_path, monkeypatch, gpu):
+    """Turing could not build a product that had really become FP32."""
+    model = load_model(tiny.make_backbone("dinov3", hidden_size=128))
+    plans = model.plans
+
+    def with_wide_sums(*arguments):
+        plan = (made := plans(*arguments))[FP16]
+        for place in ((0, "attention"), (0, "mlp")):
+            plan = with_step(plan, place, SUMS, "asked for")
+        return made | {FP16: plan}
+
+    monkeypatch.setattr(model, "plans", with_wide_sums)
+    (engine,) = export(model, k=1, size="64x96", out=tmp_path / "b", gpu=gpu).engines
+    assert set(engine.record.products) == {"HALF"} and engine.record.fused_attention == 2
+    plan = engine.path.read_bytes()
+    assert b"hmma_fp32_traits" in plan and b"hmma_fp16_traits" in plan, "block 0's attention, and block 1's"
