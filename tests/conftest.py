@@ -22,6 +22,7 @@ from phasebake.runtime.gpu import cuda as cuda_backend
 from scripts.benchmarks.synthetic import tiny
 from tests import doubles
 from tests.hub import Hub
+from tests.ort_gpu.library import OnnxRuntimeGpu
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ISA_LIMIT = "OV_CPU_MAX_ISA"
@@ -174,6 +175,13 @@ def engine_bundle(own_bundle, gpu_double):
     opened = Bundle(own_bundle)
     doubles.add_engines(opened)
     return opened
+
+
+@pytest.fixture(scope="session")
+def ort_gpu(tmp_path_factory):
+    if not shutil.which("nvcc"):
+        pytest.skip("the stand-in CUDA libraries need the toolkit's headers")
+    return OnnxRuntimeGpu(tmp_path_factory.mktemp("onnxruntime-gpu"))
 
 
 @pytest.fixture

@@ -82,7 +82,10 @@ class Backend:
     ) -> Graph:
         """Its `precision` is the arithmetic that it will run in, and so names its gates."""
         precision = precision or self.usual_precisions(bundle)[0]
-        if not self.arithmetics or precision not in PRECISIONS or PRECISIONS[precision].quantized:
+        quantized = precision in PRECISIONS and PRECISIONS[precision].quantized
+        if quantized and self.on_gpu:  # the ort graph is the CPUs', and has nodes that CUDA lacks
+            return bundle.find_graph(k, size, precision, "portable", rolling_phase)
+        if not self.arithmetics or precision not in PRECISIONS or quantized:
             return bundle.find_graph(k, size, precision, self.target, rolling_phase)
         exact = bundle.find_graph(k, size, FP32.name, self.target, rolling_phase)
         if precision not in (native := [arithmetic.name for arithmetic in self.arithmetics()]):

@@ -1,6 +1,5 @@
 """FP16 sums, and the loop that raises a plan where its error arises."""
 
-
 import numpy as np
 import pytest
 import torch

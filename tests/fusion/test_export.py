@@ -46,6 +46,10 @@ def test_engine_builds(exported):
     assert engine.record.precision == "fp16" and engine.is_intact()
 
 
+def test_no_node_lands_on_the_cpu(exported, ort_gpu):
+    ort_gpu.assert_all_on_cuda(exported[1])
+
+
 def test_from_labels_to_predictions(cli, tiny_backbone, tiny_head, labelled, tmp_path):
     fitted = cli(
         *("fit-fusion", "--backbone", tiny_backbone, "--head", tiny_head, "--fusion", "lattice", "--k", 2),

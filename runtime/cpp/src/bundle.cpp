@@ -83,7 +83,9 @@ const Graph& Manifest::find_graph(const Options& options, Backend backend) const
     const bool as_exported = record_of(backend).on_gpu || is_quantized(precision);
     const auto wanted = options.precision.value_or(as_exported ? precision : kFp32.name);
     // ONNX Runtime also runs portable graphs, so one stands in where there is no `ort` graph.
-    const std::string target = record_of(backend).target;
+    // A quantized ort graph is the CPUs', and has nodes that CUDA lacks.
+    const bool quantized_on_gpu = record_of(backend).on_gpu && wanted == precision && is_quantized(precision);
+    const std::string target = quantized_on_gpu ? "portable" : record_of(backend).target;
     const Graph* found = nullptr;
     std::set<std::string> held;
     for (const auto& graph : graphs) {
