@@ -4,36 +4,53 @@ Needs the export, cpu and rtx extras. synthetic/planted.py says what is planted.
 """
 
 import argparse
+import math
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import onnx
+from onnx import TensorProto
+
 from phasebake.exporter import export
-from phasebake.runtime.bundle import Bundle
+from phasebake.exporter.passes.shapes import shapes_in
 
 from .synthetic import planted, tiny
 
 PLANTS = ("key_bias", "query_key_weights", "residual_stream")
 
 
+def share_in_fp32(path: Path) -> float:
+    """Of a portable graph's multiply-adds. A product that is widened only for its sums counts as FP16."""
+    graph = onnx.load(path, load_external_data=False).graph
+    shapes, work = shapes_in(graph), Counter[bool]()
+    wide = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT}
+    for node in (node for node in graph.node if node.op_type in ("MatMul", "Gemm")):
+        (output,) = node.output
+        in_fp32 = output in wide and not output.endswith("/sums")
+        work[in_fp32] += math.prod(shapes[output]) * shapes[node.input[0]][-1]
+    return work[True] / work.total()
+
+
 def row(name: str, backbone: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         exported = export(backbone, out=Path(folder, "bundle"), gpu="sm89")
-        plan = Bundle(exported).manifest.precision_plan
+        share = share_in_fp32(exported.path / exported.engines[0].record.graph)
     exact, *_, half = (check.agreement for check in exported.report.checks if check.agreement)
-    widened = ", ".join(change.where for change in plan if change.change == "runs in FP32") or "-"
     errors = f"{half.relative_l2:.1e} | {exact.relative_l2:.1e} ({exact.gate:.0e})"
-    print(f"| {name} | {errors} | {exported.engines[0].record.fused_attention} | {widened} |", flush=True)
+    print(f"| {name} | {errors} | {exported.engines[0].record.fused_attention} | {share:.1%} |", flush=True)
 
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    print("| model | FP16 | FP32 (its gate) | fused, of 12 | also in FP32 |\n| --- | --- | --- | --- | --- |")
+    print(
+        "| model | FP16 | FP32 (its gate) | fused, of 12 | multiply-adds in FP32 |\n| --- | --- | --- | --- | --- |"
+    )
     for kind in ("dinov2", "dinov3"):
         for plant in PLANTS:
             row(f"{kind}, {plant}", planted.PLANTS[plant](tiny.full_size(kind)))
-    for name in ("dinov2", "dinov2-base"):
-        row(name, name)
+    row("dinov2", "dinov2")
 
 
 if __name__ == "__main__":

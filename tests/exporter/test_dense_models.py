@@ -79,7 +79,9 @@ def saved(kind, folder):
         ("dpt-segmentation", (50, 52), 16, HALF, 0),
     ],
 )
-def test_export_matches_the_library_and_builds_an_engine(tmp_path, ort_gpu, kind, size, patch, normalisation, fused):
+def test_export_matches_the_library_and_builds_an_engine(
+    tmp_path, ort_gpu, kind, size, patch, normalisation, fused
+):
     expect = partial(mean_of_four_phases, make(kind), patch=patch, normalisation=normalisation)
     bundle = Bundle(assert_exports_as(expect, saved(kind, tmp_path), size, tmp_path))
     assert {graph.attention_blocks for graph in bundle.manifest.graphs} == {fused}
