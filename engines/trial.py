@@ -50,7 +50,8 @@ def try_here(backend: Backend, cache_dir: Path) -> str:
     bundle = Bundle(BUNDLE)
     if backend.runs_engines:
         build_engines(bundle, resolve_targets(), cache_dir)
-    graph = backend.graph_in(bundle, bundle.default_k, bundle.sizes[0])
+    precision = bundle.manifest.precision if backend.target == "portable" else None  # its only portable graph
+    graph = backend.graph_in(bundle, bundle.default_k, bundle.sizes[0], precision)
     with closing(backend.open(bundle, graph, Placement(cache_dir=cache_dir))) as session:
         agreement = check_session(session, stored_reference(bundle, graph))
     if not agreement.passed:

@@ -210,4 +210,4 @@ def test_no_command_gives_cuda_advice_without_a_gpu(
         said = finished.out + finished.err
         assert finished.status == 0 and not any(word in said for word in ("CUDA", "pip ", "nvidia-smi")), said
         assert "openvino" in said or command[0] == "export"
-    assert "pip " in cli("bench", segmentation_bundle, "--rows", "ort-cuda").out
+    assert "NVIDIA's driver" in cli("bench", segmentation_bundle, "--rows", "ort-cuda").out

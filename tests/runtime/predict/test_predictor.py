@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from phasebake.runtime import InputError, PhasebakeError, Predictor
-from phasebake.runtime.backends.tensorrt.device_array import DeviceArray
+from phasebake.runtime.backends.tensorrt.device_array import DeviceArray, Pool
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.latencies import Latency, store_latency
 from scripts.benchmarks.synthetic import tiny
@@ -77,7 +77,7 @@ def test_threads_get_their_own_results(ramp_bundle):
 
 def test_a_list_of_device_images_stays_on_the_device(own_bundle, gpu_double):
     doubles.add_engines(Bundle(own_bundle))
-    photos, images = [IMAGE, IMAGE[::-1]], [DeviceArray(IMAGE.shape, "uint8") for _ in range(2)]
+    photos, images = [IMAGE, IMAGE[::-1]], [DeviceArray(IMAGE.shape, "uint8", Pool()) for _ in range(2)]
     for image, photo in zip(images, photos, strict=True):
         doubles.array_at(image.address, IMAGE.shape, np.uint8)[...] = photo
     with Predictor.load(own_bundle, backend="tensorrt") as predictor:
@@ -86,7 +86,7 @@ def test_a_list_of_device_images_stays_on_the_device(own_bundle, gpu_double):
         results = predictor.batch(images, ["labels"])
         assert gpu_double.cuda.copies == [("device", "device", n) for n in (IMAGE.nbytes, 60 * 90) * 2]
         with pytest.raises(InputError, match="is not resized"):
-            predictor(DeviceArray((61, 90, 3), "uint8"))
+            predictor(DeviceArray((61, 90, 3), "uint8", Pool()))
     for result, on_host in zip(results, expected, strict=True):
         labels = doubles.array_at(result.labels.address, result.labels.shape, np.uint8)
         np.testing.assert_array_equal(labels, on_host.labels)
