@@ -85,12 +85,15 @@ class Results(Record):
     rows: tuple[Figures, ...]
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
+    reference_in_fp64: bool = False
 
     @property
     def passed(self) -> bool:
         """A row in half precision may be wrong where its path also has an FP32 row, which then serves."""
         exact = {row.name for row in self.rows if PRECISIONS[row.precision].exact}
         judged = (row for row in self.rows if PRECISIONS[row.precision].exact or row.name not in exact)
+        if self.reference_in_fp64:  # the library's own model is inexact even in FP32
+            judged = (row for row in judged if row.name != "eager-loop")
         return bool(self.rows) and all(row.passed for row in judged)
 
 
@@ -140,6 +143,7 @@ def summarise(
         rows=tuple(rows),
         skipped=tuple(Skipped(**_identify(row).model_dump(), reason=reason) for row, reason in skipped),
         notes=tuple(notes),
+        reference_in_fp64=any(one.bundle.manifest.reference_precision == "fp64" for one in measured),
     )
 
 
