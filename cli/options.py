@@ -29,3 +29,14 @@ ClassesOption = Annotated[
 GpuOption = Annotated[
     str | None, typer.Option(help="Build with TensorRT-RTX for these GPUs, such as sm86,sm89.")
 ]
+BackboneOption = Annotated[
+    str,
+    typer.Option(
+        help="dinov2 or dinov3 (with -base or -large), a hub id, a folder, one of Meta's .pth files, or "
+        "FILE.py:FUNCTION."
+    ),
+]
+SourceOption = Annotated[
+    str | None,
+    typer.Option(help="The bundle's model, given again: FILE.py:FUNCTION, or where its checkpoint is now."),
+]

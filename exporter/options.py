@@ -95,6 +95,12 @@ def read_normalisation(mean: Any, std: Any, is_loaded: bool) -> Normalisation | 
     return Normalisation.of(mean, std)
 
 
+def check_class_names(names: Any) -> None:
+    is_list = isinstance(names, Sequence) and not isinstance(names, str)
+    if names is not None and not (is_list and all(isinstance(name, str) and name for name in names)):
+        raise InputError(f"class_names is a list with a name for each class; got {names!r}.")
+
+
 def check_count(flag: str, value: int | None, limit: int) -> None:
     if value is not None and not (isinstance(value, Integral) and 1 <= value <= limit):
         raise InputError(f"{flag} must be a whole number from 1 to {limit}; got {value!r}.")

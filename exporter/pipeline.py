@@ -28,11 +28,15 @@ from .bundling.assembly import write_bundle
 from .bundling.checks import check_refinable, check_tensor_sizes
 from .bundling.staging import check_destination, staged
 from .calibration import Photos, load_photos
+from .checkpoints.hub import split_settings
+from .checkpoints.module_file import split_function
 from .checkpoints.preprocessing import Rgb
+from .families.registry import resolve
 from .method.variant import Variant, check_phases, phase_set
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion, fusion_k
-from .model.sources import is_known_model, load_model, wrap_for
+from .model.own_module import wrap_for
+from .model.sources import check_head_options, is_own_module, load_model
 
 logger = logging.getLogger("phasebake")
 
@@ -78,16 +82,17 @@ def export(
     task: Task | None = None,
     mean: Rgb | None = None,
     std: Rgb | None = None,
+    class_names: Sequence[str] | None = None,
     progress: Progress = no_progress,
 ) -> Exported:
     """Export, validate and, where a builder has a GPU to build for, build engines. See docs/export.md.
 
-    `patch_size`, `task`, `mean` and `std` describe an nn.Module that maps normalised [N, 3, H, W] images
-    to [N, C, h, w] maps. `mean` and `std` also go with a DINO or DPT model that is already loaded.
+    `patch_size`, `task`, `mean`, `std` and `class_names` describe an nn.Module that maps normalised
+    [N, 3, H, W] images to [N, C, h, w] maps. `mean` and `std` also go with any model that is already loaded.
     """
     if not isinstance(backbone, str | PathLike | nn.Module):
         raise InputError(
-            f"The backbone is a name, a folder or an nn.Module; got a {type(backbone).__name__}. "
+            f"The backbone is a name, a folder, a file or an nn.Module; got a {type(backbone).__name__}. "
             "A state dict has no architecture: load it into its model, and give that."
         )
     if phases is not None and k is not None:
@@ -105,6 +110,8 @@ def export(
     options.check_count("--output-stride", output_stride, 64)
     options.check_count("--phase-chunk", phase_chunk, options.MAX_PHASES)
     options.check_count("patch_size", patch_size, 256)
+    options.check_class_names(class_names)
+    check_head_options(head, depth_average)
     require("cpu", "Validating an export", "onnxruntime")
     destination = Path(_default_folder(backbone) if out is None else out).expanduser().resolve()
     check_destination(destination)
@@ -122,21 +129,20 @@ def export(
         return [shaped(phases, size, patch) for size in sizes for phases in phase_sets]
 
     progress("Loading the model")
-    if isinstance(backbone, DenseModel):
-        model = backbone
-    elif isinstance(backbone, nn.Module) and not is_known_model(backbone):
-        if patch_size is None or any(option is not None for option in (head, metres, depth_average)):
-            raise InputError(
-                "An nn.Module is the whole model: give its patch_size, and no head or depth option."
-            )
-        model = wrap_for(backbone, geometries(patch_size), task, mean, std)
-    elif task is not None:
-        raise InputError("task describes an nn.Module of your own; a DINO backbone's is its head's.")
-    else:
-        given = options.read_normalisation(mean, std, isinstance(backbone, nn.Module))
-        model = load_model(
-            backbone, head, depth_range=metres, depth_average=depth_average, normalisation=given
+    source = resolve(backbone)
+    if isinstance(source, DenseModel):
+        model = source
+    elif isinstance(source, nn.Module) and is_own_module(source):
+        if any(option is not None for option in (head, metres, depth_average)):
+            raise InputError("An nn.Module is the whole model, and takes no head or depth option.")
+        model = wrap_for(source, geometries, patch_size, task, mean, std, class_names)
+    elif task is not None or class_names is not None:
+        raise InputError(
+            "A task and class names describe an nn.Module of your own; a backbone's are its head's."
         )
+    else:
+        given = options.read_normalisation(mean, std, isinstance(source, nn.Module))
+        model = load_model(source, head, depth_range=metres, depth_average=depth_average, normalisation=given)
     if patch_size not in (None, model.info.patch_size):
         raise InputError(f"This backbone's patch size is {model.info.patch_size}, not {patch_size}.")
 
@@ -183,9 +189,11 @@ def _build_targets(
 
 
 def _default_folder(backbone: StrPath | nn.Module) -> Path:
-    name = (
-        type(backbone).__name__
-        if isinstance(backbone, nn.Module)
-        else Path(backbone).expanduser().resolve().name
-    )
+    if isinstance(backbone, nn.Module):
+        name = type(backbone).__name__
+    elif function := split_function(backbone):
+        name = f"{function[0].stem}-{function[1]}"
+    else:
+        path = Path(split_settings(backbone)[0]).expanduser().resolve()
+        name = path.stem if path.is_file() else path.name
     return Path("bundles") / re.sub(r"[^\w.-]+", "-", name)

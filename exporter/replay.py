@@ -58,4 +58,4 @@ def export_again(
         "images": list(stored_reference(bundle, like)[0]),
         "engines": False,
     }
-    return Bundle(export(model_of(bundle, depth_average), out=out, **settings | changes))
+    return Bundle(export(model_of(bundle, depth_average), out=out, **settings | changes), bundle.backbone)

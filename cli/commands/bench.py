@@ -10,7 +10,15 @@ from ...runtime.backends.placement import Placement
 from ...runtime.bundle import Bundle
 from ...runtime.lists import read_numbers, split_list
 from ...runtime.sizes import parse_size
-from ..options import BundleArgument, CacheDirOption, DeviceOption, HostCodeOption, JsonOption, ThreadsOption
+from ..options import (
+    BundleArgument,
+    CacheDirOption,
+    DeviceOption,
+    HostCodeOption,
+    JsonOption,
+    SourceOption,
+    ThreadsOption,
+)
 from ..output import print_json, steps
 from ..tables import print_benchmark
 
@@ -32,10 +40,11 @@ def command(
     threads: ThreadsOption = None,
     cache_dir: CacheDirOption = None,
     allow_host_code: HostCodeOption = False,
+    backbone: SourceOption = None,
     json: JsonOption = False,
 ) -> None:
     """Time eager PyTorch, ONNX Runtime, OpenVINO and TensorRT in turn, with each one's error."""
-    opened = Bundle(bundle)
+    opened = Bundle(bundle, backbone)
     ks = None if k is None else sorted(set(read_numbers("--k", k, int, "1,4")))
     csv, plot = csv and check_csv_path(csv), plot and check_figure_path("--plot", plot)
     with steps() as progress:

@@ -15,6 +15,7 @@ from ..options import (
     DeviceOption,
     HostCodeOption,
     JsonOption,
+    SourceOption,
     ThreadsOption,
 )
 from ..output import print_json, print_table, say, steps
@@ -66,6 +67,7 @@ def command(
     threads: ThreadsOption = None,
     cache_dir: CacheDirOption = None,
     allow_host_code: HostCodeOption = False,
+    backbone: SourceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score each K on your labelled data, with its change against K=1 and its latency."""
@@ -73,7 +75,7 @@ def command(
     from ...evaluation.figures import check_figure_path
     from ...runtime.backends.placement import Placement
 
-    opened, plot = Bundle(bundle), plot and check_figure_path("--plot", plot)
+    opened, plot = Bundle(bundle, backbone), plot and check_figure_path("--plot", plot)
     ks = read_numbers("--k", k or "", int, "2,4")
     if k is not None and not ks:
         raise InputError(f"--k takes numbers between commas, such as 2,4; got {k!r}.")

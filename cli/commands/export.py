@@ -11,15 +11,13 @@ import typer
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.extras import require_exporter
-from ..options import PRECISION_CHOICES, GpuOption
+from ..options import PRECISION_CHOICES, BackboneOption, ClassesOption, GpuOption
 from ..output import steps
 from ..tables import print_engines, print_report
 
 
 def command(
-    backbone: Annotated[
-        str, typer.Option(help="dinov2 or dinov3 (with -base or -large), a hub id, or a folder.")
-    ],
+    backbone: BackboneOption,
     head: Annotated[
         Path | None, typer.Option(help="A linear head. Without one, the output is descriptors.")
     ] = None,
@@ -65,11 +63,29 @@ def command(
         ),
     ] = None,
     scale: Annotated[float, typer.Option(help="Resize the image by this, inside the graph.")] = 1.0,
+    task: Annotated[
+        str | None, typer.Option(help="Your module's: segmentation, depth, descriptors or dense.")
+    ] = None,
+    classes: ClassesOption = None,
+    patch_size: Annotated[
+        int | None, typer.Option(help="Your module's, if it holds no known backbone.")
+    ] = None,
+    mean: Annotated[
+        str | None,
+        typer.Option(metavar="R,G,B", help="Your module's, from 0 to 1.", show_default="ImageNet's"),
+    ] = None,
+    std: Annotated[str | None, typer.Option(metavar="R,G,B", show_default="ImageNet's")] = None,
     gpu: GpuOption = None,
     engines: Annotated[bool, typer.Option(help="Build engines if a builder has a GPU to build for.")] = True,
 ) -> None:
     """Export a bundle, prove that it matches PyTorch, and build its engines."""
     settings: dict[str, Any] = dict(locals())
+    settings |= {"mean": mean and mean.split(","), "std": std and std.split(",")}
+    if settings.pop("classes") and classes:
+        from ...evaluation.data.class_table import read_class_table
+
+        names = read_class_table(classes.expanduser()).names
+        settings["class_names"] = [names[label] for label in sorted(names)]
     require_exporter("Exporting")
     with steps() as progress, _rare_collections():
         progress("Importing PyTorch")

@@ -6,13 +6,11 @@ import typer
 
 from ...runtime.extras import require_exporter
 from .. import output
-from ..options import ClassesOption
+from ..options import BackboneOption, ClassesOption
 
 
 def command(
-    backbone: Annotated[
-        str, typer.Option(help="dinov2 or dinov3 (with -base or -large), a hub id, or a folder.")
-    ],
+    backbone: BackboneOption,
     task: Annotated[str, typer.Option(help="segmentation or depth.")],
     images: Annotated[Path, typer.Option(help="A folder of images, or the root of Cityscapes or ADE20K.")],
     out: Annotated[Path, typer.Option(help="The head to write, such as head.safetensors.")],

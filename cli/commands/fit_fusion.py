@@ -8,13 +8,11 @@ from ...runtime.bundle import DEFAULT_K
 from ...runtime.extras import require_exporter
 from ...runtime.sizes import format_size
 from .. import output
-from ..options import ClassesOption
+from ..options import BackboneOption, ClassesOption
 
 
 def command(
-    backbone: Annotated[
-        str, typer.Option(help="dinov2 or dinov3 (with -base or -large), a hub id, or a folder.")
-    ],
+    backbone: BackboneOption,
     head: Annotated[Path, typer.Option(help="A linear segmentation or depth head.")],
     fusion: Annotated[
         str,

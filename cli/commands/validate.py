@@ -14,6 +14,7 @@ from ..options import (
     DeviceOption,
     HostCodeOption,
     JsonOption,
+    SourceOption,
     ThreadsOption,
 )
 from ..output import print_json, steps
@@ -38,10 +39,11 @@ def command(
     threads: ThreadsOption = None,
     cache_dir: CacheDirOption = None,
     allow_host_code: HostCodeOption = False,
+    backbone: SourceOption = None,
     json: JsonOption = False,
 ) -> None:
     """Compare every graph with PyTorch's outputs. Needs no torch, unless --images is given."""
-    opened = Bundle(bundle)
+    opened = Bundle(bundle, backbone)
     with steps() as progress:
         references = None
         if images is not None:

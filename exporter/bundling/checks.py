@@ -19,7 +19,6 @@ from ...runtime.verify.validation import Report, validate
 from ..calibration import probe_images
 from ..method.variant import Variant
 from ..model.dense import DenseModel
-from ..model.headed import HeadedBackbone
 from .writer import write_manifest
 
 logger = logging.getLogger("phasebake")
@@ -33,10 +32,10 @@ def check_refinable(model: DenseModel, outputs: Sequence[str], rolling: bool) ->
         raise InputError("--refine cannot go with --fusion, --rolling or the variance output.")
     if model.info.task != "segmentation":
         raise InputError(
-            f"--refine is for segmentation, and this model gives {model.info.task}, for which no gain "
-            "has been shown: see docs/refinement.md. Use --k or --scale."
+            f"--refine is for segmentation, and this model gives {model.info.task}, where it was "
+            "no better than other uses of its time: see docs/accuracy.md. Use --k or --scale."
         )
-    if not isinstance(model, HeadedBackbone):
+    if not model.refinable:
         raise InputError("--refine needs a known backbone with a linear head, not a whole model.")
     if model.channels < 2:
         raise InputError("--refine looks where the logits of classes compete, and this head has one logit.")

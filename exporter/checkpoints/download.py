@@ -50,6 +50,12 @@ def download(repo: str, name: str, revision: str | None) -> Path | None:
         ) from error
 
 
+def is_cached(repo: str, name: str, revision: str | None) -> bool:
+    with suppress(hub_errors.HFValidationError):  # the download says what is wrong with the name
+        return isinstance(huggingface_hub.try_to_load_from_cache(repo, name, revision=revision), str)
+    return False
+
+
 def download_beside(snapshot: Path, repo: str, name: str, revision: str | None) -> bool:
     """Bring another file of the same commit into its folder. False if the commit has no such file.
 

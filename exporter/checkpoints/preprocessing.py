@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from PIL import Image
 
 from ...runtime.errors import InputError, PhasebakeError
 from ..quiet import quiet_libraries
-from .hub import Repository
+from .download import DownloadNeeded
+from .hub import Repository, home_of
 
 logger = logging.getLogger("phasebake")
 
@@ -49,16 +51,22 @@ class Normalisation(NamedTuple):
 
 
 IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+HALVES = Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
 
-def read_image_processor(repository: Repository | None, usual: Normalisation) -> Normalisation:
+def read_image_processor(model: Any, repository: Repository | None, usual: Normalisation) -> Normalisation:
     """A transformers checkpoint's. `usual` stands where it has no image processor."""
     if repository is None:
+        with suppress(DownloadNeeded):
+            if (home := home_of(model)) and _has_processor(home):
+                return read_image_processor(model, home, usual)
         logger.warning(
             "A loaded model has no image processor, so %s is assumed. Else give mean and std.", usual
         )
         return usual
-    if not (repository.optional_json(PROCESSOR_NAME) or _has_nested_processor(repository)):
+    if repository.adapter and _has_processor(repository.adapter):
+        repository = repository.adapter
+    if not _has_processor(repository):
         logger.warning("%s has no %s, so %s is assumed.", repository.location, PROCESSOR_NAME, usual)
         return usual
 
@@ -80,6 +88,9 @@ def read_image_processor(repository: Repository | None, usual: Normalisation) ->
 
 
 def read_timm_config(model: Any, repository: Repository | None) -> Normalisation:
+    if not getattr(model, "pretrained_cfg", None):
+        return read_image_processor(model, None, IMAGENET)
+
     def read() -> tuple[Normalisation, Callable[[Image.Image], Any]]:
         from timm.data.config import resolve_model_data_config
         from timm.data.transforms_factory import create_transform
@@ -91,7 +102,9 @@ def read_timm_config(model: Any, repository: Repository | None) -> Normalisation
     return _checked(repository.location if repository else type(model).__name__, read)
 
 
-def _has_nested_processor(repository: Repository) -> bool:
+def _has_processor(repository: Repository) -> bool:
+    if repository.optional_json(PROCESSOR_NAME):
+        return True
     return "image_processor" in repository.optional_json(NESTED_PROCESSOR_NAME)
 
 

@@ -1,7 +1,5 @@
 """Load a checkpoint with its own library."""
 
-import logging
-import re
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,11 +8,9 @@ import torch
 
 from ...runtime.errors import InputError, PhasebakeError
 from ..quiet import quiet_libraries
+from .adapters import merge_saved_adapter
 from .hub import Repository
-
-logger = logging.getLogger("phasebake")
-
-_LAYERS_SHOWN = 12
+from .unused import report_unused
 
 
 def load_transformers(repository: Repository, class_name: str, unused: Sequence[str]) -> Any:
@@ -32,10 +28,10 @@ def load_transformers(repository: Repository, class_name: str, unused: Sequence[
         raise InputError(f"{repository.location} lacks {len(needed)} of its weights, such as {needed[0]}.")
     for key in missing:
         weights[key].zero_()  # random values would change the weights' digest
-    _report_unused(
-        repository, [key for key in report["unexpected_keys"] if not any(p in key for p in unused)]
+    report_unused(
+        repository.location, [k for k in report["unexpected_keys"] if not any(p in k for p in unused)]
     )
-    return model.eval()
+    return _with_adapter(model.eval(), repository)
 
 
 def load_timm(repository: Repository) -> Any:
@@ -48,19 +44,12 @@ def load_timm(repository: Repository) -> Any:
         )
     # timm drops a classifier without a word, and refuses any other weight that is left over.
     if repository.config.get("num_classes"):
-        _report_unused(repository, [str(model.pretrained_cfg.get("classifier", "head"))])
-    return model
+        report_unused(repository.location, [str(model.pretrained_cfg.get("classifier", "head"))])
+    return _with_adapter(model, repository)
 
 
-def _report_unused(repository: Repository, keys: Sequence[str]) -> None:
-    """By layer: a name is cut after its first number, or else before its last part."""
-    layers = sorted({re.sub(r"(\.\d+)\..*|\.(weight|bias)$", r"\1", key) for key in keys})
-    if layers:
-        more = f" and {len(layers) - _LAYERS_SHOWN} more" * (len(layers) > _LAYERS_SHOWN)
-        logger.warning(
-            "These weights of %s are NOT used, and have no part in the result: %s%s.",
-            *(repository.location, ", ".join(layers[:_LAYERS_SHOWN]), more),
-        )
+def _with_adapter(model: Any, repository: Repository) -> Any:
+    return merge_saved_adapter(model, repository.adapter) if repository.adapter else model
 
 
 @contextmanager

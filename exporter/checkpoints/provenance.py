@@ -16,10 +16,11 @@ def describe_source(
     digests = sorted(
         hashlib.sha256(t.detach().float().cpu().contiguous().numpy().data).digest() for t in tensors
     )
+    named = repository and repository.source
     return Source(
-        origin=repository.origin if repository else "module",
-        location=repository.location if repository else type(model).__name__,
-        revision=repository.revision if repository else None,
+        origin=named.origin if named else "module",
+        location=named.full_name if named else type(model).__name__,
+        revision=named.revision if named else None,
         library=library,
         licence=licence,
         weights_sha256=hashlib.sha256(b"".join(digests)).hexdigest(),

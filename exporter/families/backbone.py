@@ -6,11 +6,29 @@ from torch import Tensor, nn
 
 from ...runtime.errors import InputError
 from ..checkpoints.hub import Repository
+from ..checkpoints.licence import licence_of
 from ..checkpoints.preprocessing import Normalisation
 from ..checkpoints.provenance import describe_source
 from ..vit.layers import Features, Taps
 from ..vit.weights import VitWeights
 from .family import Family
+from .state_dict import unsupported
+
+
+def patch_embedding(model: nn.Module) -> nn.Conv2d:
+    return next(module for module in model.modules() if isinstance(module, nn.Conv2d))
+
+
+def checked_weights(family: Family, model: nn.Module) -> VitWeights:
+    weights, embed = family.convert(model), patch_embedding(model)
+    if embed.in_channels != 3:
+        raise InputError(f"This backbone takes {embed.in_channels} input channels, and RGB has 3.")
+    if {*embed.kernel_size, *embed.stride} != {weights.patch} or embed.padding not in ("valid", (0, 0)):
+        raise unsupported(f"its patches are not squares side by side: {embed}")
+    for block in weights.blocks:
+        if {len(part.weight) for part in (block.query, block.key, block.value)} != {weights.width}:
+            raise unsupported("its queries, keys and values are not all as wide as its tokens")
+    return weights
 
 
 class Backbone(nn.Module):
@@ -26,15 +44,13 @@ class Backbone(nn.Module):
         super().__init__()
         self.family = family
         self.model: Any = model.eval().requires_grad_(False)
-        weights = self.weights()
-        if (values := weights.embed.weight.shape[1]) != 3 * weights.patch**2:
-            raise InputError(
-                f"This backbone takes {values / weights.patch**2:g} input channels, and RGB has 3."
-            )
+        weights = checked_weights(family, model)
         self.mean, self.std = normalisation or family.library.preprocessing(model, repository)
         self.patch, self.width, self.heads = weights.patch, weights.width, weights.heads
-        self.depth, self.prefix = len(weights.blocks), len(weights.prefix)
-        self.source = describe_source(model, repository, family.library.name, family.licence)
+        self.depth, self.prefix = len(weights.blocks), weights.leading_tokens(len(weights.blocks))
+        is_original = repository is not None and repository.source.location in family.short_names.values()
+        licence = family.licence if is_original else licence_of(model, repository, family.licence)
+        self.source = describe_source(model, repository, family.library.name, licence)
 
     def weights(self) -> VitWeights:
         return self.family.convert(self.model)

@@ -1,25 +1,19 @@
 """DINOv2, with and without registers."""
 
-from dataclasses import replace
+import re
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import nn
 
-from . import from_timm, from_transformers
-from .family import Family
+from . import from_timm, from_transformers, meta
 
 LICENCE = "Apache-2.0"
 
-DINOV2 = Family(
-    name="DINOv2",
-    library=from_transformers.TRANSFORMERS,
-    recognises=from_transformers.of_type("dinov2"),
-    convert=from_transformers.convert,
-    blocks=from_transformers.blocks,
-    final_norm=attrgetter("layernorm"),
+DINOV2 = from_transformers.family(
+    "DINOv2",
+    ["dinov2"],
     licence=LICENCE,
     short_names={
         "dinov2": "facebook/dinov2-small",
@@ -28,13 +22,14 @@ DINOV2 = Family(
 )
 FAMILIES = (
     DINOV2,
-    replace(
-        DINOV2,
-        recognises=from_transformers.of_type("dinov2_with_registers"),
+    from_transformers.family(
+        "DINOv2",
+        ["dinov2_with_registers"],
+        licence=LICENCE,
         convert=partial(from_transformers.convert, antialias_positions=True),
-        short_names={},
     ),
-    from_timm.family("DINOv2", "dinov2", LICENCE),
+    from_timm.family("DINOv2", re.compile("vit_.*dinov2").match, LICENCE),
+    meta.family("DINOv2", rotary=False, licence=LICENCE),
 )
 
 

@@ -27,7 +27,9 @@ class Library:
     config_of: Callable[[nn.Module], Config] = lambda _: {}
     """As much of the config as recognises a model that is already loaded."""
     adopt: Callable[[Any], Any] = lambda model: model
-    """From a model that is already loaded to the one that `load` would give."""
+    """From a copy of a model that is already loaded to the one that `load` would give."""
+    packages: tuple[str, ...] = ()
+    """A loaded model whose `forward` comes from none of these is the user's own module."""
 
 
 @dataclass(frozen=True)
@@ -41,5 +43,6 @@ class Family:
     blocks: Callable[[Any], nn.ModuleList | nn.Sequential]
     final_norm: Callable[[Any], nn.Module]
     licence: str | None
+    """Of the original weights, where the family has one publisher."""
     short_names: Mapping[str, str] = field(default_factory=dict)
     """What `--backbone` takes in place of these hub ids."""

@@ -1,8 +1,7 @@
-"""Load and convert transformers' DINO models."""
+"""Load and convert transformers' ViTs."""
 
-import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,35 +9,65 @@ import transformers
 from torch import Tensor, nn
 
 from ...runtime.errors import InputError
-from ..checkpoints.preprocessing import IMAGENET, read_image_processor
+from ..checkpoints.preprocessing import IMAGENET, Normalisation, read_image_processor
 from ..checkpoints.pretrained import load_transformers
-from ..vit.weights import BlockWeights, VitWeights
-from .family import Config, Library
-from .state_dict import WAY_OUT, StateDict
+from ..checkpoints.spelling import BLOCKS, respell
+from ..checkpoints.unused import report_unused
+from ..vit.weights import Activation, BlockWeights, VitWeights
+from .family import Config, Family, Library
+from .state_dict import WAY_OUT, StateDict, unsupported
 
-_BLOCKS = r"^(encoder\.|model\.)?layer"
-# The families, and the releases of transformers, spell the same weights differently.
-_SPELLINGS = (
-    (rf"{_BLOCKS}\.", "blocks."),
-    (r"^layernorm\.", "norm."),
-    (r"patch_embeddings\.projection\.", "patch_embeddings."),
-    (r"attention\.attention\.(q|k|v)(uery|ey|alue)\.", r"attention.\1_proj."),
-    (r"attention\.output\.dense\.", "attention.o_proj."),
-    (r"mlp\.fc1\.", "mlp.up_proj."),
-    (r"mlp\.(fc2|weights_out)\.", "mlp.down_proj."),
-)
+_ACTIVATIONS: dict[str, Activation] = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "quick_gelu": "quick_gelu",
+    "silu": "silu",
+    "swish": "silu",
+    "relu": "relu",
+}
+_POOLING = ("pooler", "head")
+
+
+def library(
+    run: Callable[[Any, Tensor], Tensor],
+    class_name: str = "AutoModel",
+    usual: Normalisation = IMAGENET,
+    unused: Sequence[str] = (),
+) -> Library:
+    """`usual` stands in for a missing image processor. A checkpoint may have or lack `unused` weights."""
+    return Library(
+        "transformers",
+        load=lambda repository: _without_pooling(
+            load_transformers(repository, class_name, ["mask_token", "pooler.", *unused])
+        ),
+        preprocessing=lambda model, repository: read_image_processor(model, repository, usual),
+        run=run,
+        config_of=_config_of,
+        adopt=_adopt,
+        packages=("transformers",),
+    )
 
 
 def _config_of(module: nn.Module) -> Config:
-    """Nothing for a model with a head, which holds its embeddings further down."""
-    kind = getattr(getattr(module, "config", None), "model_type", None)
-    return {"model_type": kind} if hasattr(module, "embeddings") else {}
+    return (
+        {"model_type": module.config.model_type} if isinstance(module, transformers.PreTrainedModel) else {}
+    )
 
 
 def _adopt(module: Any) -> Any:
-    """A `...Backbone` has its `...Model`'s weights, and returns a list of feature maps."""
     if not type(module).__name__.endswith("Backbone"):
-        return module
+        tower = getattr(module, "vision_model", None)
+        # A bare DINOv3 names its blocks as its base model.
+        base = module if hasattr(module, "embeddings") else module.base_model
+        model = tower if isinstance(tower, transformers.PreTrainedModel) else base
+        model.config.name_or_path = module.config.name_or_path
+        used = set(model.parameters())
+        report_unused(type(module).__name__, (name for name, p in module.named_parameters() if p not in used))
+        return _without_pooling(model)
+    # A `...Backbone` has its `...Model`'s weights, and returns a list of feature maps.
     config = module.config
     if list(module.out_features) != module.stage_names[-1:] or not getattr(config, "apply_layernorm", True):
         raise InputError(
@@ -50,81 +79,111 @@ def _adopt(module: Any) -> Any:
     return model
 
 
-TRANSFORMERS = Library(
-    "transformers",
-    load=lambda repository: load_transformers(repository, "AutoModel", unused=["mask_token"]),
-    preprocessing=lambda _, repository: read_image_processor(repository, IMAGENET),
-    run=lambda model, views: model(pixel_values=views).last_hidden_state,
-    config_of=_config_of,
-    adopt=_adopt,
-)
+def _without_pooling(model: Any) -> Any:
+    """So that a checkpoint has one digest, whichever class loaded it."""
+    for module in (model, *model.children()):
+        for name in _POOLING:
+            if hasattr(module, name):
+                setattr(module, name, None)
+                module.use_head = False
+    return model
 
 
-def of_type(model_type: str) -> Callable[[Config], bool]:
-    return lambda config: config.get("model_type") == model_type
+TRANSFORMERS = library(lambda model, views: model(pixel_values=views).last_hidden_state)
+
+
+def at_any_size(model: Any, views: Tensor, **arguments: Any) -> Tensor:
+    """For the models that resize their positions only when asked."""
+    return model(pixel_values=views, interpolate_pos_encoding=True, **arguments).last_hidden_state
+
+
+def of_type(*model_types: str) -> Callable[[Config], bool]:
+    return lambda config: config.get("model_type") in model_types
 
 
 def blocks(model: Any) -> nn.ModuleList:
-    return next(module for name, module in model.named_modules() if re.fullmatch(_BLOCKS, name))
+    return next(module for name, module in model.named_modules() if re.fullmatch(BLOCKS, name))
 
 
-def convert(
-    model: Any, antialias_positions: bool = False, rotary_frequencies: Tensor | None = None
-) -> VitWeights:
-    """A model has either rotary frequencies or a table of positions."""
+def final_norm(model: Any) -> nn.Module:
+    return next(module for name, module in model.named_modules() if respell(f"{name}.") == "norm.")
+
+
+def rotary_frequencies(model: Any) -> Tensor | None:
+    return next((table for name, table in model.named_buffers() if name.endswith("inv_freq")), None)
+
+
+def convert(model: Any, antialias_positions: bool = False, apart: Sequence[str] = ()) -> VitWeights:
+    """The caller sees to the weights whose names start as one of `apart`."""
     config = model.config
     if not isinstance(config.patch_size, int):
         raise InputError(f"This backbone's patch_size is {config.patch_size}, and must be one number.")
-    state = StateDict({_respell(name): tensor for name, tensor in model.state_dict().items()})
-    state.optional("embeddings.mask_token")
-    class_token = state.take("embeddings.cls_token")[0]
-    registers = state.optional("embeddings.register_tokens")
-    positions = None
-    if rotary_frequencies is None:
-        table = state.take("embeddings.position_embeddings")[0]
-        side = math.isqrt(len(table) - 1)
-        class_token, positions = class_token + table[:1], table[1:].unflatten(0, (side, side))
+    state = StateDict({respell(name): tensor for name, tensor in model.state_dict().items()})
+    state.drop("embeddings.mask_token", *(f"{name}." for name in _POOLING), *apart)
+    frequencies, width = rotary_frequencies(model), config.hidden_size
+    embed = state.linear("embeddings.patch_embeddings")
+
+    def tokens(*names: str) -> Tensor:
+        found = (state.optional(f"embeddings.{name}") for name in names)
+        return torch.cat(
+            [embed.bias.new_zeros(0, width), *(t.reshape(-1, width) for t in found if t is not None)]
+        )
+
+    classes, positions = tokens("cls_token", "distillation_token"), None
+    if frequencies is None:
+        table = state.take("embeddings.position_embeddings").reshape(-1, width)
+        side = _side_of_positions(config)
+        if len(table) > side**2:
+            classes = classes + table[: -(side**2)]
+        positions = table[-(side**2) :].unflatten(0, (side, side))
     weights = VitWeights(
         patch=config.patch_size,
         heads=config.num_attention_heads,
-        embed=state.linear("embeddings.patch_embeddings"),
-        prefix=class_token if registers is None else torch.cat([class_token, registers[0]]),
+        embed=embed,
+        prefix=torch.cat([classes, tokens("register_tokens")]),
         blocks=tuple(_block(state, f"blocks.{i}", config) for i in range(config.num_hidden_layers)),
+        first_norm=state.optional_norm("first_norm", config.layer_norm_eps),
         final_norm=state.norm("norm", config.layer_norm_eps),
         positions=positions,
         antialias_positions=antialias_positions,
-        rotary_frequencies=rotary_frequencies,
+        rotary_frequencies=frequencies,
     )
     state.check_empty()
     return weights
 
 
-def _respell(name: str) -> str:
-    for pattern, replacement in _SPELLINGS:
-        name = re.sub(pattern, replacement, name)
-    return name
+def _side_of_positions(config: Any) -> int:
+    sides = [config.image_size] if isinstance(config.image_size, int) else config.image_size
+    if len(set(sides)) > 1:
+        raise unsupported(f"its image_size is {sides}, and transformers resizes square position tables only")
+    return sides[0] // config.patch_size
 
 
 def _block(state: StateDict, name: str, config: Any) -> BlockWeights:
     activation = "silu" if getattr(config, "use_swiglu_ffn", False) else config.hidden_act
-    if activation not in ("gelu", "silu"):
-        raise InputError(f"The activation {activation!r} is not supported; DINO models use gelu or silu.")
+    if activation not in _ACTIVATIONS:
+        raise unsupported(f"its activation is {activation!r}, and not one of {', '.join(_ACTIVATIONS)}")
     if state.has(f"{name}.mlp.weights_in.weight"):
         gate, up = state.linear(f"{name}.mlp.weights_in").split(2)
     else:
         gated = state.has(f"{name}.mlp.gate_proj.weight")
         gate = state.linear(f"{name}.mlp.gate_proj") if gated else None
         up = state.linear(f"{name}.mlp.up_proj")
-    attention_scale, mlp_scale = (state.take(f"{name}.layer_scale{i}.lambda1") for i in (1, 2))
     return BlockWeights(
         attention_norm=state.norm(f"{name}.norm1", config.layer_norm_eps),
         query=state.linear(f"{name}.attention.q_proj"),
         key=state.linear(f"{name}.attention.k_proj"),
         value=state.linear(f"{name}.attention.v_proj"),
-        attention_out=state.linear(f"{name}.attention.o_proj").times(attention_scale),
+        attention_out=state.scaled_linear(f"{name}.attention.o_proj", f"{name}.layer_scale1.lambda1"),
         mlp_norm=state.norm(f"{name}.norm2", config.layer_norm_eps),
         up=up,
         gate=gate,
-        down=state.linear(f"{name}.mlp.down_proj").times(mlp_scale),
-        activation=activation,
+        down=state.scaled_linear(f"{name}.mlp.down_proj", f"{name}.layer_scale2.lambda1"),
+        activation=_ACTIVATIONS[activation],
     )
+
+
+def family(name: str, model_types: Sequence[str], host: Library = TRANSFORMERS, **fields: Any) -> Family:
+    """`fields` are those of Family that are not the usual ones."""
+    usual = {"convert": convert, "blocks": blocks, "final_norm": final_norm, "licence": None}
+    return Family(name, host, of_type(*model_types), **usual | fields)

@@ -5,7 +5,11 @@ from torch import Tensor
 from ...runtime.errors import InputError
 from ..vit.weights import Linear, Norm
 
-WAY_OUT = "From Python, `export` takes any nn.Module that returns a dense map."
+WAY_OUT = "Any module that returns a dense map can be given as --backbone FILE.py:FUNCTION."
+
+
+def unsupported(what: str) -> InputError:
+    return InputError(f"This backbone is not supported: {what}. {WAY_OUT}")
 
 
 class StateDict:
@@ -19,15 +23,26 @@ class StateDict:
 
     def take(self, name: str) -> Tensor:
         if name not in self._tensors:
-            raise InputError(f"This backbone's layout is not supported: it has no {name}. {WAY_OUT}")
+            raise unsupported(f"it has no {name}")
         return self._tensors.pop(name)
 
     def optional(self, name: str) -> Tensor | None:
         return self._tensors.pop(name, None)
 
+    def drop(self, *prefixes: str) -> None:
+        """For what has no part in the patch tokens."""
+        self._tensors = {name: t for name, t in self._tensors.items() if not name.startswith(prefixes)}
+
     def linear(self, name: str) -> Linear:
         weight, bias = self.take(f"{name}.weight").flatten(1), self.optional(f"{name}.bias")
         return Linear(weight, weight.new_zeros(len(weight)) if bias is None else bias)
+
+    def scaled_linear(self, name: str, layer_scale: str) -> Linear:
+        linear, scale = self.linear(name), self.optional(layer_scale)
+        return linear if scale is None else linear.times(scale)
+
+    def optional_norm(self, name: str, eps: float) -> Norm | None:
+        return self.norm(name, eps) if self.has(f"{name}.weight") else None
 
     def norm(self, name: str, eps: float) -> Norm:
         return Norm(self.take(f"{name}.weight"), self.take(f"{name}.bias"), eps)

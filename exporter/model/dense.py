@@ -22,6 +22,7 @@ class DenseModel(nn.Module, ABC):
     pixel_mean: Tensor
     pixel_std: Tensor
     fusion_name = "uniform"
+    refinable = False
 
     def __init__(self, info: ModelInfo, channels: int) -> None:
         super().__init__()

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from ...runtime.bundle.manifest import Depth, ModelInfo
 from ...runtime.errors import InputError
 from ..checkpoints.hub import Repository
-from ..checkpoints.preprocessing import IMAGENET, Normalisation, read_image_processor
+from ..checkpoints.licence import licence_of
+from ..checkpoints.preprocessing import HALVES, IMAGENET, Normalisation, read_image_processor
 from ..checkpoints.pretrained import load_transformers
 from ..checkpoints.provenance import describe_source
 from ..families.backbone import Backbone
@@ -22,7 +23,6 @@ MODEL_TYPES = ("dpt", "depth_anything")
 CLASSES = ("DPTForDepthEstimation", "DPTForSemanticSegmentation", "DepthAnythingForDepthEstimation")
 # No output depends on these, and published checkpoints leave them out.
 _UNUSED_WEIGHTS = ("mask_token", "fusion_stage.layers.0.residual_layer1.", "auxiliary_head.")
-_HALVES = Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
 
 def read_dense_model(repository: Repository) -> Any:
@@ -42,10 +42,9 @@ def as_dense_model(
     model = model.eval().requires_grad_(False)
     config, encoder = model.config, getattr(getattr(model, "backbone", None), "config", None)
     on_dinov2 = encoder is not None and DINOV2.recognises(encoder.to_dict())
-    usual = IMAGENET if on_dinov2 or config.model_type != "dpt" else _HALVES
-    normalisation = normalisation or read_image_processor(repository, usual)
-    # The licence differs from one checkpoint to the next, and their files do not record it.
-    source = describe_source(model, repository, "transformers", None)
+    usual = IMAGENET if on_dinov2 or config.model_type != "dpt" else HALVES
+    normalisation = normalisation or read_image_processor(model, repository, usual)
+    source = describe_source(model, repository, "transformers", licence_of(model, repository))
     segments = type(model).__name__ == "DPTForSemanticSegmentation"
     if segments and depth_range:
         raise InputError(f"--depth-range needs a depth model; {source.location} segments.")

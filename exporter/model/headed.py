@@ -1,4 +1,4 @@
-"""A DINO backbone with a head."""
+"""A known backbone with a head."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,6 +24,8 @@ from .heads.head import Head
 
 
 class HeadedBackbone(DenseModel):
+    refinable = True
+
     def __init__(self, backbone: Backbone, head: Head) -> None:
         info = ModelInfo(
             source=backbone.source,
@@ -74,6 +76,9 @@ class HeadedBackbone(DenseModel):
             )
         vit, head = self.bake_vit(variant.canvas, plan), self.bake_features_to_map(plan)
         return PhaseByPhase(self.info, variant, vit, head, steady)
+
+    def runs_on(self, canvas: Size) -> bool:
+        return True
 
     def map_size(self, canvas: Size) -> Size:
         return self.head.map_size((canvas[0] // self.backbone.patch, canvas[1] // self.backbone.patch))

@@ -11,6 +11,7 @@ from ...runtime.bundle.precisions import Precision
 from ...runtime.errors import InputError
 from ...runtime.sizes import Size
 from ..calibration import Calibration
+from ..checkpoints.adapters import with_layers_merged
 from ..vit.plan import Plan, Stage
 from .dense import DenseModel
 from .outputs import checked_shape
@@ -24,13 +25,13 @@ class WrappedModule(DenseModel):
         module = copy.deepcopy(module).cpu().float().eval().requires_grad_(False)
         self._shapes = {canvas: checked_shape(module, canvas, info)}
         super().__init__(info, self._shapes[canvas][1])
-        self.module = module
+        self.module, self.traced = module, with_layers_merged(module)
 
     def forward(self, views: Tensor) -> Tensor:
-        return _as_maps(self.module(views))
+        return as_maps(self.module(views))
 
     def bake_map(self, canvas: Size, plan: Plan) -> nn.Module:
-        return _InPrecision(self.module, plan.dtype)
+        return _InPrecision(self.traced, plan.dtype)
 
     def map_size(self, canvas: Size) -> Size:
         if canvas not in self._shapes:
@@ -54,8 +55,8 @@ class _InPrecision(nn.Module):
         self.module = module if dtype == torch.float32 else copy.deepcopy(module).to(dtype)
 
     def forward(self, views: Tensor) -> Tensor:
-        return _as_maps(self.module(views.to(self.dtype)))
+        return as_maps(self.module(views.to(self.dtype)))
 
 
-def _as_maps(output: Tensor) -> Tensor:
+def as_maps(output: Tensor) -> Tensor:
     return output[:, None] if output.ndim == 3 else output

@@ -13,7 +13,19 @@ from .shapes import Shapes, shapes_in
 # With fewer tokens a view fits the cache anyway, and larger products are the faster.
 FEWEST_TOKENS = 256
 _ROUNDING = frozenset({"QuantizeLinear", "DequantizeLinear"})
-_ELEMENTWISE = frozenset({"Add", "BiasGelu", "Cast", "Div", "Erf", "Mul", "Sigmoid", "Sub"}) | _ROUNDING
+_ELEMENTWISE = _ROUNDING | {
+    "Add",
+    "BiasGelu",
+    "Cast",
+    "Div",
+    "Erf",
+    "Mul",
+    "Pow",
+    "Relu",
+    "Sigmoid",
+    "Sub",
+    "Tanh",
+}
 
 
 def run_view_by_view(graph: onnx.GraphProto) -> None:

@@ -51,9 +51,10 @@ class TrueArithmetic(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func is F.scaled_dot_product_attention and args[0].dtype != torch.float32:
+        is_plain = len(args) == 3 and kwargs.get("attn_mask") is None and not kwargs.get("is_causal")
+        if func is F.scaled_dot_product_attention and is_plain and args[0].dtype != torch.float32:
             return self._attend(*args[:3], scale=kwargs.get("scale") or args[0].shape[-1] ** -0.5)
-        if func in _PRODUCTS:
+        if func in _PRODUCTS and args:
             return self._product(func, *args, **kwargs)
         return func(*args, **kwargs)
 
@@ -71,8 +72,11 @@ class TrueArithmetic(TorchFunctionMode):
                 return _summed_in_fp16(*args[1:]) + args[0]
             if product in _MATRIX_PRODUCTS:
                 return _summed_in_fp16(*args)
-        widened = (a.float() if isinstance(a, Tensor) else a for a in args)
-        return product(*widened, **kwargs).to(args[0].dtype)
+        return product(*map(_widened, args), **{k: _widened(v) for k, v in kwargs.items()}).to(args[0].dtype)
+
+
+def _widened(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) else value
 
 
 def _summed_in_fp16(left: Tensor, right: Tensor) -> Tensor:

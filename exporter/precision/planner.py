@@ -12,6 +12,7 @@ import torch
 from ...runtime.bundle.manifest import PlanChange
 from ...runtime.bundle.precisions import FP32, Precision
 from ...runtime.errors import CheckFailed
+from ...runtime.sizes import Size
 from ..calibration import Calibration, fill_size, probe_images, reference_photos
 from ..method.variant import UNSHIFTED, Variant
 from ..vit.plan import HEAD, STEM, Plan, Stage, name_of
@@ -31,6 +32,8 @@ class Plannable(Protocol):
     def trial(self, variant: Variant, plan: Plan, steady: bool = False) -> Trial:
         """A `steady` one makes no choice that its rounding could change."""
         ...
+
+    def runs_on(self, canvas: Size) -> bool: ...
 
 
 def at_proof_size(variant: Variant) -> Variant:
@@ -119,8 +122,9 @@ def plan_from_ranges(precision: Precision, ranges: Ranges) -> Plan:
     return plan
 
 
-def _at_proof_size_unshifted(calibration: Calibration) -> Variant:
-    return at_proof_size(calibration[0][0]).plain(phases=UNSHIFTED)
+def _small_variant(model: Plannable, calibration: Calibration) -> Variant:
+    small = at_proof_size(calibration[0][0]).plain(phases=UNSHIFTED)
+    return small if model.runs_on(small.canvas) else calibration[0][0]
 
 
 def _with_quantized_products(
@@ -133,7 +137,7 @@ def _with_quantized_products(
         for trial in [model.trial(variant, exact)]
         for photo in photos
     )
-    small = _at_proof_size_unshifted(calibration)
+    small = _small_variant(model, calibration)
     photos = torch.from_numpy(np.stack([fill_size(photo, small.size) for photo in calibration[0][1]]))
     products, changes = choose_products(
         precision, exact, roundings, partial(model.trial, small, steady=True), photos
@@ -142,7 +146,7 @@ def _with_quantized_products(
 
 
 def _tried_plan(model: Plannable, plan: Plan, exact: Plan, calibration: Calibration, aim: float) -> Plan:
-    bake, small = partial(model.trial, steady=True), _at_proof_size_unshifted(calibration)
+    bake, small = partial(model.trial, steady=True), _small_variant(model, calibration)
     cases = [Case(small, probe) for probe in probe_images(small.size)]
     for variant, photos in calibration:
         cases += cases_of(bake, exact, variant, reference_photos(photos))

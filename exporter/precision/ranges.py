@@ -54,7 +54,7 @@ class Ranges:
             trial(image)
 
     def _watch(self, vit: Vit, head: nn.Module) -> Iterator[RemovableHandle]:
-        def see_head(_: nn.Module, inputs: tuple[list[Features]], maps: Tensor) -> None:
+        def see_head(_: nn.Module, inputs: tuple[list[Features] | Tensor], maps: Tensor) -> None:
             self.head.see("inner", *itertools.chain(*inputs[0]))
             self.head.see("output", maps)
 

@@ -68,13 +68,13 @@ def _raised_for(bake: Bake, plan: Plan, case: Case, error: float, aim: float, le
         is_cheap = place in (STEM, HEAD) or _next_step(plan, place) == SUMS
         return shares[place] ** 2 / (1 if is_cheap else _PRICE_OF_FP32)
 
-    shares = {place: alone(place) for place in plan.places if not plan.at(place).wide}
+    shares: dict[Place, float] = {place: alone(place) for place in plan.places if not plan.at(place).wide}
     at_first = math.hypot(*shares.values())
     # Independent errors add in squares. The whole is taken to fall as that sum does.
     wanted = aim * (at_first / error if math.isfinite(error + at_first) else 1)
     while least_steps > 0 or math.hypot(*shares.values()) > wanted:
         in_blocks = [place for place in shares if place not in (STEM, HEAD)]
-        open_places = [p for p in shares if in_blocks != [p] or _next_step(plan, p) != WHOLE]
+        open_places: list[Place] = [p for p in shares if in_blocks != [p] or _next_step(plan, p) != WHOLE]
         if not open_places:
             break
         place = max(open_places, key=worth)

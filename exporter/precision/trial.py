@@ -35,8 +35,11 @@ class PhaseByPhase:
         phases = range(1 if steady else variant.k)
         self._shifts = cycle([Shift(info, replace(variant, rolling_phase=i)) for i in phases])
 
+    def predict(self, views: Tensor) -> Tensor:
+        return self.head(self.vit(views))
+
     def __call__(self, images: Tensor) -> Tensor:
-        return self.head(self.vit(next(self._shifts)(images)[0]))
+        return self.predict(next(self._shifts)(images)[0])
 
 
 class SteadyChoice(RefinedMap):

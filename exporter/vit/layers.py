@@ -4,6 +4,7 @@ The residual stream and LayerNorm are always FP32. That costs no fusion, and the
 DINO models hold their largest values.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from ...runtime.sizes import Size
 from .plan import Plan, Product
 from .quantized import QuantizedAffine
-from .weights import Linear, Norm, VitWeights
+from .weights import ACTIVATIONS, Linear, Norm, VitWeights
 
 OWN_DOMAIN = "phasebake"
 QUERIES_AT_ONCE = 512
@@ -30,7 +31,7 @@ class Taps:
 
 class Features(NamedTuple):
     patches: Tensor  # [B, rows, columns, D]
-    class_token: Tensor  # [B, D]
+    class_token: Tensor  # [B, D]; a ViT with queries gives those in its place, [B, Q, D]
 
 
 class Attend(nn.Module):
@@ -116,18 +117,23 @@ class LayerNorm(nn.Module):
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
+def optional_norm(norm: Norm | None) -> nn.Module:
+    return LayerNorm(norm) if norm else nn.Identity()
+
+
 class Stem(nn.Module):
     """Views to the residual stream, [B * T, D]."""
 
-    prefix: Tensor
+    prefix: Tensor | None
     positions: Tensor | None
 
     def __init__(self, weights: VitWeights, grid: Size, plan: Plan) -> None:
         super().__init__()
         self.patch = weights.patch
         self.embed = Affine(weights.embed, plan.dtype_of(plan.stem), plan.stem.scale, plan.stem.wide_sums)
-        self.register_buffer("prefix", weights.prefix.float()[None])
+        self.register_buffer("prefix", weights.prefix.float()[None] if len(weights.prefix) else None)
         self.register_buffer("positions", weights.position_table(grid))
+        self.norm = optional_norm(weights.first_norm)
 
     def cut(self, views: Tensor) -> Tensor:
         """[B * patches, 3 * P * P]"""
@@ -141,7 +147,9 @@ class Stem(nn.Module):
     def to_stream(self, tokens: Tensor) -> Tensor:
         if self.positions is not None:
             tokens = tokens + self.positions
-        return torch.cat([self.prefix.expand(len(tokens), -1, -1), tokens], dim=1).flatten(0, 1)
+        if self.prefix is not None:
+            tokens = torch.cat([self.prefix.expand(len(tokens), -1, -1), tokens], dim=1)
+        return self.norm(tokens.flatten(0, 1))
 
     def forward(self, views: Tensor) -> Tensor:
         return self.to_stream(self.embed_patches(views))
@@ -179,7 +187,7 @@ class Attention(nn.Module):
     def __init__(self, weights: VitWeights, index: int, grid: Size, plan: Plan) -> None:
         super().__init__()
         block, stage = weights.blocks[index], plan.stage(index, "attention")
-        self.tokens = len(weights.prefix) + grid[0] * grid[1]
+        self.tokens = weights.leading_tokens(index) + grid[0] * grid[1]
         self.dtype = plan.dtype_of(stage)
         angles = weights.rotary_angles(grid)
         self.logit_dtype = torch.float32 if stage.wide_logits else self.dtype
@@ -196,8 +204,9 @@ class Attention(nn.Module):
         packed = Linear.stack(query, key) if apart else Linear.stack(query, key, block.value)
         self.qkv = block_product(plan, (index, "attention.qkv"), packed, product_dtype)
         self.value = Affine(block.value, self.dtype, wide_sums=stage.wide_sums) if apart else None
-        self.rotary = None if angles is None else Rotary(angles, len(weights.prefix), product_dtype)
+        self.rotary = None if angles is None else Rotary(angles, weights.leading_tokens(index), product_dtype)
         self.attend = Attend(weights.heads, stage.wide_sums and self.dtype == torch.float16)
+        self.attended_norm = block.attended_norm and LayerNorm(block.attended_norm)
         self.out = block_product(plan, (index, "attention.out"), block.attention_out, self.dtype, stage.scale)
         self.register_buffer("key_centre", centre)
 
@@ -219,7 +228,10 @@ class Attention(nn.Module):
         query, key, value = self.project(self.norm(stream), views, *earlier[2:])
         if earlier:
             key, value = torch.cat([earlier[0], key], dim=1), torch.cat([earlier[1], value], dim=1)
-        return self.out.full(self.attend(query, key, value).flatten(0, 1)), key, value
+        attended = self.attend(query, key, value).flatten(0, 1)
+        if self.attended_norm:
+            attended = self.attended_norm(attended.float())
+        return self.out.full(attended), key, value
 
 
 class Mlp(nn.Module):
@@ -227,18 +239,20 @@ class Mlp(nn.Module):
         super().__init__()
         block, stage = weights.blocks[index], plan.stage(index, "mlp")
         dtype = plan.dtype_of(stage)
-        self.activation = {"gelu": F.gelu, "silu": F.silu}[block.activation]
+        self.activation = ACTIVATIONS[block.activation]
         self.norm = LayerNorm(block.mlp_norm)
         self.up = block_product(plan, (index, "mlp.up"), block.up, dtype)
         self.gate = block.gate and block_product(plan, (index, "mlp.gate"), block.gate, dtype)
+        self.hidden_norm = block.hidden_norm and LayerNorm(block.hidden_norm)
         self.down = block_product(plan, (index, "mlp.down"), block.down, dtype, stage.scale)
 
     def hidden(self, normed: Tensor) -> Tensor:
         if isinstance(self.up, Affine):  # one cast for both products
             normed = normed.to(self.up.weight.dtype)
-        if self.gate:
-            return self.activation(self.gate(normed)) * self.up(normed)
-        return self.activation(self.up(normed))
+        hidden = self.activation((self.gate or self.up)(normed))
+        if self.hidden_norm:  # in FP32 from here, so what the norm takes cannot overflow
+            return self.hidden_norm(hidden.float() * self.up(normed).float() if self.gate else hidden.float())
+        return hidden * self.up(normed) if self.gate else hidden
 
     def forward(self, stream: Tensor) -> Tensor:
         return self.down.full(self.hidden(self.norm(stream)))
@@ -263,25 +277,36 @@ class Block(nn.Module):
 class Vit(nn.Module):
     """[B, 3, Hp, Wp] views to the FP32 features of each tap."""
 
+    queries: Tensor | None
+
     def __init__(self, weights: VitWeights, canvas: Size, taps: Taps, plan: Plan) -> None:
         super().__init__()
         self.grid = (canvas[0] // weights.patch, canvas[1] // weights.patch)
-        self.taps, self.prefix = taps, len(weights.prefix)
+        self.taps, self.prefix = taps, weights.leading_tokens(max(taps.layers))
         self.stem = Stem(weights, self.grid, plan)
         self.blocks = nn.ModuleList(Block(weights, i, self.grid, plan) for i in range(max(taps.layers) + 1))
-        self.norm = LayerNorm(weights.final_norm) if taps.normed else nn.Identity()
+        self.norm = optional_norm(weights.final_norm if taps.normed else None)
+        self.queries_join = weights.queries and weights.queries.first_block
+        self.register_buffer("queries", weights.queries and weights.queries.tokens.float())
 
     def features(self, stream: Tensor) -> Features:
         tokens = self.norm(stream).unflatten(0, (-1, self.prefix + self.grid[0] * self.grid[1]))
-        return Features(tokens[:, self.prefix :].unflatten(1, self.grid), tokens[:, 0])
+        patches = tokens[:, self.prefix :].unflatten(1, self.grid)
+        return Features(patches, tokens[:, 0] if self.queries is None else tokens[:, : len(self.queries)])
 
-    def forward(self, views: Tensor, kept: list[list[Tensor]] | None = None) -> list[Features]:
-        """`kept` receives each block's keys and values."""
-        stream, tapped = self.stem(views), {}
+    def streams(self, views: Tensor, kept: list[list[Tensor]] | None = None) -> Iterator[Tensor]:
+        """Each block's output, [B * T, D]. `kept` receives its keys and values."""
+        stream = self.stem(views)
         for index, block in enumerate(self.blocks):
+            if self.queries is not None and index == self.queries_join:
+                by_view = [self.queries.expand(len(views), -1, -1), stream.unflatten(0, (len(views), -1))]
+                stream = torch.cat(by_view, dim=1).flatten(0, 1)
             stream, *attended = block(stream)
             if kept is not None:
                 kept.append(attended)
-            if index in self.taps.layers:
-                tapped[index] = self.features(stream)
+            yield stream
+
+    def forward(self, views: Tensor, kept: list[list[Tensor]] | None = None) -> list[Features]:
+        streams = enumerate(self.streams(views, kept))
+        tapped = {index: self.features(stream) for index, stream in streams if index in self.taps.layers}
         return [tapped[index] for index in self.taps.layers]

@@ -31,6 +31,7 @@ class TwoPassVit(Vit):
         places, stream, tapped = chosen.flatten(), self.stem.embed.full(patches), {}
         if self.positions is not None:
             stream = stream + self.positions.index_select(0, places)
+        stream = self.stem.norm(stream)
         tables = [
             table.index_select(0, places).unflatten(0, chosen.shape)
             for table in (self.cos, self.sin)

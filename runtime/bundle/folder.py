@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -22,7 +23,9 @@ _REMEDY = "Copy the bundle again, or export it again."
 class Bundle:
     """Opening checks that every file is there at its full length; `file` checks content on first use."""
 
-    def __init__(self, root: StrPath) -> None:
+    def __init__(self, root: StrPath, backbone: Any = None) -> None:
+        self.backbone = backbone
+        """What stands for the recorded source, wherever the PyTorch model is run again."""
         self.root = Path(root).expanduser().resolve()
         self.manifest = read_manifest(self.root)
         self._verified: dict[str, tuple[int, int]] = {}

@@ -20,7 +20,6 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.precision.arithmetic import TrueArithmetic
 from phasebake.exporter.vit.plan import Plan, name_of
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.precisions import FP16
 from phasebake.runtime.verify.first_load import check_session, stored_reference
 
 from .refinement_runs import TITLES
@@ -48,7 +47,7 @@ def row(backbone: str, size: str, k: int) -> str:
         photos = [getattr(data, name)() for name in PHOTOS]
         exported = export(model, k=k, size=size, images=photos, out=Path(folder, "bundle"), engines=False)
         bundle, plan, last = Bundle(exported), plans[-1], exported.report.checks[-1]
-        assert last.agreement and plan.precision is FP16
+        assert last.agreement and plan.precision.may_sum_narrowly
         baked = model.bake(Variant.of_graph(bundle, last.graph), plan)
         session = TorchSession("baked", last.graph, torch.device("cpu"), lambda x, _: {"dense": baked(x)[0]})
         with TrueArithmetic(fp16_sums=True):

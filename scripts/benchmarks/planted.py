@@ -44,9 +44,7 @@ def row(name: str, backbone: Any) -> None:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    print(
-        "| model | FP16 | FP32 (its gate) | fused, of 12 | multiply-adds in FP32 |\n| --- | --- | --- | --- | --- |"
-    )
+    print("| model | FP16 | FP32 (its gate) | fused, of 12 | multiply-adds in FP32 |\n" + "| --- " * 5 + "|")
     for kind in ("dinov2", "dinov3"):
         for plant in PLANTS:
             row(f"{kind}, {plant}", planted.PLANTS[plant](tiny.full_size(kind)))

@@ -14,7 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from phasebake.exporter import export
 from phasebake.exporter.method import align
 from phasebake.exporter.method.variant import Variant, phase_set
-from phasebake.exporter.model.sources import load_model, wrap_module
+from phasebake.exporter.model.own_module import wrap_module
+from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle.precisions import FP32
@@ -52,7 +53,7 @@ def test_any_geometry_matches_the_reference(size, phases, stride, batch, chunk, 
     module = nn.Sequential(
         nn.Conv2d(3, 4 * (8 // map_stride) ** 2, 8, 8), nn.Tanh(), nn.PixelShuffle(8 // map_stride)
     )
-    model = wrap_module(module, 8, variant.canvas, "segmentation", None, None)
+    model = wrap_module(module, 8, [variant.canvas], "segmentation", None, None)
     images = torch.randint(0, 256, (batch, *size, 3), dtype=torch.uint8)
     expected = model.reference(images, variant)
     dense, labels, variance = model.bake(variant, Plan(FP32))(images)
@@ -77,7 +78,7 @@ def test_a_ramp_realigns_in_every_phase(tmp_path):
     ramp = np.stack([columns, rows, 2 * columns], axis=-1).astype(np.uint8)
     inside = np.s_[:, 28:-28, 28:-28]
     expected = ramp.transpose(2, 0, 1)[inside]
-    model = wrap_module(tiny.PatchMean(14), 14, (112, 140), None, **RAW)
+    model = wrap_module(tiny.PatchMean(14), 14, [(112, 140)], None, **RAW)
     for index in range(16):
         variant = Variant(phase_set(16, 14), (90, 120), 14, rolling_phase=index)
         images = torch.tensor(ramp[None])

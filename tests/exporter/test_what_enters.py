@@ -63,10 +63,12 @@ def test_a_photo_is_normalised_as_transformers_does_it(tmp_path_factory, kind, f
         with pytest.raises((ValueError, TypeError)):
             processor(PHOTO)
         with pytest.raises(InputError, match="one number or three"):
-            read_image_processor(repository, IMAGENET)
+            read_image_processor(None, repository, IMAGENET)
         return
     expected = processor(PHOTO.astype(np.float32), do_resize=False, do_center_crop=False)["pixel_values"][0]
-    assert relative_l2(normalised(read_image_processor(repository, IMAGENET)), np.asarray(expected)) < 1e-5
+    assert (
+        relative_l2(normalised(read_image_processor(None, repository, IMAGENET)), np.asarray(expected)) < 1e-5
+    )
 
 
 @SEEDED
@@ -139,9 +141,6 @@ def test_unused_weights_are_named(tiny_backbone, tmp_path, caplog):
     assert "no part in the result: encoder.layer.1." in caplog.text
 
     folder = tiny.save_backbone(tiny.make_backbone("timm-dinov2", num_classes=7), tmp_path / "timm")
-    fields = json.loads((folder / "config.json").read_text())
-    fields["pretrained_cfg"] |= {"num_classes": 7, "classifier": "head"}
-    (folder / "config.json").write_text(json.dumps(fields | {"num_classes": 7}))
     load_model(folder)
     assert "no part in the result: head." in caplog.text
 
@@ -152,7 +151,11 @@ def test_unused_weights_are_named(tiny_backbone, tmp_path, caplog):
         ("dinov2", {"num_channels": 1}, "takes 1 input channels"),
         ("dinov3", {"num_channels": 4}, "takes 4 input channels"),
         ("timm-dinov2", {"in_chans": 4}, "takes 4 input channels"),
-        ("timm-dinov2", {"global_pool": "avg"}, "global_pool='avg'"),
+        ("timm-vit", {"qk_norm": True}, "blocks.0.attn.q_norm.weight"),
+        ("timm-vit", {"norm_layer": "rmsnorm"}, "it has a RmsNorm"),
+        ("timm-vit", {"act_layer": "mish"}, "it has a Mish"),
+        ("vit", {"hidden_act": "mish"}, "its activation is 'mish'"),
+        ("vit", {"image_size": [32, 64]}, "square position tables"),
     ],
 )
 def test_a_backbone_that_cannot_be_baked_is_refused_by_name(cli, tmp_path, kind, changes, message):

@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion, fusion_k
 from phasebake.exporter.model.fusions.fusion_file import METADATA_KEY
-from phasebake.exporter.model.sources import load_model, wrap_module
+from phasebake.exporter.model.own_module import wrap_module
+from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.errors import InputError
 from scripts.benchmarks.synthetic import tiny
 from tests.fusion.cases import disturbed, photos, save, variant_for
@@ -84,8 +85,8 @@ def test_wrong_graph(model, lattice, changes, message):
 
 
 def test_whole_model():
-    whole = wrap_module(tiny.PatchMean(14), 14, (28, 28), "segmentation", None, None)
-    with pytest.raises(InputError, match="DINO backbone with a linear head"):
+    whole = wrap_module(tiny.PatchMean(14), 14, [(28, 28)], "segmentation", None, None)
+    with pytest.raises(InputError, match="backbone with a linear head"):
         apply_fusion(whole, "local-variance", [])
 
 

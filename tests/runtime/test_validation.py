@@ -11,7 +11,8 @@ from torch import nn
 from phasebake.exporter.bundling.sampling import reference_sample, sample_positions
 from phasebake.exporter.method.reference import aligned_maps, at_stride
 from phasebake.exporter.method.variant import Variant, phase_set
-from phasebake.exporter.model.sources import load_model, wrap_module
+from phasebake.exporter.model.own_module import wrap_module
+from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.verify.agreement import compare, relative_l2, take_sample
 from scripts.benchmarks.synthetic import tiny
@@ -31,7 +32,7 @@ class SmoothDepth(nn.Module):
 def case(request, tiny_backbone, tiny_head):
     variant = Variant(phase_set(4, 14), SIZE, 14)
     if request.param == "depth":
-        return wrap_module(SmoothDepth(), 14, variant.canvas, "depth", None, None), variant
+        return wrap_module(SmoothDepth(), 14, [variant.canvas], "depth", None, None), variant
     if request.param == "descriptors":
         return load_model(tiny_backbone), replace(variant, stride=4)
     outputs = ("labels",) if request.param == "labels only" else ("dense", "labels")
@@ -79,7 +80,7 @@ def test_the_right_result_passes_and_each_fault_fails(case, precision):
 def test_signatures_catch_what_relative_l2_passes(k, fault, message):
     variant = Variant(phase_set(k, 14), SIZE, 14)
     verdict = judge(
-        wrap_module(SmoothDepth(), 14, variant.canvas, "depth", None, None), variant, FAULTS[fault], "fp16"
+        wrap_module(SmoothDepth(), 14, [variant.canvas], "depth", None, None), variant, FAULTS[fault], "fp16"
     )
     assert verdict.relative_l2 < 1e-3
     assert message in " ".join(verdict.failures)

@@ -97,7 +97,7 @@ def _file_of(fusion: StrPath) -> Path | None:
 
 def _suited(model: DenseModel, kind: type[Fusion]) -> HeadedBackbone:
     if type(model) is not HeadedBackbone:
-        raise InputError(f"{kind.fusion_name} needs a DINO backbone with a linear head, not a whole model.")
+        raise InputError(f"{kind.fusion_name} needs a backbone with a linear head, not a whole model.")
     if model.info.task not in kind.tasks:
         raise InputError(
             f"{kind.fusion_name} needs a head for {' or '.join(kind.tasks)}; got {model.info.task}."

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ....runtime.bundle.manifest import Phase
+from ...families.backbone import patch_embedding
 from ...method.align import Align
 from ...method.baked import Shift
 from ...method.reference import at_stride, views
@@ -20,7 +21,7 @@ class EmbeddingAverage(Fusion):
     tasks = ("segmentation", "depth", "descriptors")
 
     def fuse(self, images: Tensor, variant: Variant) -> Tensor:
-        embed = next(module for module in self.backbone.modules() if isinstance(module, nn.Conv2d))
+        embed = patch_embedding(self.backbone)
         shifted = list(views(self, images, variant))
         mean = torch.stack([embed(view) for view in shifted]).mean(dim=0)
         with embed.register_forward_hook(lambda *_: mean):

@@ -1,5 +1,6 @@
 """The layouts of Meta's linear heads. Their files hold weights alone, so the rest follows from the shapes."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,8 +10,11 @@ from torch import Tensor
 
 from ....runtime.errors import InputError
 from ...families.backbone import Backbone
+from ...families.meta import META
 from .head_file import HeadRecord
 from .linear import BATCH_NORM_PARTS
+
+logger = logging.getLogger("phasebake")
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,13 @@ def read_meta_head(
         class_token=token,
         upsample=layout.upsample,
     )
+    if count * (1 + token) * backbone.width == width and backbone.family.library is not META:
+        logger.warning(
+            "%s is laid out as Meta's heads are, and %s is run by %s. If Meta's code trained the head, give "
+            "Meta's .pth file as the backbone: each library treats positions in its own way, which can "
+            "change about 2%% of the labels.",
+            *(path, backbone.source.location, backbone.source.library),
+        )
     return record, tensors
 
 

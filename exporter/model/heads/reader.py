@@ -1,15 +1,13 @@
 """Read a head from phasebake's file or from one of Meta's checkpoints, and check that it fits."""
 
-import pickle
 from pathlib import Path
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from ....runtime.bundle.manifest import DepthAverage, class_count
 from ....runtime.errors import InputError
 from ...checkpoints.preprocessing import Normalisation
+from ...checkpoints.tensor_file import is_safetensors, read_pickled_tensors
 from ...families.backbone import Backbone
 from ...vit.layers import Taps
 from .depth import DepthHead
@@ -18,15 +16,6 @@ from .linear import LinearHead
 from .meta import read_meta_head
 from .segmentation import SegmentationHead
 
-# Meta's checkpoints hold NumPy scalars beside the weights. These build values and run no code.
-_NUMPY_SCALAR = np.float64().__reduce__()[0]
-_HARMLESS = [
-    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
-    (_NUMPY_SCALAR, "numpy._core.multiarray.scalar"),
-    np.dtype,
-    *(type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")),
-]
-
 HeadFile = tuple[HeadRecord | None, dict[str, Tensor]]
 
 
@@ -34,20 +23,13 @@ def read_head_file(path: Path) -> HeadFile:
     if not path.is_file():
         raise InputError(f"There is no head file {path}.")
     try:
-        with path.open("rb") as file, torch.serialization.safe_globals(_HARMLESS):
-            if file.read(9)[8:] == b"{":  # safetensors' JSON header follows an 8-byte length
-                return read_safetensors(path)
-            file.seek(0)  # given a path, torch would go by its suffix
-            content = torch.load(file, map_location="cpu", weights_only=True)
+        if is_safetensors(path):
+            return read_safetensors(path)
+        content = read_pickled_tensors(path)
         state = content.get("state_dict") or content.get("model") or content
         return None, {name: value for name, value in state.items() if isinstance(value, Tensor)}
     except InputError:
         raise
-    except pickle.UnpicklingError as error:
-        raise InputError(
-            f"{path} is damaged, or holds objects other than weights, and phasebake never runs a pickle. "
-            "Save its state dict alone."
-        ) from error
     except Exception as error:  # torch and safetensors raise many kinds for a damaged file
         raise InputError(f"{path} is not a readable head: {' '.join(str(error).split())[:200]}") from error
 
@@ -116,6 +98,8 @@ def _check_backbone(path: Path, record: HeadRecord, width: int, backbone: Backbo
                 f"The head {path} was fitted with {then}, and {source.location} normalises with {now}. "
                 "Give the backbone the same preprocessing, or run `phasebake fit` again."
             )
+    if record.class_token and not backbone.prefix:
+        raise InputError(f"The head {path} reads the class token, and {source.location} has none.")
     given = backbone.width * len(record.layers) * (2 if record.class_token else 1)
     if width != given or not all(0 <= layer < backbone.depth for layer in record.layers):
         raise InputError(

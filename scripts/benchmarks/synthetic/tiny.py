@@ -19,6 +19,7 @@ from phasebake.runtime.sizes import Size
 WIDTH = 32
 _SMALL = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 2}
 _TIMM_SMALL = {"embed_dim": WIDTH, "depth": 2, "num_heads": 2}
+_PLAIN = {"patch_size": 16, "image_size": 64, "intermediate_size": 64}
 
 TRANSFORMERS_KINDS = {
     "dinov2": ("Dinov2", {"patch_size": 14, "image_size": 70}),
@@ -33,6 +34,12 @@ TRANSFORMERS_KINDS = {
         "DINOv3ViT",
         {"intermediate_size": 64, "num_register_tokens": 4, "use_gated_mlp": True, "hidden_act": "silu"},
     ),
+    "vit": ("ViT", _PLAIN),
+    "vit-relu": ("ViT", _PLAIN | {"hidden_act": "relu", "qkv_bias": False}),
+    "deit": ("DeiT", _PLAIN),
+    "mae": ("ViTMAE", _PLAIN),
+    "clip": ("CLIPVision", _PLAIN),
+    "siglip": ("SiglipVision", _PLAIN),
 }
 TIMM_KINDS = {
     "timm-dinov2": ("vit_small_patch14_dinov2", {"img_size": 70}),
@@ -41,6 +48,14 @@ TIMM_KINDS = {
     "timm-dinov3": ("vit_small_patch16_dinov3", {}),
     "timm-dinov3-qkv-bias": ("vit_small_patch16_dinov3_qkvb", {}),
     "timm-dinov3-swiglu": ("vit_small_plus_patch16_dinov3", {}),
+    "timm-vit": ("vit_tiny_patch16_224", {"img_size": 64}),
+    "timm-vit-no-final-norm": ("vit_tiny_patch16_224", {"img_size": 64, "global_pool": "avg"}),
+    "timm-deit": ("deit_tiny_distilled_patch16_224", {"img_size": 64}),
+    "timm-deit3": ("deit3_small_patch16_224", {"img_size": 64}),
+    "timm-clip": ("vit_base_patch16_clip_quickgelu_224", {"img_size": 64}),
+    "timm-siglip": ("vit_base_patch16_siglip_224", {"img_size": 64}),
+    "timm-eva02": ("eva02_tiny_patch14_224", {"img_size": 70}),
+    "timm-eva02-base": ("eva02_base_patch14_224", {"img_size": 70}),
 }
 KINDS = (*TRANSFORMERS_KINDS, *TIMM_KINDS)
 
@@ -73,13 +88,24 @@ def make_backbone(kind: str, **sizes: Any) -> Any:
     return randomise(getattr(transformers, f"{family}Model")(config))
 
 
+def make_eomt(on: str = "dinov2", **changes: Any) -> Any:
+    name, own = {"dinov2": ("Eomt", {}), "dinov3": ("EomtDinov3", {"intermediate_size": 64})}[on]
+    fields = {"num_hidden_layers": 3, "num_blocks": 2, "num_queries": 6, "num_labels": 4, "image_size": 64}
+    config = getattr(transformers, f"{name}Config")(**_SMALL | fields | own | changes)
+    model = randomise(getattr(transformers, f"{name}ForUniversalSegmentation")(config))
+    for layer in (model.query, model.class_predictor):  # so that the queries, and so the labels, differ
+        layer.weight.data *= 8
+    model.attn_mask_probs.zero_()  # as at the end of training
+    return model
+
+
 def save_backbone(model: Any, folder: Path) -> Path:
     if hasattr(model, "save_pretrained"):
         model.save_pretrained(folder)
         return folder
     folder.mkdir(parents=True, exist_ok=True)
-    preprocessing = {key: model.pretrained_cfg[key] for key in ("mean", "std", "input_size")}
-    config = model.saved_config | {"num_classes": 0, "pretrained_cfg": preprocessing}
+    preprocessing = {key: model.pretrained_cfg[key] for key in ("mean", "std", "input_size", "classifier")}
+    config = model.saved_config | {"num_classes": model.num_classes, "pretrained_cfg": preprocessing}
     (folder / "config.json").write_text(json.dumps(config))
     save_file(model.state_dict(), folder / "model.safetensors")
     return folder

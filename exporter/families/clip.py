@@ -1,0 +1,35 @@
+"""The vision towers of CLIP and SigLIP."""
+
+from typing import Any
+
+from torch import Tensor
+from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
+
+from ..checkpoints.preprocessing import HALVES, Normalisation
+from .from_transformers import at_any_size, family, final_norm, library
+
+_FOR_MATCHING_TEXT = ("text_model.", "text_projection.", "visual_projection.", "logit_", "head.")
+
+
+def _run_clip(model: Any, views: Tensor) -> Tensor:
+    """transformers gives the final norm to the class token alone. timm gives it to all, as here."""
+    return final_norm(model)(at_any_size(model, views))
+
+
+FAMILIES = (
+    family(
+        "CLIP",
+        ["clip", "clip_vision_model"],
+        library(
+            _run_clip,
+            "CLIPVisionModel",
+            Normalisation.of(OPENAI_CLIP_MEAN, OPENAI_CLIP_STD),
+            _FOR_MATCHING_TEXT,
+        ),
+    ),
+    family(
+        "SigLIP",
+        ["siglip", "siglip_vision_model"],
+        library(at_any_size, "SiglipVisionModel", HALVES, _FOR_MATCHING_TEXT),
+    ),
+)

@@ -1,0 +1,110 @@
+"""Read Meta's DINOv2 and DINOv3 files. The tensors and the user's settings tell the architecture."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from ...runtime.errors import InputError
+from ..checkpoints.hub import Repository
+from ..checkpoints.preprocessing import Normalisation
+from ..checkpoints.tensor_file import read_tensors
+from ..checkpoints.unused import report_unused
+from .meta_vit import MetaVit, Settings
+from .state_dict import StateDict
+
+logger = logging.getLogger("phasebake")
+
+# DINOv2's four architectures. Its tensors would be the same with any number of heads.
+_HEADS_BY_WIDTH = {384: 6, 768: 12, 1024: 16, 1536: 24}
+_FOR_TRAINING = ("mask_token", "local_cls_norm.")
+# DINO's first version, MAE and timm use the same names for other arithmetic, and each lacks one of these.
+_MARKS = ("patch_embed.proj.weight", "mask_token", "blocks.0.ls1.gamma")
+
+
+def read_meta_file(repository: Repository) -> MetaVit:
+    assert repository.file
+    tensors = _backbone_in(plain_names(read_tensors(repository.file)), repository.location)
+    return meta_vit_of(tensors, _settings(tensors, repository))
+
+
+def meta_vit_of(tensors: Mapping[str, Tensor], settings: Settings) -> MetaVit:
+    state = StateDict({name: tensor.float() for name, tensor in tensors.items()})
+    state.drop(*_FOR_TRAINING)
+    model = MetaVit(state, settings)
+    state.check_empty()
+    return model
+
+
+def plain_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Training wraps modules, and puts the blocks in chunks, within which each keeps its own number."""
+    wrappers = r"\b(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
+    names = (re.sub(r"\bblocks\.\d+\.(?=\d)", "blocks.", re.sub(wrappers, "", name)) for name in tensors)
+    return dict(zip(names, tensors.values(), strict=True))
+
+
+def _backbone_in(tensors: dict[str, Tensor], location: str) -> dict[str, Tensor]:
+    prefixes = [name.removesuffix(_MARKS[0]) for name in tensors if name.endswith(_MARKS[0])]
+    prefixes = [prefix for prefix in prefixes if all(prefix + mark in tensors for mark in _MARKS)]
+    if not prefixes:
+        raise InputError(
+            f"{location} is not one of Meta's DINOv2 or DINOv3 ViTs, which have {', '.join(_MARKS)}. It has: "
+            f"{', '.join(list(tensors)[:3]) or 'no tensors'}. For another model, give the folder with its "
+            "config.json, or FILE.py:FUNCTION."
+        )
+    teachers = [prefix for prefix in prefixes if "teacher" in prefix.split(".")]
+    if len(teachers or prefixes) > 1:
+        raise InputError(
+            f"{location} holds several backbones, under {' and '.join(prefixes)} Save one alone."
+        )
+    (prefix,) = teachers or prefixes
+    depth = prefix.count(".")
+    report_unused(location, {".".join(n.split(".")[:depth]) for n in tensors if not n.startswith(prefix)})
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> Settings:
+    """The defaults are those of the models that Meta published."""
+    location, given, width = repository.location, repository.settings, len(tensors[_MARKS[0]])
+
+    def number(name: str, usual: Any, kind: type, allowed: Callable[[Any], bool]) -> Any:
+        try:
+            if allowed(value := kind(given.get(name, usual))):
+                return value
+        except ValueError:
+            pass
+        raise InputError(f"{name}={given.get(name, usual)} does not suit {location}: see docs/models.md.")
+
+    if (periods := tensors.get("rope_embed.periods")) is not None:
+        repository.check_settings("eps", "mean", "std")
+        settings = Settings(width // (4 * len(periods)), eps=1e-5)
+        if "local_cls_norm.weight" in tensors and "mean" not in given:
+            logger.warning(
+                "%s may be a satellite model. ImageNet's mean and deviation are assumed; if it is, add "
+                ":mean=0.430,0.411,0.296:std=0.213,0.156,0.143 to its name.",
+                location,
+            )
+    else:
+        repository.check_settings("heads", "offset", "antialias", "eps", "mean", "std")
+        if "heads" not in given and width not in _HEADS_BY_WIDTH:
+            raise InputError(
+                f"{location} is {width} wide, which none of Meta's models is, and its tensors do not tell "
+                f"the number of heads. Give it: --backbone {location}:heads=N"
+            )
+        registers = "register_tokens" in tensors
+        settings = Settings(
+            heads=number("heads", _HEADS_BY_WIDTH.get(width), int, lambda n: n > 0 and width % n == 0),
+            eps=1e-6,
+            offset=number("offset", 0.0 if registers else 0.1, float, lambda x: 0 <= x < 1),
+            antialias=bool(number("antialias", registers, int, lambda n: n in (0, 1))),
+        )
+    settings = replace(settings, eps=number("eps", settings.eps, float, lambda x: 0 < x < 1))
+    if ("mean" in given) != ("std" in given):
+        raise InputError("Give both mean and std, or neither.")
+    if "mean" in given:
+        normalisation = Normalisation.of(given["mean"].split(","), given["std"].split(","))
+        return replace(settings, normalisation=normalisation)
+    return settings

@@ -1,0 +1,110 @@
+"""Make a DenseModel of the user's own module."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from torch import nn
+
+from ...runtime.bundle.manifest import ModelInfo, Task, class_count
+from ...runtime.errors import InputError
+from ...runtime.sizes import Size, format_size
+from ..checkpoints.licence import licence_of
+from ..checkpoints.preprocessing import IMAGENET, Normalisation, Rgb
+from ..checkpoints.provenance import describe_source
+from ..families.backbone import patch_embedding
+from ..families.registry import family_of, is_backbone
+from ..method.variant import Variant
+from .dense import DenseModel
+from .graft import CannotGraft, held_backbone
+from .grafted import GraftedModule
+from .outputs import FailsOnCanvas
+from .wrapped import WrappedModule
+
+logger = logging.getLogger("phasebake")
+
+
+def wrap_module(
+    module: nn.Module,
+    patch_size: int,
+    canvases: Sequence[Size],
+    task: Task | None,
+    mean: Rgb | None,
+    std: Rgb | None,
+    class_names: Sequence[str] | None = None,
+) -> DenseModel:
+    """It is tried on each canvas, before any slow step."""
+    if task not in (None, "segmentation", "depth", "descriptors", "dense"):
+        raise InputError(f"The task must be segmentation, depth, descriptors or dense; got {task!r}.")
+    if class_names is not None and task not in (None, "segmentation"):
+        raise InputError(f"Class names are for segmentation, and the task is {task}.")
+    normalisation = Normalisation.of(
+        IMAGENET.mean if mean is None else mean, IMAGENET.std if std is None else std
+    )
+    backbone = _backbone_in(module)
+    family = backbone and family_of(backbone)
+    info = ModelInfo(
+        source=describe_source(module, None, "torch", family and licence_of(backbone, None, family.licence)),
+        task=task or ("dense" if class_names is None else "segmentation"),
+        patch_size=patch_size,
+        mean=normalisation.mean,
+        std=normalisation.std,
+        class_names=None if class_names is None else tuple(class_names),
+    )
+    whole = WrappedModule(module, info, canvases[0])
+    if class_names is not None and len(class_names) != class_count(whole.channels):
+        raise InputError(
+            f"{len(class_names)} classes are named, and the module has {class_count(whole.channels)}."
+        )
+    for canvas in canvases:
+        whole.map_size(canvas)
+    return _grafted(whole, canvases) or whole
+
+
+def _grafted(whole: WrappedModule, canvases: Sequence[Size]) -> GraftedModule | None:
+    try:
+        if held := held_backbone(whole.traced):
+            model = GraftedModule(whole, held)
+            for canvas in canvases:
+                model.graft(canvas)
+            return model
+    except CannotGraft as error:
+        logger.warning(
+            "This module is traced whole, with no precision plan or fused attention of ours. "
+            "Its backbone cannot be taken over: %s.",
+            error,
+        )
+    return None
+
+
+def _backbone_in(module: nn.Module) -> nn.Module | None:
+    return next(filter(is_backbone, module.modules()), module if family_of(module) else None)
+
+
+def wrap_for(
+    module: nn.Module,
+    geometries: Callable[[int], Sequence[Variant]],
+    patch_size: int | None,
+    task: Task | None,
+    mean: Rgb | None,
+    std: Rgb | None,
+    class_names: Sequence[str] | None,
+) -> DenseModel:
+    """`wrap_module`, for the variants that `geometries` makes of a patch size."""
+    if patch_size is None:
+        if (backbone := _backbone_in(module)) is None:
+            raise InputError("This module holds no known backbone, so give its patch_size (--patch-size).")
+        patch_size = patch_embedding(backbone).stride[0]
+    variants = geometries(patch_size)
+    try:
+        return wrap_module(module, patch_size, [v.canvas for v in variants], task, mean, std, class_names)
+    except FailsOnCanvas as error:
+        if error.smaller is None:
+            raise
+        across, down = (max(phase[axis] for one in variants for phase in one.phases) for axis in (0, 1))
+        height, width = (
+            int(side / variants[0].scale) for side in (error.smaller[0] - down, error.smaller[1] - across)
+        )
+        raise InputError(
+            f"{error} It runs at {format_size(error.smaller)}. A canvas is the size and the phases' shift, "
+            f"rounded up to whole patches, so export with size='{height}x{width}'."
+        ) from error

@@ -1,0 +1,106 @@
+import shutil
+
+import pytest
+import torch
+import transformers
+
+from phasebake.exporter import export
+from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.vit.plan import Plan
+from phasebake.runtime.bundle.precisions import FP32
+from phasebake.runtime.extras import is_installed
+from phasebake.runtime.verify.agreement import relative_l2
+from scripts.benchmarks.synthetic import decoded, tiny
+from scripts.benchmarks.synthetic.meta_names import meta_tensors
+
+# Heads as wide as the real ones, which TensorRT has fused kernels for.
+WIDE = {"hidden_size": 128}
+
+
+def meta_file(folder):
+    torch.save(meta_tensors(tiny.make_backbone("dinov3", **WIDE)), folder / "weights.pth")
+    return folder / "weights.pth"
+
+
+# Each has layers that DINO's lack, or another way in. `scripts/families` builds every kind.
+BUILT = {
+    "clip": lambda _: tiny.make_backbone("clip", **WIDE),
+    "siglip": lambda _: tiny.make_backbone("siglip", **WIDE),
+    "eva02": lambda _: tiny.make_backbone("timm-eva02-base", embed_dim=128),
+    "meta": meta_file,
+    "eomt": lambda _: tiny.make_eomt("dinov3", **WIDE),
+    "own module": lambda _: decoded.Decoded(tiny.make_backbone("dinov2", **WIDE), classes=3),
+}
+
+
+@pytest.mark.skipif(not is_installed("tensorrt_rtx"), reason="needs tensorrt-rtx")
+@pytest.mark.parametrize("kind", BUILT)
+def test_it_exports_in_fp16_and_its_engine_fuses_every_attention(kind, tmp_path):
+    (engine,) = export(BUILT[kind](tmp_path), size=(64, 96), gpu="sm89", out=tmp_path / "bundle").engines
+    assert engine.record.precision == "fp16"
+    assert engine.record.fused_attention == engine.record.attention_blocks >= 2
+
+
+@torch.no_grad()
+def assert_gives(model, tokens, views, gate=1e-5):
+    baked = model.bake_map(tuple(views.shape[2:]), Plan(FP32))(views).flatten(2).mT
+    assert relative_l2(baked.numpy(), tokens[:, -baked.shape[1] :].detach().numpy()) < gate
+
+
+def test_the_real_vit_matches_transformers_at_another_shape():
+    name, views = "google/vit-base-patch16-224", torch.tensor(tiny.photo((80, 144))[None] / 127.5 - 1)
+    views, model = views.float().permute(0, 3, 1, 2), load_model(name)
+    library = transformers.ViTModel.from_pretrained(name, add_pooling_layer=False)
+    assert_gives(model, library(views, interpolate_pos_encoding=True).last_hidden_state, views, 1e-4)
+    assert (model.info.mean, model.info.source.licence) == ((0.5, 0.5, 0.5), "apache-2.0")
+
+
+@pytest.mark.parametrize("kind", tiny.KINDS)
+def test_a_loaded_model_is_treated_as_its_folder_is(kind, tmp_path):
+    loaded = tiny.make_backbone(kind)
+    one, other = load_model(tiny.save_backbone(loaded, tmp_path)), load_model(loaded)
+    views = torch.randn(1, 3, 2 * one.info.patch_size, 3 * one.info.patch_size)
+    assert torch.equal(one(views), other(views))
+    assert (one.info.mean, one.info.std) == (other.info.mean, other.info.std)
+    assert one.info.source.weights_sha256 == other.info.source.weights_sha256
+
+
+@pytest.mark.parametrize("name", ["CLIP", "Siglip"])
+def test_the_vision_tower_is_taken_from_a_whole_checkpoint(name, tmp_path, caplog):
+    tower = tiny.make_backbone(name.lower()).config.to_dict()
+    text = {
+        "hidden_size": tiny.WIDTH,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 8,
+    }
+    config = getattr(transformers, f"{name}Config")(vision_config=tower, text_config=text)
+    whole, views = tiny.randomise(transformers.AutoModel.from_config(config)), torch.randn(1, 3, 32, 48)
+    tokens = whole.vision_model(views, interpolate_pos_encoding=True).last_hidden_state
+    tokens = whole.vision_model.post_layernorm(tokens) if name == "CLIP" else tokens
+    assert_gives(load_model(tiny.save_backbone(whole, tmp_path)), tokens, views)
+    assert "NOT used" not in caplog.text
+    assert_gives(load_model(whole), tokens, views)
+
+
+@pytest.mark.parametrize(
+    ("card", "licence"),
+    [
+        (None, "unknown"),
+        ("No fields.", "unknown"),
+        ("---\nlicense: [unclosed\n---\n", "unknown"),
+        ("---\r\nlicense: cc-by-nc-4.0\r\n---\r\n", "cc-by-nc-4.0"),
+        ("---\nlicense: other\nlicense_name: lab\nlicense_link: LICENSE.md\n---\n", "lab, LICENSE.md"),
+    ],
+)
+def test_the_licence_is_the_cards(card, licence, tmp_path):
+    tiny.save_backbone(tiny.make_backbone("vit"), tmp_path)
+    if card:
+        (tmp_path / "README.md").write_bytes(card.encode())
+    assert load_model(tmp_path).info.source.licence == licence
+
+
+def test_a_card_does_not_lift_the_licence_of_the_original_weights(tiny_backbone, tmp_path):
+    folder = shutil.copytree(tiny_backbone, tmp_path / "tuned")
+    (folder / "README.md").write_text("---\nlicense: mit\n---\n")
+    assert load_model(folder).info.source.licence == "mit; for the weights that it descends from, Apache-2.0"
