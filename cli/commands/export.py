@@ -81,7 +81,8 @@ def command(
     """Export a bundle, prove that it matches PyTorch, and build its engines."""
     settings: dict[str, Any] = dict(locals())
     settings |= {"mean": mean and mean.split(","), "std": std and std.split(",")}
-    if settings.pop("classes") and classes:
+    del settings["classes"]
+    if classes:
         from ...evaluation.data.class_table import read_class_table
 
         names = read_class_table(classes.expanduser()).names

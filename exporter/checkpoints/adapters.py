@@ -2,17 +2,15 @@
 
 import copy
 import sys
-from collections.abc import Generator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ...runtime.errors import InputError, PhasebakeError
+from ...runtime.errors import InputError
 from ...runtime.extras import require
-from ..quiet import quiet_libraries
 from .hub import Repository
+from .library_errors import failing_as
 from .spelling import respell
 from .tensor_file import read_tensors
 from .unused import report_unused
@@ -25,7 +23,7 @@ def without_peft_wrapper(module: nn.Module) -> nn.Module:
     """A PeftModel's own model, as a merged copy. Any other module comes back as it is."""
     if "peft" not in sys.modules or not isinstance(module, sys.modules["peft"].PeftModel):
         return module
-    with _merging(type(module).__name__):
+    with failing_as(f"PEFT cannot merge {type(module).__name__}"):
         wrapped: Any = copy.deepcopy(module).cpu().float().eval()
         _check_mergeable(wrapped.active_peft_config)
         return wrapped.merge_and_unload(safe_merge=True)
@@ -39,7 +37,7 @@ def with_layers_merged(module: nn.Module) -> nn.Module:
 
     paths = [path for path, layer in module.named_modules() if isinstance(layer, BaseTunerLayer)]
     module = copy.deepcopy(module) if paths else module
-    with _merging(type(module).__name__):
+    with failing_as(f"PEFT cannot merge {type(module).__name__}"):
         for path in paths:
             layer: Any = module.get_submodule(path)
             if not layer.disable_adapters:
@@ -58,7 +56,7 @@ def merge_saved_adapter(model: nn.Module, adapter: Repository) -> nn.Module:
         raise InputError(f"The adapter {adapter.location} has no {WEIGHT_FILES[0]}.")
     tensors, old_paths = _renamed(read_tensors(file), model, adapter.location)
     own = model.state_dict()
-    with _merging(adapter.location):
+    with failing_as(f"PEFT cannot merge {adapter.location}"):
         config: Any = peft.PeftConfig.from_pretrained(str(adapter.folder))
         _check_mergeable(config)
         # Whole layers that were trained beside the adapter.
@@ -128,14 +126,3 @@ def _check_mergeable(config: Any) -> None:
         raise InputError(
             f"A {config.peft_type.value} adapter adds tokens, and cannot be merged into the weights."
         )
-
-
-@contextmanager
-def _merging(location: str) -> Generator[None]:
-    try:
-        with quiet_libraries():
-            yield
-    except PhasebakeError:
-        raise
-    except Exception as error:  # PEFT raises many kinds
-        raise InputError(f"PEFT cannot merge {location}: {' '.join(str(error).split())[:300]}") from error

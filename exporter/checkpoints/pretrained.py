@@ -1,22 +1,21 @@
 """Load a checkpoint with its own library."""
 
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from ...runtime.errors import InputError, PhasebakeError
-from ..quiet import quiet_libraries
+from ...runtime.errors import InputError
 from .adapters import merge_saved_adapter
 from .hub import Repository
+from .library_errors import failing_as
 from .unused import report_unused
 
 
 def load_transformers(repository: Repository, class_name: str, unused: Sequence[str]) -> Any:
     """`unused` are parts of the names of weights that no output depends on, which may be absent."""
     folder = repository.fetch_weights()
-    with _loading(repository):
+    with failing_as(f"Cannot load the weights of {repository.location}"):
         import transformers
 
         model, report = getattr(transformers, class_name).from_pretrained(
@@ -36,7 +35,7 @@ def load_transformers(repository: Repository, class_name: str, unused: Sequence[
 
 def load_timm(repository: Repository) -> Any:
     folder = repository.fetch_weights()
-    with _loading(repository):
+    with failing_as(f"Cannot load the weights of {repository.location}"):
         import timm
 
         model: Any = timm.create_model(
@@ -50,15 +49,3 @@ def load_timm(repository: Repository) -> Any:
 
 def _with_adapter(model: Any, repository: Repository) -> Any:
     return merge_saved_adapter(model, repository.adapter) if repository.adapter else model
-
-
-@contextmanager
-def _loading(repository: Repository) -> Generator[None]:
-    try:
-        with quiet_libraries():
-            yield
-    except PhasebakeError:
-        raise
-    except Exception as error:  # the libraries raise many kinds for a damaged checkpoint
-        cause = " ".join(str(error).split())[:300]
-        raise InputError(f"Cannot load the weights of {repository.location}: {cause}") from error
