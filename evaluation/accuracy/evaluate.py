@@ -68,6 +68,7 @@ def make_scorer(
             labels,
             classes=count,
             names=model.class_names,
+            labelling=model.labelling,
             table=classes,
             ignore_index=ignore_index,
             layout=layout,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...runtime.bundle.manifest import Labelling
 from ...runtime.errors import InputError
 from ...runtime.files import StrPath
 from ...runtime.media.images import load_image
@@ -75,6 +76,7 @@ class SegmentationData(LabelledImages):
         *,
         classes: int | None = None,
         names: Sequence[str] | None = None,
+        labelling: Labelling | None = None,
         table: StrPath | None = None,
         ignore_index: int | None = None,
         split: Split = "val",
@@ -90,6 +92,7 @@ class SegmentationData(LabelledImages):
             census.add(pair.label, mask)
         meaning = decide(census, found, Known(ignore_index, self._table, classes, names and tuple(names)))
         self.classes, self.void_class = meaning.classes, meaning.void_class
+        self.labelling = labelling
         self.class_names = tuple(meaning.names) if meaning.names else None
         class_of = {value: meaning.class_of[value] for value in sorted(census.pixels)}
         self._values, self._classes = np.array(list(class_of)), np.array(list(class_of.values()), np.int32)

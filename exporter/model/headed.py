@@ -34,6 +34,7 @@ class HeadedBackbone(DenseModel):
             mean=backbone.mean,
             std=backbone.std,
             class_names=head.class_names,
+            labelling=head.labelling,
             depth=head.depth,
         )
         super().__init__(info, head.channels)

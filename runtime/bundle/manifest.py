@@ -77,6 +77,14 @@ class Depth(Record):
     average: DepthAverage = "depth"
 
 
+class Labelling(Record):
+    """How the labels that a head was fitted on were written, so that it is said once."""
+
+    colours: tuple[tuple[int, int, int] | None, ...] | None = None
+    """For each class."""
+    void_label: int | None = None
+
+
 class ModelInfo(Record):
     source: Source
     task: Task
@@ -84,6 +92,7 @@ class ModelInfo(Record):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     class_names: tuple[str, ...] | None = None
+    labelling: Labelling | None = None
     depth: Depth | None = None
 
     @field_validator("class_names")

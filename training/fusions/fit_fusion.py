@@ -139,6 +139,7 @@ def _read_data(
         labels,
         classes=fused.channels,
         names=fused.info.class_names,
+        labelling=fused.info.labelling,
         table=table,
         ignore_index=ignore_index,
         split="train",

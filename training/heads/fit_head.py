@@ -87,11 +87,12 @@ def fit(
     where, destination = choose_device(device), check_out_file(Path(out), "head")
 
     progress("Checking the labels")
-    names = metres = None
+    names = labelling = metres = None
     if task == "segmentation":
         if depth_range is not None or depth_scale is not None:
             raise InputError("--depth-range and --depth-scale go with --task depth.")
         data, names = _segmentation_data(images, labels, classes, ignore_index, layout)
+        labelling = data.labelling
         channels, dropout = data.classes, DROPOUT if dropout is None else dropout
     elif task == "depth":
         if ignore_index is not None or classes is not None or layout not in ("auto", "folder"):
@@ -132,7 +133,7 @@ def fit(
         if metres:
             head = DepthHead(weight, bias, norm, taps, metres, upsample=DEPTH_UPSAMPLE, trained_on=source)
             return head, final_loss
-        return SegmentationHead(weight, bias, norm, taps, names, source), final_loss
+        return SegmentationHead(weight, bias, norm, taps, names, source, labelling), final_loss
 
     with temporary_folder("the images' features") as folder:
         store = FeatureStore(folder, model, taps, where, one_size, scale)

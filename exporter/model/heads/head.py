@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Depth, Task
+from ....runtime.bundle.manifest import Depth, Labelling, Task
 from ....runtime.sizes import Size
 from ...vit.layers import Features, Taps
 
@@ -18,6 +18,7 @@ class Head(nn.Module, ABC):
     channels: int
     """Of the final result, after `finish`."""
     class_names: tuple[str, ...] | None = None
+    labelling: Labelling | None = None
     depth: Depth | None = None
 
     @property

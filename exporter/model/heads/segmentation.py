@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from ....runtime.bundle.manifest import Labelling
 from ...vit.layers import Features, Taps
 from .head_file import HeadRecord, TrainedOn, head_to_bytes
 from .linear import LinearHead
@@ -19,9 +20,11 @@ class SegmentationHead(LinearHead):
         taps: Taps,
         class_names: tuple[str, ...] | None = None,
         trained_on: TrainedOn | None = None,
+        labelling: Labelling | None = None,
     ) -> None:
         super().__init__(weight, bias, batch_norm, taps)
         self.channels, self.class_names, self.trained_on = len(weight), class_names, trained_on
+        self.labelling = labelling
 
     def forward(self, features: list[Features]) -> Tensor:
         return self.logits(features)
