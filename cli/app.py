@@ -14,7 +14,7 @@ from ..runtime.version import VERSION
 from . import commands
 from .output import LogHandler, say
 
-WORKFLOW_ORDER = ("export", "build", "inspect", "validate", "predict", "bench")
+WORKFLOW_ORDER = ("tune", "export", "build", "inspect", "validate", "predict", "bench")
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 

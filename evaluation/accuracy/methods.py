@@ -184,9 +184,9 @@ class Opener:
         export_again(self.bundle, like, out, average, outputs=outputs, **shape)
 
 
-def time_sessions(sessions: Sequence[Session], output: str) -> list[Timing]:
+def time_sessions(sessions: Sequence[Session], *outputs: str, rounds: int | None = None) -> list[Timing]:
     """As `bench` does, on noise: a ViT's time does not depend on what it is shown."""
     random = np.random.default_rng(0)
     noise = (random.integers(0, 256, session.graph.input.shape, np.uint8) for session in sessions)
-    entrants = [Entrant(session, images, [output]) for session, images in zip(sessions, noise, strict=True)]
-    return time_in_turn(entrants, TIMING_ROUNDS)
+    entrants = [Entrant(session, images, outputs) for session, images in zip(sessions, noise, strict=True)]
+    return time_in_turn(entrants, rounds or TIMING_ROUNDS)

@@ -1,9 +1,13 @@
 """The report of `eval`, as `--json` prints it, and its cells as text."""
 
+import math
 from typing import Literal
+
+import numpy as np
 
 from ...runtime.bundle.manifest import Record, Task
 from ...runtime.sizes import Size
+from ..metrics import Summary, paired_changes
 from .methods import Kind
 
 # Each score's title, and the decimals that it is shown with.
@@ -51,15 +55,14 @@ class MethodScores(Record):
     relative_latency: float | None
 
     def score_text(self, score: str) -> str:
-        value = self.scores[score]
-        return "-" if value is None else f"{value:.{SCORES[score][1]}f}"
+        return score_text(self.scores, score)
 
     @property
     def latency_text(self) -> str:
         if self.latency_ms is None:
             return "-"
         ratio = "" if self.relative_latency is None else f" ({self.relative_latency:.2f}x)"
-        return f"{self.latency_ms:.{1 if self.latency_ms < 100 else 0}f} ms{ratio}"
+        return milliseconds_text(self.latency_ms) + ratio
 
 
 class NotScored(Record):
@@ -81,6 +84,25 @@ class AccuracyReport(Record):
     """Whether each relative depth map was given its best scale and shift."""
     rows: tuple[MethodScores, ...]
     skipped: tuple[NotScored, ...]
+
+
+def scores_of(summary: Summary, statistics: np.ndarray) -> dict[str, float | None]:
+    return {name: None if math.isnan(v) else v for name, v in summary(statistics.sum(axis=0)).items()}
+
+
+def changes_from(
+    summary: Summary, statistics: np.ndarray, against: np.ndarray | None
+) -> dict[str, Difference]:
+    found = {} if against is None else paired_changes(summary, statistics, against)
+    return {name: Difference(**c._asdict()) for name, c in found.items() if not math.isnan(c.value)}
+
+
+def score_text(scores: dict[str, float | None], score: str) -> str:
+    return "-" if scores[score] is None else f"{scores[score]:.{SCORES[score][1]}f}"
+
+
+def milliseconds_text(milliseconds: float) -> str:
+    return f"{milliseconds:.{1 if milliseconds < 100 else 0}f} ms"
 
 
 def change_text(changes: dict[str, Difference], score: str) -> str:

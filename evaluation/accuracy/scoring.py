@@ -1,7 +1,7 @@
 """For each task: run a predictor over the data, and turn its results into scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -46,16 +46,19 @@ class Scorer(ABC):
         return "dense"
 
 
-class _PixelScorer(Scorer):
+class PixelScorer(Scorer):
     def __init__(self, data: LabelledImages, *settings: object) -> None:
         self.data, self.count, self.layout = data, len(data), data.layout
         self.first_image, self.void_share = data.pairs[0].image, data.void_share
         self.digest = _digest((path for pair in data.pairs for path in pair), data.settings, *settings)
 
     def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
+        return self.statistics_of(predictor, range(start, self.count))
+
+    def statistics_of(self, predictor: Predictor, wanted: Sequence[int]) -> Iterator[np.ndarray]:
         name, batch = self.output(predictor.outputs), predictor.selection.session.graph.batch
-        for first in range(start, self.count, batch):
-            indices = range(first, min(first + batch, self.count))
+        for first in range(0, len(wanted), batch):
+            indices = wanted[first : first + batch]
             examples = [self.data[index] for index in indices]
             results = predictor.batch([example.image for example in examples], [name])
             for index, example, result in zip(indices, examples, results, strict=True):
@@ -67,7 +70,7 @@ class _PixelScorer(Scorer):
     def measure(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray: ...
 
 
-class SegmentationScorer(_PixelScorer):
+class SegmentationScorer(PixelScorer):
     headline = "miou"
 
     def __init__(self, data: SegmentationData, classes: int) -> None:
@@ -100,7 +103,7 @@ class SegmentationScorer(_PixelScorer):
         }
 
 
-class DepthScorer(_PixelScorer):
+class DepthScorer(PixelScorer):
     headline = "rmse"
 
     def __init__(self, data: DepthData, depth: Depth) -> None:

@@ -167,7 +167,8 @@ def test_depth_loss_skips_unknown_depths_and_sees_gradients():
 
 def test_padding_has_no_labels():
     image, target = examples.resized_example(
-        Example(np.zeros((20, 20, 3), np.uint8), np.ones((20, 20), np.int32)), (40, 60)
+        Example(np.zeros((20, 20, 3), np.uint8), np.ones((20, 20), np.int32)),
+        Variant(((0, 0),), (40, 60), 14),
     )
     assert image.shape == (40, 60, 3)
     assert (target[:, :40] == 1).all() and (target[:, 40:] == VOID).all()

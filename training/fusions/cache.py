@@ -66,7 +66,8 @@ class StreamCache:
         }
 
     def _path(self, key: str, variant: Variant, index: int, layer: int) -> Path:
-        name = digest_of(key, variant.canvas, variant.phases[index])[:32]
+        scaled = () if variant.scale == 1 else (variant.view_size,)
+        name = digest_of(key, variant.canvas, variant.phases[index], *scaled)[:32]
         return self.folder / f"{name}-block{layer}.safetensors"
 
     @torch.no_grad()

@@ -44,7 +44,7 @@ class TrainingSet:
         for count, index in enumerate(indices):
             if count % math.ceil(len(indices) / 20) == 0:
                 progress(f"Caching activations: image {count + 1} of {len(indices)}")
-            image, target = resized_example(self._data[index], self.variant.size)
+            image, target = resized_example(self._data[index], self.variant)
             if self._data.is_labelled(target).any():
                 self._entries.append((index, self._cache.fill(image, self.variant)))
                 if self._fusion.info.task == "segmentation":
@@ -64,7 +64,7 @@ class TrainingSet:
             return self._kept[position]
         (index, key), device = self._entries[position], self._fusion.pixel_mean.device
         streams = {layer: stream.to(device) for layer, stream in self._cache.read(key, self.variant).items()}
-        target = resized_example(self._data[index], self.variant.size).target
+        target = resized_example(self._data[index], self.variant).target
         labelled = np.flatnonzero(self._data.is_labelled(target)).astype(np.int32)
         cached = self._fusion.condense(streams, self.variant)
         item = Item(cached, torch.tensor(target, device=device), torch.tensor(labelled, device=device))
@@ -74,14 +74,17 @@ class TrainingSet:
         return item
 
 
-def resized_example(example: Example, size: Size) -> Example:
-    """Scaled and padded as `predict` does it. Labels are not blended, and the padding has none."""
+def resized_example(example: Example, variant: Variant) -> Example:
+    """The image as `predict` fits it to the graph, and its labels on the ViT's view. Padding has none."""
     image, target = example
-    fit = Framing((image.shape[0], image.shape[1]), size, 1)
+    fit = Framing((image.shape[0], image.shape[1]), variant.size, 1)
+    padded = np.full(variant.size, VOID if target.dtype.kind == "i" else 0, target.dtype)
+    padded[: fit.scaled[0], : fit.scaled[1]] = _nearest(target, fit.scaled)
+    return Example(fit.apply(image), _nearest(padded, variant.view_size))
+
+
+def _nearest(target: np.ndarray, size: Size) -> np.ndarray:
     rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(int)
-        for new, old in zip(fit.scaled, fit.image, strict=True)
+        ((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(size, target.shape, strict=True)
     )
-    padded = np.full(size, VOID if target.dtype.kind == "i" else 0, target.dtype)
-    padded[: len(rows), : len(columns)] = target[np.ix_(rows, columns)]
-    return Example(fit.apply(image), padded)
+    return target[np.ix_(rows, columns)]

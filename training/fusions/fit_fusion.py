@@ -1,16 +1,13 @@
 """`fit-fusion`: from labelled images to a fusion file."""
 
-import math
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ...evaluation.data.datasets import DepthData, LabelledImages, SegmentationData
 from ...exporter import options
 from ...exporter.method.variant import Variant
 from ...exporter.model.fusions.catalogue import new_fusion, trained_kind
 from ...exporter.model.fusions.fusion_file import MAX_KERNEL, Settings
-from ...exporter.model.fusions.trained import TrainedFusion
 from ...exporter.model.headed import HeadedBackbone
 from ...exporter.model.sources import load_model
 from ...runtime.bundle import DEFAULT_K
@@ -19,7 +16,8 @@ from ...runtime.files import StrPath, write_atomic
 from ...runtime.progress import Progress, no_progress
 from ...runtime.scratch import clear_leftovers, temporary_folder
 from ...runtime.sizes import Size, format_size
-from ..options import DEFAULT_MAX_PIXELS, check_out_file, check_seed, choose_device, read_one_size
+from ..data import DataOptions, own_size
+from ..options import check_out_file, check_seed, choose_device, read_one_size
 from .cache import StreamCache
 from .examples import TrainingSet
 from .held_out import HeldOut, score_held_out, split
@@ -95,8 +93,8 @@ def fit_fusion(
     assert isinstance(model, HeadedBackbone)
     recipe = recipe_for(fused, changes)
     progress("Checking the labels")
-    data = _read_data(fused, images, labels, ignore_index, classes, layout, depth_scale)
-    variant = Variant(fused.phases, one_size or _own_size(data), model.info.patch_size)
+    data = DataOptions(images, labels, ignore_index, classes, layout, depth_scale).for_model(fused)
+    variant = Variant(fused.phases, one_size or own_size(data), model.info.patch_size)
     training, held = split(len(data), hold_out)
 
     with nullcontext(kept) if kept else temporary_folder("the activations") as folder:
@@ -113,42 +111,3 @@ def fit_fusion(
     return FittedFusion(
         destination, name, k, variant.size, len(examples), str(where), recipe.steps, loss, held_out
     )
-
-
-def _read_data(
-    fused: TrainedFusion,
-    images: StrPath,
-    labels: StrPath | None,
-    ignore_index: int | None,
-    table: StrPath | None,
-    layout: str,
-    depth_scale: float | None,
-) -> LabelledImages:
-    if fused.info.task == "depth":
-        if ignore_index is not None or table or layout not in ("auto", "folder"):
-            raise InputError("--classes, --ignore-index and --layout go with a segmentation head.")
-        return DepthData(images, labels, scale=depth_scale, depth_range=fused.bounds)
-    if depth_scale is not None:
-        raise InputError("--depth-scale goes with a depth head.")
-    if fused.channels == 1:
-        raise InputError(
-            "A fusion trains on a logit for each class, and this head has one. Run `phasebake fit`."
-        )
-    return SegmentationData(
-        images,
-        labels,
-        classes=fused.channels,
-        names=fused.info.class_names,
-        labelling=fused.info.labelling,
-        table=table,
-        ignore_index=ignore_index,
-        split="train",
-        layout=layout,
-    )
-
-
-def _own_size(data: LabelledImages) -> Size:
-    """The first image's, scaled down as `fit` would."""
-    height, width = data[0].target.shape
-    factor = min(1, math.sqrt(DEFAULT_MAX_PIXELS / (height * width)))
-    return round(height * factor), round(width * factor)

@@ -64,7 +64,7 @@ def score_held_out(
     rows = []
     progress(f"Scoring {len(indices)} held-out images")
     for index in indices:
-        image, target = resized_example(data[index], variant.size)
+        image, target = resized_example(data[index], variant)
         streams = {
             layer: s.to(device) for layer, s in cache.read(cache.fill(image, variant), variant).items()
         }

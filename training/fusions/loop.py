@@ -70,7 +70,7 @@ def _loss(
     random: np.random.Generator,
 ) -> Tensor:
     drawn = torch.from_numpy(random.integers(len(item.labelled), size=recipe.pixels_an_image))
-    flat, width = item.labelled[drawn].long(), variant.size[1]
+    flat, width = item.labelled[drawn].long(), variant.view_size[1]
     pixels, is_depth = torch.stack([flat % width, flat // width], dim=1), fusion.info.task == "depth"
     if is_depth:
         pixels = losses.with_neighbours(pixels, item.target)

@@ -42,11 +42,11 @@ class Changes:
     """Options that replace a recipe's own values, where they are not None."""
 
     steps: int | None
-    learning_rate: float | None
-    class_balance: float | None
-    boundary_weight: float
-    iou_weight: float | None
-    dropout: float | None
+    learning_rate: float | None = None
+    class_balance: float | None = None
+    boundary_weight: float = 0.0
+    iou_weight: float | None = None
+    dropout: float | None = None
 
     def __post_init__(self) -> None:
         if self.learning_rate is not None and not 0 < self.learning_rate <= 1:

@@ -1,17 +1,18 @@
 """`fit`: train a linear head on a frozen backbone, at K=1."""
 
-import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...evaluation.data.datasets import DepthData, SegmentationData
+from ...evaluation.data.datasets import DepthData, LabelledImages, SegmentationData
 from ...exporter import options
+from ...exporter.families.backbone import Backbone
 from ...exporter.families.registry import load_backbone
 from ...exporter.model.headed import HeadedBackbone
 from ...exporter.model.heads.depth import BinsToDepth, DepthHead
@@ -23,12 +24,11 @@ from ...runtime.files import StrPath, write_atomic
 from ...runtime.progress import Progress, no_progress
 from ...runtime.scratch import temporary_folder
 from ...runtime.sizes import Size
+from ..data import DataOptions
 from ..options import check_out_file, check_seed, choose_device, read_one_size
 from ..segmentation import SegmentationLoss, check_recipe, class_weights
 from .features import FeatureStore
 from .loop import IMAGES_A_STEP, Examples, Loss, train
-
-logger = logging.getLogger("phasebake")
 
 MIN_STEPS = 600
 EPOCHS = 10
@@ -51,6 +51,29 @@ class Fitted:
     steps: int
     loss: float
     """The mean over the last tenth of the steps."""
+
+
+@dataclass(frozen=True)
+class HeadRecipe:
+    """`fit`'s options of the same names."""
+
+    size: Size | None = None
+    layers: int = 1
+    steps: int | None = None
+    class_balance: float | None = None
+    iou_loss: float | None = None
+    dropout: float | None = None
+    refine: float | None = None
+    scale: float = 1.0
+    seed: int = 0
+    depth_range: tuple[float, float] | None = None
+
+
+class TrainedHead(NamedTuple):
+    head: DepthHead | SegmentationHead
+    images: int
+    steps: int
+    loss: float
 
 
 def fit(
@@ -85,32 +108,35 @@ def fit(
     options.check_refine(refine)
     options.check_scale(scale, [one_size] if one_size else [])
     where, destination = choose_device(device), check_out_file(Path(out), "head")
+    metres = None if depth_range is None else options.read_depth_range(depth_range)
+    if task == "depth" and (class_balance or iou_loss or refine):
+        raise InputError("--class-balance, --iou-loss and --refine go with --task segmentation.")
 
     progress("Checking the labels")
-    names = labelling = metres = None
-    if task == "segmentation":
-        if depth_range is not None or depth_scale is not None:
-            raise InputError("--depth-range and --depth-scale go with --task depth.")
-        data, names = _segmentation_data(images, labels, classes, ignore_index, layout)
-        labelling = data.labelling
-        channels, dropout = data.classes, DROPOUT if dropout is None else dropout
-    elif task == "depth":
-        if ignore_index is not None or classes is not None or layout not in ("auto", "folder"):
-            raise InputError("--ignore-index, --classes and --layout go with --task segmentation.")
-        if class_balance or iou_loss or refine:
-            raise InputError("--class-balance, --iou-loss and --refine go with --task segmentation.")
-        given = None if depth_range is None else options.read_depth_range(depth_range)
-        data = DepthData(images, labels, scale=depth_scale, depth_range=given)
-        # The bins' weighted mean cannot reach its ends, so the range leaves room beyond the labels.
-        metres = given or (0.001, float(f"{1.1 * data.extent[1]:.3g}"))
-        channels = DEPTH_BINS
-    else:
-        raise InputError(f"--task must be segmentation or depth; got {task!r}.")
-
+    data = DataOptions(images, labels, ignore_index, classes, layout, depth_scale).for_new_head(task, metres)
     progress("Loading the backbone")
     model = load_backbone(backbone).to(where)
     options.check_count("--layers", layers, model.depth)
-    taps, random = Taps(tuple(range(model.depth - layers, model.depth))), np.random.default_rng(seed)
+    recipe = HeadRecipe(
+        one_size, layers, steps, class_balance, iou_loss, dropout, refine, scale, seed, metres
+    )
+    head, count, steps, loss = train_head(model, data, range(len(data)), recipe, where, progress)
+    write_atomic(check_out_file(destination, "head"), head.to_bytes())
+    span = head.depth and head.depth.range
+    return Fitted(destination, task, count, None if span else head.channels, span, str(where), steps, loss)
+
+
+def train_head(
+    model: Backbone,
+    data: LabelledImages,
+    indices: Sequence[int],
+    recipe: HeadRecipe,
+    where: torch.device,
+    progress: Progress,
+) -> TrainedHead:
+    """On those of the images. `model` is on the device already."""
+    taps = Taps(tuple(range(model.depth - recipe.layers, model.depth)))
+    random = np.random.default_rng(recipe.seed)
     source = TrainedOn(
         location=model.source.location,
         weights_sha256=model.source.weights_sha256,
@@ -119,37 +145,43 @@ def fit(
     )
 
     def each_image(doing: str) -> Iterator[int]:
-        for index in range(len(data)):
-            if index % math.ceil(len(data) / 20) == 0:
-                progress(f"{doing} on {where}: image {index + 1} of {len(data)}")
+        for count, index in enumerate(indices):
+            if count % math.ceil(len(indices) / 20) == 0:
+                progress(f"{doing} on {where}: image {count + 1} of {len(indices)}")
             yield index
 
-    def trained_head(store: FeatureStore, steps: int) -> tuple[DepthHead | SegmentationHead, float]:
-        if metres:
+    def trained(store: FeatureStore, steps: int) -> TrainedHead:
+        if isinstance(data, DepthData):
+            # The bins' weighted mean cannot reach its ends, so the range leaves room beyond the labels.
+            metres = recipe.depth_range or (0.001, float(f"{1.1 * data.extent[1]:.3g}"))
             loss = _depth_loss(BinsToDepth(metres, DEPTH_BINS).to(where))
-        else:
-            loss = segmentation_loss(store, channels, class_balance, iou_loss)
-        weight, bias, norm, final_loss = train(store, channels, loss, steps, dropout or 0.0, random, progress)
-        if metres:
+            weight, bias, norm, last = train(
+                store, DEPTH_BINS, loss, steps, recipe.dropout or 0.0, random, progress
+            )
             head = DepthHead(weight, bias, norm, taps, metres, upsample=DEPTH_UPSAMPLE, trained_on=source)
-            return head, final_loss
-        return SegmentationHead(weight, bias, norm, taps, names, source, labelling), final_loss
+        else:
+            assert isinstance(data, SegmentationData)
+            loss = segmentation_loss(store, data.classes, recipe.class_balance, recipe.iou_loss)
+            dropout = DROPOUT if recipe.dropout is None else recipe.dropout
+            weight, bias, norm, last = train(store, data.classes, loss, steps, dropout, random, progress)
+            head = SegmentationHead(weight, bias, norm, taps, data.class_names, source, data.labelling)
+        return TrainedHead(head, len(store), steps, last)
 
     with temporary_folder("the images' features") as folder:
-        store = FeatureStore(folder, model, taps, where, one_size, scale)
+        store = FeatureStore(folder, model, taps, where, recipe.size, recipe.scale)
         for index in each_image("Computing features"):
             store.add(data, index, random)
-        steps = steps or max(MIN_STEPS, math.ceil(EPOCHS * len(store) / IMAGES_A_STEP))
-        head, final_loss = trained_head(store, steps)
-        if refine:  # the first head chooses the zoomed tokens that the second trains on
-            chooser = HeadedBackbone(model, head).to(where)
-            for index in each_image("Computing zoomed features"):
-                store.add_zoomed(data, index, chooser, refine)
-            head, final_loss = trained_head(store, steps)
-    write_atomic(check_out_file(destination, "head"), head.to_bytes())
-    return Fitted(
-        destination, task, len(store), None if metres else channels, metres, str(where), steps, final_loss
-    )
+        if not len(store):
+            raise InputError("The images that are left to train on have no labelled pixel.")
+        steps = recipe.steps or max(MIN_STEPS, math.ceil(EPOCHS * len(store) / IMAGES_A_STEP))
+        first = trained(store, steps)
+        if not recipe.refine:
+            return first
+        # The first head chooses the zoomed tokens that the second trains on.
+        chooser = HeadedBackbone(model, first.head).to(where)
+        for index in each_image("Computing zoomed features"):
+            store.add_zoomed(data, index, chooser, recipe.refine)
+        return trained(store, steps)
 
 
 def segmentation_loss(
@@ -172,21 +204,3 @@ def _depth_loss(to_depth: BinsToDepth) -> Loss:
         return (error.square().mean() - SCALE_FORGIVEN * error.mean().square() + 1e-8).sqrt()
 
     return loss
-
-
-def _segmentation_data(
-    images: StrPath, labels: StrPath | None, classes: StrPath | None, ignore_index: int | None, layout: str
-) -> tuple[SegmentationData, tuple[str, ...] | None]:
-    data = SegmentationData(
-        images, labels, table=classes, ignore_index=ignore_index, split="train", layout=layout
-    )
-    if len(data.present_classes) < 2:
-        raise InputError(f"The labels hold only the class {data.present_classes[0]}, and a head needs two.")
-    names = data.class_names
-    if absent := sorted(set(range(data.classes)) - set(data.present_classes) - {data.void_class}):
-        listed = ", ".join(f"{index} ({names[index]})" if names else str(index) for index in absent[:8])
-        logger.warning(
-            "No pixel is labelled as %d of the %d classes, so the head will not learn them: %s%s",
-            *(len(absent), data.classes, listed, ", ..." if len(absent) > 8 else ""),
-        )
-    return data, names

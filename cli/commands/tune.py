@@ -1,0 +1,123 @@
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ...runtime.errors import InputError
+from ...runtime.extras import require_exporter
+from ...runtime.sizes import format_size
+from .. import output
+from ..options import BackboneOption, BackendOption, ClassesOption, DeviceOption, JsonOption, ThreadsOption
+
+if TYPE_CHECKING:
+    from ...training.tuning.report import TuneReport
+
+
+def command(
+    backbone: BackboneOption,
+    images: Annotated[Path, typer.Option(help="A folder of images, or the root of Cityscapes or ADE20K.")],
+    max_latency_ms: Annotated[float, typer.Option(help="The time that one image may take on this machine.")],
+    out: Annotated[Path, typer.Option(help="The bundle's folder.")],
+    task: Annotated[
+        str | None, typer.Option(help="segmentation or depth.", show_default="the head's")
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="A folder of label or depth maps, named as the images are.")
+    ] = None,
+    classes: ClassesOption = None,
+    ignore_index: Annotated[int | None, typer.Option(help="The void label.", show_default="255")] = None,
+    layout: Annotated[str, typer.Option(help="auto, folder, cityscapes or ade20k.")] = "auto",
+    head: Annotated[Path | None, typer.Option(help="A linear head. Without one, a head is fitted.")] = None,
+    size: Annotated[
+        str | None,
+        typer.Option(help="The bundle's input, as HEIGHTxWIDTH.", show_default="the first image's"),
+    ] = None,
+    depth_range: Annotated[
+        str | None, typer.Option(help="MIN,MAX in metres.", show_default="that of the labels")
+    ] = None,
+    depth_scale: Annotated[
+        float | None,
+        typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),
+    ] = None,
+    precision: Annotated[
+        str | None,
+        typer.Option(help="Those to try, such as fp32,int8.", show_default="those that are fast here"),
+    ] = None,
+    outputs: Annotated[str | None, typer.Option(help="Among dense and labels.")] = None,
+    hold_out: Annotated[
+        float, typer.Option(help="The share of the images that scores the candidates.")
+    ] = 0.25,
+    layers: Annotated[
+        int | None, typer.Option(help="The head reads this many of the last blocks.", show_default="1")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Of each training.", show_default="those of fit and fit-fusion")
+    ] = None,
+    seed: int = 0,
+    backend: BackendOption = "auto",
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    work_dir: Annotated[
+        Path | None,
+        typer.Option(
+            help="Keep the work here, for another budget to reuse.", show_default="OUT.work, until it is done"
+        ),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw accuracy against latency, such as tune.png.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find and write the most accurate bundle for your labels that keeps to a latency budget."""
+    settings: dict[str, Any] = dict(locals())
+    del settings["plot"], settings["as_json"]
+    from ...evaluation.figures import check_figure_path
+
+    require_exporter("Tuning")
+    if plot and plot.expanduser().resolve().is_relative_to(out.expanduser().resolve()):
+        raise InputError("--plot cannot be inside --out, which holds the bundle and nothing else.")
+    plot = plot and check_figure_path("--plot", plot)
+    with output.steps() as progress:
+        progress("Importing PyTorch")
+        from ...training.tuning.tune import tune
+
+        report = tune(**settings, progress=progress, detail=progress)
+    if as_json:
+        output.print_json(report.model_dump(mode="json"))
+    else:
+        _print_report(report)
+    if plot:
+        from ...training.tuning.plot import plot_candidates
+
+        plot_candidates(report, plot)
+        output.say(f"Wrote {plot}")
+
+
+def _print_report(report: "TuneReport") -> None:
+    from ...evaluation.accuracy.report import SCORES, change_text, milliseconds_text, score_text
+
+    headline, chosen = report.headline, report.chosen
+    output.print_table(
+        ["", SCORES[headline][0], "against K=1 [95% interval]", "latency", ""],
+        (
+            [
+                report.label(row),
+                score_text(row.scores, headline),
+                change_text(row.change, headline),
+                "~" * (not row.timed) + milliseconds_text(row.latency_ms),
+                "chosen" if row.chosen else "" if row.fits else "too slow",
+            ]
+            for row in report.rows
+        ),
+        f"{len(report.held_out)} held-out images, at {format_size(report.size)} on {report.backend}",
+    )
+    if not all(row.timed for row in report.rows):
+        print("~ marks a latency that was estimated from the timed graphs.")
+    for what, reason in report.left_out.items():
+        print(f"Left out {what}: {reason}")
+    print(
+        f"Wrote {report.bundle}: {chosen.name}, in {chosen.arithmetic}. It agrees with PyTorch, and takes "
+        f"{milliseconds_text(chosen.latency_ms)} of the {report.max_latency_ms:g} allowed."
+    )
+    print(f"Next: phasebake predict {shlex.quote(report.bundle)} IMAGE --out results")

@@ -1,0 +1,1 @@
+"""Search for the most accurate bundle within a latency budget."""

@@ -1,0 +1,63 @@
+"""Each candidate's latency: measured where it has been timed, and else estimated from those that have."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from statistics import median
+
+import numpy as np
+
+from ...exporter.method.variant import Variant
+from .candidates import Candidate
+
+# A timed graph speaks for others whose work is within this factor of its own.
+NEAR = 1.25
+
+
+def work_of(variant: Variant, width: int) -> float:
+    """In proportion to a block's multiply-adds: 12 x width^2 for a token, and 2 x width for each key."""
+    tokens, zoomed = math.prod(variant.grid), variant.zoomed_tokens
+    return variant.k * tokens * (6 * width + tokens) + zoomed * (6 * width + tokens + zoomed)
+
+
+@dataclass
+class Costs:
+    """Each graph is timed in turn with `baseline`, so that a slow spell of the machine favours none."""
+
+    baseline: Candidate
+    work: Callable[[Candidate], float]
+    _baseline_ms: list[float] = field(default_factory=list)
+    _ratios: dict[Candidate, list[float]] = field(default_factory=dict)
+
+    def record(self, candidate: Candidate, ratio: float, baseline_ms: float) -> None:
+        self._ratios.setdefault(_graph_of(candidate), []).append(ratio)
+        self._baseline_ms.append(baseline_ms)
+
+    def is_timed(self, candidate: Candidate) -> bool:
+        return _graph_of(candidate) in self._ratios
+
+    def knows_near(self, candidate: Candidate) -> bool:
+        alike = (one for one in self._ratios if bool(one.refine) == bool(candidate.refine))
+        return any(1 / NEAR <= self.work(one) / self.work(candidate) <= NEAR for one in alike)
+
+    def ms(self, candidate: Candidate) -> float:
+        return self.ratio(candidate) * median(self._baseline_ms)
+
+    def ratio(self, candidate: Candidate) -> float:
+        """Its time over the baseline's. Its precision's plain K=1 has been timed."""
+        if self.is_timed(candidate):
+            return median(self._ratios[_graph_of(candidate)])
+        plain = Candidate(candidate.precision)
+        alike = [
+            one for one in self._ratios if (one.k, bool(one.refine)) == (candidate.k, bool(candidate.refine))
+        ]
+        known = sorted({plain, *(alike or (one for one in self._ratios if not one.refine))}, key=self.work)
+        # Fixed costs and attention's share make the time of a unit of work change with the work.
+        rates = [self.ratio(one) / self.ratio(Candidate(one.precision)) / self.work(one) for one in known]
+        work = self.work(candidate)
+        return self.ratio(plain) * work * float(np.interp(work, list(map(self.work, known)), rates))
+
+
+def _graph_of(candidate: Candidate) -> Candidate:
+    """Another head takes no other time."""
+    return replace(candidate, trained=candidate.has_lattice)

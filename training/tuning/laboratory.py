@@ -1,0 +1,45 @@
+"""The slow steps of a search, each named in the progress that it shows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...runtime.progress import Progress
+from .candidates import Candidate
+from .split import Split
+from .trainer import Weights
+from .trials import Trial, Trials
+
+
+class Stages:
+    """A progress callback that puts the present stage before each of its steps."""
+
+    def __init__(self, on_stage: Progress, on_step: Progress) -> None:
+        self._on_stage, self._on_step, self._stage = on_stage, on_step, ""
+
+    def begin(self, stage: str) -> None:
+        self._stage = stage
+        self._on_stage(stage)
+
+    def __call__(self, step: str) -> None:
+        self._on_step(f"{self._stage}: {step[:1].lower()}{step[1:]}")
+
+
+@dataclass
+class Laboratory:
+    """`trained_as` is the candidate whose weights another runs with."""
+
+    trials: Trials
+    split: Split
+    stages: Stages
+
+    def weights(self, candidate: Candidate) -> Weights:
+        return self.trials.scores.trainer.weights(candidate, self.split.training, self.split.training)
+
+    def score(self, candidate: Candidate, trained_as: Candidate) -> np.ndarray:
+        self.stages.begin(f"{'Training and scoring' if candidate.trained else 'Scoring'} {candidate.name}")
+        return self.trials.scores.statistics(candidate, self.weights(trained_as))
+
+    def try_out(self, candidate: Candidate, trained_as: Candidate) -> Trial:
+        self.stages.begin(f"Exporting and timing {candidate.name} in {candidate.precision}")
+        return self.trials.run(candidate, self.weights(trained_as))

@@ -1,0 +1,54 @@
+"""The report of `tune`, as `--json` prints it."""
+
+from typing import Literal
+
+from ...evaluation.accuracy.report import Difference
+from ...runtime.bundle.manifest import Record, Task
+from ...runtime.sizes import Size
+
+
+class TunedRow(Record):
+    name: str
+    k: int
+    scale: float
+    refine: float | None
+    lattice: bool
+    own_head: bool
+    precision: str
+    """The export's."""
+    arithmetic: str
+    """What the backend runs that export in."""
+    scores: dict[str, float | None]
+    change: dict[str, Difference]
+    """Against the plain K=1."""
+    latency_ms: float
+    timed: bool
+    """Or else its latency is an estimate."""
+    fits: bool
+    chosen: bool
+
+
+class TuneReport(Record):
+    format: Literal["phasebake-tune"] = "phasebake-tune"
+    format_version: Literal[1] = 1
+    task: Task
+    bundle: str
+    size: Size
+    backend: str
+    where: str
+    max_latency_ms: float
+    headline: str
+    images: int
+    held_out: tuple[str, ...]
+    rows: tuple[TunedRow, ...]
+    """Fastest first."""
+    left_out: dict[str, str]
+    """The reason for each precision or candidate that was dropped."""
+
+    @property
+    def chosen(self) -> TunedRow:
+        return next(row for row in self.rows if row.chosen)
+
+    def label(self, row: TunedRow) -> str:
+        several = len({one.arithmetic for one in self.rows}) > 1
+        return f"{row.name}, {row.arithmetic}" if several else row.name

@@ -1,0 +1,122 @@
+"""Export a candidate, and time it on the backend that would run it here."""
+
+import platform
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...evaluation.accuracy.methods import time_sessions
+from ...exporter.pipeline import CALIBRATION_PHOTOS, Exported, export
+from ...runtime.backends.session import Session
+from ...runtime.bundle import Bundle
+from ...runtime.bundle.manifest import MANIFEST_NAME, Record
+from ...runtime.bundle.precisions import PRECISIONS
+from ...runtime.cpu import cpu_name
+from ...runtime.files import digest_of, write_atomic
+from ...runtime.predictor import Predictor
+from ...runtime.scratch import scratch_path
+from ...runtime.selection import Selection
+from .candidates import Candidate
+from .held_out_scores import HeldOutScores
+from .machine import Machine
+from .trainer import Weights
+
+TIMING_ROUNDS = 9
+
+
+class Trial(Record):
+    ratio: float
+    """Its time over the baseline's."""
+    baseline_ms: float
+    arithmetic: str
+    statistics: list[Any] | None = None
+    """On the held-out images, where the graph's rounding is too coarse for PyTorch to stand in for it."""
+
+
+@dataclass
+class Trials:
+    """Call `start` first: the backend that takes the baseline runs every other graph."""
+
+    scores: HeldOutScores
+    machine: Machine
+    photos: Sequence[int]
+    """The images that an export may measure its ranges on."""
+    outputs: Sequence[str]
+    stack: ExitStack
+    baseline: Session = field(init=False)
+    _baseline_key: str = field(init=False)
+
+    def start(self, candidate: Candidate, weights: Weights) -> None:
+        trainer, self._baseline_key = self.scores.trainer, self._key(candidate, weights)
+        if not (self._baseline_folder / MANIFEST_NAME).is_file():
+            self.export(candidate, weights, self._baseline_folder, for_timing=True)
+        selection = self.machine.open(
+            Bundle(self._baseline_folder), self.machine.backend, trainer.folder / "compiled"
+        )
+        self.baseline = self.stack.enter_context(closing(selection.session))
+        selection.announce([trainer.size])
+
+    def run(self, candidate: Candidate, weights: Weights) -> Trial:
+        folder, key = self.scores.trainer.folder, self._key(candidate, weights)
+        where = (platform.node(), cpu_name(), self.baseline.identity, self._baseline_key)
+        path = folder / f"trial-{digest_of(where, key)[:32]}.json"
+        with suppress(OSError, ValueError):
+            return Trial.model_validate_json(path.read_bytes())
+        if key == self._baseline_key:
+            trial = self._measure(Bundle(self._baseline_folder), self.baseline)
+        else:
+            with scratch_path(folder, folder=True) as scratch:
+                bundle = Bundle(self.export(candidate, weights, scratch / "bundle", for_timing=True))
+                with closing(self.machine.open(bundle, self.baseline.backend, scratch).session) as session:
+                    trial = self._measure(bundle, session)
+        write_atomic(path, trial.model_dump_json())
+        return trial
+
+    def export(self, candidate: Candidate, weights: Weights, out: Path, for_timing: bool = False) -> Exported:
+        trainer = self.scores.trainer
+        one_will_do = for_timing and not PRECISIONS[candidate.precision].quantized
+        count = 1 if one_will_do else min(len(self.photos), CALIBRATION_PHOTOS)
+        spread = (self.photos[position * len(self.photos) // count] for position in range(count))
+        return export(
+            trainer.model(weights.head),
+            fusion=weights.lattice,
+            k=candidate.k,
+            scale=candidate.scale,
+            refine=candidate.refine,
+            precision=candidate.precision,
+            size=trainer.size,
+            outputs=self.outputs,
+            images=[trainer.data.pairs[index].image for index in spread],
+            out=out,
+            engines=False,
+            progress=trainer.progress,
+        )
+
+    def time_bundle(self, bundle: Bundle) -> Trial:
+        """Its engine or compiled model is kept where `predict` will look for it."""
+        with closing(self.machine.open(bundle, self.baseline.backend, None).session) as session:
+            return self._time(session)
+
+    def _time(self, session: Session) -> Trial:
+        self.scores.trainer.progress("timing")
+        sessions = [session] if session is self.baseline else [session, self.baseline]
+        timings = time_sessions(sessions, *self.outputs, rounds=TIMING_ROUNDS)
+        ratio = timings[0].ratio_to(timings[-1])
+        return Trial(ratio=ratio, baseline_ms=timings[-1].median, arithmetic=session.graph.precision)
+
+    def _measure(self, bundle: Bundle, session: Session) -> Trial:
+        trial = self._time(session)
+        if not PRECISIONS[trial.arithmetic].quantized:
+            return trial
+        rows = self.scores.scorer.statistics_of(Predictor(bundle, Selection(session)), self.scores.indices)
+        return trial.model_copy(update={"statistics": [row.tolist() for row in rows]})
+
+    @property
+    def _baseline_folder(self) -> Path:
+        return self.scores.trainer.folder / f"baseline-{self._baseline_key}"
+
+    def _key(self, candidate: Candidate, weights: Weights) -> str:
+        trainer, files = self.scores.trainer, [path and path.name for path in weights]
+        return digest_of(trainer.key, trainer.size, candidate, files, self.outputs, self.scores.indices)[:32]
