@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -5,11 +6,10 @@ import typer
 
 from ...runtime.bundle import Bundle
 from ...runtime.errors import InputError
-from ...runtime.lists import read_numbers
-from ...runtime.sizes import format_size
+from ...runtime.lists import read_numbers, split_list
+from ...runtime.sizes import format_size, parse_size
 from ..options import (
     BACKEND_CHOICES,
-    BundleArgument,
     CacheDirOption,
     ClassesOption,
     DeviceOption,
@@ -23,9 +23,11 @@ from ..output import print_json, print_table, say, steps
 if TYPE_CHECKING:
     from ...evaluation.accuracy.report import AccuracyReport
 
+BREAKDOWN_COLUMNS = 6
+
 
 def command(
-    bundle: BundleArgument,
+    bundles: Annotated[list[Path], typer.Argument(metavar="BUNDLE...", help="One, or several to compare.")],
     images: Annotated[
         Path, typer.Option(help="A folder of images or of sequences, or the root of Cityscapes or ADE20K.")
     ],
@@ -48,7 +50,8 @@ def command(
     ] = False,
     k: Annotated[str | None, typer.Option(help="Such as 2,4.", show_default="all in the bundle")] = None,
     size: Annotated[
-        str | None, typer.Option(help="One of the bundle's sizes.", show_default="nearest the first image's")
+        str | None,
+        typer.Option(help="HEIGHTxWIDTH, or several with commas.", show_default="nearest the first image's"),
     ] = None,
     backend: Annotated[
         str | None,
@@ -70,12 +73,15 @@ def command(
     backbone: SourceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score each K on your labelled data, with its change against K=1 and its latency."""
-    from ...evaluation.accuracy.evaluate import CONTROLS, evaluate, make_scorer
+    """Score each bundle and K on your labelled data, with its change against K=1 and its latency."""
+    from ...evaluation.accuracy.evaluate import CONTROLS, compare, make_scorer
+    from ...evaluation.accuracy.subjects import check_comparable, subjects_of
     from ...evaluation.figures import check_figure_path
     from ...runtime.backends.placement import Placement
 
-    opened, plot = Bundle(bundle, backbone), plot and check_figure_path("--plot", plot)
+    opened, plot = [Bundle(one, backbone) for one in bundles], plot and check_figure_path("--plot", plot)
+    check_comparable(opened)
+    sizes = [] if size is None else [parse_size(item) for item in split_list(size) or [size]]
     ks = read_numbers("--k", k or "", int, "2,4")
     if k is not None and not ks:
         raise InputError(f"--k takes numbers between commas, such as 2,4; got {k!r}.")
@@ -84,23 +90,20 @@ def command(
         raise InputError(f"{depth_range!r} is not a depth range. Write MIN,MAX in metres, such as 0.001,10.")
     with steps() as progress:
         progress("Checking the data")
-        scorer = make_scorer(
-            opened,
-            images,
-            labels,
+        scorer_for = partial(
+            make_scorer,
+            images=images,
+            labels=labels,
             ignore_index=ignore_index,
             classes=classes,
             layout=layout,
             depth_scale=depth_scale,
             depth_range=(metres[0], metres[1]) if metres else None,
         )
-        report = evaluate(
-            opened,
-            scorer,
-            ks=ks,
+        report = compare(
+            subjects_of([(one, scorer_for(one)) for one in opened], ks, sizes),
             controls=CONTROLS if controls else (),
             backend=backend,
-            size=size,
             precision=precision,
             placement=Placement.of(device, cache_dir, allow_host_code, threads),
             work_dir=work_dir and work_dir.expanduser(),
@@ -126,11 +129,13 @@ def _print_report(report: "AccuracyReport") -> None:
     for backend in dict.fromkeys(row.backend for row in report.rows):
         rows = [row for row in report.rows if row.backend == backend]
         others = [score for score in rows[0].scores if score != headline]
+        precisions = dict.fromkeys(row.precision for row in rows)
+        sizes = dict.fromkeys(format_size(row.size) for row in rows if row.method == "phases")
         print_table(
             ["", title, "change [95% interval]", "latency", *(SCORES[score][0] for score in others)],
             (
                 [
-                    row.name,
+                    f"{row.name}, {row.precision}" if len(precisions) > 1 else row.name,
                     row.score_text(headline),
                     change_text(row.change, headline),
                     row.latency_text,
@@ -138,15 +143,18 @@ def _print_report(report: "AccuracyReport") -> None:
                 ]
                 for row in rows
             ),
-            f"{format_size(rows[0].size)} on {backend}, {rows[0].precision} ({rows[0].where})",
+            f"{' and '.join(sizes)} on {backend}, {' and '.join(precisions)} ({rows[0].where})",
         )
-        if compared := [row for row in rows if row.change_from_phases]:
+        for against in dict.fromkeys(row.against for row in rows if row.change_from_phases):
+            compared = [row for row in rows if row.against == against]
             print_table(
-                ["control", f"{title} against {compared[0].against} [95% interval]"],
+                ["control", f"{title} against {against} [95% interval]"],
                 ([row.name, change_text(row.change_from_phases, headline)] for row in compared),
             )
-        own = [row for row in rows if row.method == "phases"]
-        if parts := dict.fromkeys(part for row in own for part in row.breakdown):
+        graphs = [row for row in rows if row.method == "phases"]
+        parts = dict.fromkeys(part for row in graphs for part in row.breakdown)
+        for start in range(0, len(graphs) if parts else 0, BREAKDOWN_COLUMNS):
+            own = graphs[start : start + BREAKDOWN_COLUMNS]
             print_table(
                 [
                     "IoU by class" if headline == "miou" else f"{title} by sequence",

@@ -32,7 +32,7 @@ def plot_accuracy(report: AccuracyReport, path: Path) -> None:
 
 def _draw(panel: Axes, rows: list[MethodScores], score: str) -> None:
     timed = all(row.latency_ms is not None for row in rows)
-    curve = []
+    curves: dict[object, list[tuple[float, float]]] = {}
     for row in rows:
         x, y = row.latency_ms if timed else row.k, row.scores[score]
         if x is None or y is None:
@@ -41,15 +41,16 @@ def _draw(panel: Axes, rows: list[MethodScores], score: str) -> None:
         if change and change.low is not None and change.high is not None:
             bars = [[max(0, change.value - change.low)], [max(0, change.high - change.value)]]
         if row.method == "phases":
-            curve.append((x, y))
+            curves.setdefault((row.bundle, row.size), []).append((x, y))
             panel.errorbar(x, y, bars, fmt="o", color="black", capsize=3)
             panel.annotate(row.name, (x, y), xytext=(6, -12), textcoords="offset points", parse_math=False)
         else:
             panel.errorbar(x, y, bars, fmt=_CONTROL_MARKERS[row.method], capsize=3, label=row.name)
-    panel.plot([x for x, _ in curve], [y for _, y in curve], color="black", linewidth=1)
+    for curve in curves.values():
+        panel.plot([x for x, _ in curve], [y for _, y in curve], color="black", linewidth=1)
     better = "lower" if score in LOWER_IS_BETTER else "higher"
     panel.set(
-        title=f"{rows[0].backend}, {rows[0].precision}",
+        title=f"{rows[0].backend}, {' and '.join(dict.fromkeys(row.precision for row in rows))}",
         xlabel="latency (ms)" if timed else "forward passes",
         ylabel=f"{SCORES[score][0]}, {better} is better",
     )
@@ -57,4 +58,5 @@ def _draw(panel: Axes, rows: list[MethodScores], score: str) -> None:
     panel.set_xlim(left=0)
     panel.grid(alpha=0.3)
     if any(row.method != "phases" for row in rows):
-        panel.legend()
+        for text in panel.legend().get_texts():  # a bundle's name is not a formula
+            text.set_parse_math(False)

@@ -41,9 +41,9 @@ class Measurement(NamedTuple):
 
 
 def measure(
-    method: Method, opener: Opener, scorer: Scorer, folder: Path, has_baseline: bool, progress: Progress
+    method: Method, opener: Opener, scorer: Scorer, folder: Path, baseline: Opener | None, progress: Progress
 ) -> Measurement:
-    """A kept file that is absent or damaged is measured again."""
+    """It is timed in turn with the plain K=1 of `baseline`. A damaged file is measured again."""
     key = digest_of(VERSION, platform.node(), opener.digest, scorer.digest, method)[:32]
     output = scorer.output(opener.graph(opener.bundle.default_k).output_names)
     conditions, statistics = _score(
@@ -51,11 +51,13 @@ def measure(
     )
     if opener.emulated:  # its time says nothing of any hardware
         return Measurement(conditions, MethodLatency(), statistics)
+    if baseline and baseline is not opener:
+        key = digest_of(key, baseline.digest)[:32]
     path = folder / f"latency-{key}.json"
     with suppress(OSError, ValueError):
         return Measurement(conditions, MethodLatency.model_validate_json(path.read_bytes()), statistics)
     progress("timing")
-    latency = _time(method, opener, conditions.size, output, has_baseline)
+    latency = _time(method, opener, conditions.size, output, baseline)
     write_atomic(path, latency.model_dump_json())
     return Measurement(conditions, latency, statistics)
 
@@ -97,10 +99,11 @@ def _recall(path: Path) -> tuple[Conditions | None, list[np.ndarray]]:
     return None, []
 
 
-def _time(method: Method, opener: Opener, size: Size, output: str, has_baseline: bool) -> MethodLatency:
+def _time(method: Method, opener: Opener, size: Size, output: str, baseline: Opener | None) -> MethodLatency:
     with ExitStack() as stack:
-        methods = [method, BASELINE] if has_baseline else [method]
-        sessions = [stack.enter_context(closing(opener.open(each, size))) for each in methods]
+        sessions = [stack.enter_context(closing(opener.open(method, size)))]
+        if baseline and (baseline, BASELINE) != (opener, method):
+            sessions.append(stack.enter_context(closing(baseline.open(BASELINE))))
         timings = time_sessions(sessions, output)
-    ratio = timings[0].ratio_to(timings[-1]) if BASELINE in methods else None
+    ratio = timings[0].ratio_to(timings[-1]) if baseline else None
     return MethodLatency(latency_ms=timings[0].median, relative_latency=ratio)

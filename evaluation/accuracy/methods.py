@@ -188,5 +188,13 @@ def time_sessions(sessions: Sequence[Session], *outputs: str, rounds: int | None
     """As `bench` does, on noise: a ViT's time does not depend on what it is shown."""
     random = np.random.default_rng(0)
     noise = (random.integers(0, 256, session.graph.input.shape, np.uint8) for session in sessions)
-    entrants = [Entrant(session, images, outputs) for session, images in zip(sessions, noise, strict=True)]
+    entrants = [
+        # Another bundle's graph may lack the output that is scored.
+        Entrant(
+            one,
+            images,
+            [name for name in outputs if name in one.graph.output_names] or one.graph.output_names[:1],
+        )
+        for one, images in zip(sessions, noise, strict=True)
+    ]
     return time_in_turn(entrants, rounds or TIMING_ROUNDS)

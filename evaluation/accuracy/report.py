@@ -35,6 +35,7 @@ class Difference(Record):
 
 class MethodScores(Record):
     name: str
+    bundle: str | None = None
     method: Kind
     k: int
     fusion: str
@@ -46,7 +47,7 @@ class MethodScores(Record):
     size: Size
     scores: dict[str, float | None]
     change: dict[str, Difference]
-    """Against the plain K=1 on the same backend."""
+    """Against the first bundle's plain K=1, on the same backend."""
     change_from_phases: dict[str, Difference]
     """For a control: against the bundle's own graph, whose row is named by `against`."""
     against: str | None = None

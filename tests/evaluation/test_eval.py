@@ -12,6 +12,7 @@ from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
 from phasebake.evaluation.accuracy.scoring import DepthScorer, SegmentationScorer
 from phasebake.evaluation.bench.timing import Timing
 from phasebake.evaluation.data.datasets import DepthData
+from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Depth
@@ -43,6 +44,41 @@ def test_the_scores_are_those_of_the_predictors_labels(cli, segmentation_bundle,
     assert (single["relative_latency"], four["latency_ms"] > 0) == (1, True)
     assert [skip["what"] for skip in finished.json["skipped"]] == ["tensorrt", "ort-cuda"]
     assert Image.open(tmp_path / "plot.png").format == "PNG"
+
+
+def test_several_bundles_and_sizes_share_a_table_and_a_baseline(
+    cli, segmentation_bundle, refined_bundle, descriptor_bundle, tiny_backbone, tiny_head, scenes, tmp_path
+):
+    options = {"k": 2, "size": "60x90,45x60", "precision": "fp32", "engines": False}
+    sized = export(tiny_backbone, head=tiny_head, out=tmp_path / "sized", **options).path
+    data = (*labelled(scenes), "--backend", "ort-cpu")
+    arguments = ("eval", segmentation_bundle, refined_bundle, sized, *data, "--size", "60x90,45x60")
+    arguments += ("--work-dir", tmp_path / "work")
+    rows = cli(*arguments, "--json", "--plot", tmp_path / "plot.png").json["rows"]
+    assert [(row["bundle"], row["k"], row["size"]) for row in rows] == [
+        (str(bundle), k, size)
+        for bundle, k, size in [
+            (segmentation_bundle, 1, [60, 90]),
+            (segmentation_bundle, 4, [60, 90]),
+            (refined_bundle, 1, [60, 90]),
+            (sized, 2, [60, 90]),
+            (sized, 2, [45, 60]),
+        ]
+    ]
+    for row in rows[1:]:
+        gain = row["scores"]["miou"] - rows[0]["scores"]["miou"]
+        assert row["change"]["miou"]["value"] == pytest.approx(gain) and gain and row["relative_latency"]
+    table = cli(*arguments).out
+    assert table.count("Boundary@3px") == 1 and "sized 45x60:" in table
+    assert max(map(len, table.splitlines())) <= 100
+
+    for others, message in [
+        ((descriptor_bundle,), "cannot share a table"),
+        ((segmentation_bundle,), "is given twice"),
+        ((sized, "--k", "4"), "sized: The bundle has no K=4"),
+        ((sized, "--size", "60x90,64x64"), "has no size 64x64"),
+    ]:
+        assert message in cli("eval", segmentation_bundle, *others, *data).err
 
 
 def test_the_fp16_graph_is_scored_in_its_own_arithmetic_and_not_timed(cli, segmentation_bundle, scenes):
@@ -166,7 +202,7 @@ def test_a_stopped_run_resumes_and_changed_labels_are_scored_again(
         (("--size", "64x64"), 2, "has no size"),
         (("--depth-scale", "256"), 2, "are for depth"),
         (("--depth-range", "5,1"), 2, "not a depth range"),
-        (("--layout", "coco"), 2, "--layout must be"),
+        (("--layout", "kitti"), 2, "--layout must be"),
         (("--plot", "plot.txt"), 2, "--plot must be"),
         (("--work-dir", __file__), 2, "is a file"),
         (("--backend", "tensorrt"), 1, "error:"),

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from phasebake.evaluation.data.datasets import VOID, DepthData, Example, SegmentationData
 from phasebake.exporter.families.backbone import Backbone
+from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion
 from phasebake.exporter.model.fusions.trained import Prediction
 from phasebake.exporter.model.sources import load_model

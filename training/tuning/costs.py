@@ -12,6 +12,10 @@ from .candidates import Candidate
 
 # A timed graph speaks for others whose work is within this factor of its own.
 NEAR = 1.25
+# Two timings show how time grows with work only where their work differs by more than their noise.
+LEAST_SPAN = 1.2
+# From a GPU that is mostly idle to a CPU whose cache is full.
+POWERS = (0.25, 1.5)
 
 
 def work_of(variant: Variant, width: int) -> float:
@@ -52,10 +56,16 @@ class Costs:
             one for one in self._ratios if (one.k, bool(one.refine)) == (candidate.k, bool(candidate.refine))
         ]
         known = sorted({plain, *(alike or (one for one in self._ratios if not one.refine))}, key=self.work)
-        # Fixed costs and attention's share make the time of a unit of work change with the work.
-        rates = [self.ratio(one) / self.ratio(Candidate(one.precision)) / self.work(one) for one in known]
-        work = self.work(candidate)
-        return self.ratio(plain) * work * float(np.interp(work, list(map(self.work, known)), rates))
+        times = [self.ratio(one) / self.ratio(Candidate(one.precision)) for one in known]
+        return self.ratio(plain) * _time_at(self.work(candidate), list(map(self.work, known)), times)
+
+
+def _time_at(work: float, works: list[float], times: list[float]) -> float:
+    """Between the timed graphs, a straight line. Beyond them, the power of the work that they show."""
+    within = min(max(work, works[0]), works[-1])
+    span = works[-1] / works[0]
+    power = np.clip(math.log(times[-1] / times[0], span), *POWERS) if span > LEAST_SPAN else 1
+    return float(np.interp(within, works, times) * (work / within) ** power)
 
 
 def _graph_of(candidate: Candidate) -> Candidate:

@@ -37,7 +37,7 @@ class Search:
     left_out: dict[str, str] = field(default_factory=dict)
     _trained_as: dict[Candidate, Candidate] = field(default_factory=dict)
     _tried: set[Candidate] = field(default_factory=set)
-    _failed: set[Candidate] = field(default_factory=set)
+    _dropped: set[Candidate] = field(default_factory=set)
 
     def run(self, other_precisions: Sequence[str]) -> Candidate:
         self._try_out(self.costs.baseline)
@@ -64,7 +64,7 @@ class Search:
         return self.costs.ms(candidate) <= self.budget_ms
 
     def _should_fit(self, candidate: Candidate) -> bool:
-        if candidate in self._failed or math.isinf(self.costs.work(candidate)):
+        if candidate in self._dropped or math.isinf(self.costs.work(candidate)):
             return False
         return self.costs.ms(candidate) <= (1 if self.costs.is_timed(candidate) else AIM) * self.budget_ms
 
@@ -74,9 +74,10 @@ class Search:
 
     def _is_faster(self, precision: str) -> bool:
         self._try_out(plain := Candidate(precision))
-        if plain not in self._failed and (ratio := self.costs.ratio(plain)) >= CLEARLY_FASTER:
+        if plain not in self._dropped and (ratio := self.costs.ratio(plain)) >= CLEARLY_FASTER:
             self.left_out[precision] = f"K=1 takes {ratio:.2f}x the time of {self.costs.baseline.precision}."
-        return plain not in self._failed and precision not in self.left_out
+            self._dropped.add(plain)
+        return plain not in self._dropped
 
     def _probe(self, precision: str) -> None:
         """Time graphs near the budget, with a second pass and without, to correct the estimates."""
@@ -106,13 +107,14 @@ class Search:
         if not self.fits(least):
             raise InputError(
                 f"Nothing fits in {self.budget_ms:g} ms. The least that can be had here is "
-                f"{self.costs.ms(least):.3g} ms, with {least.name} in {self.arithmetics[least.precision]}. "
+                f"{math.ceil(10 * self.costs.ms(least)) / 10} ms, with {least.name} in "
+                f"{self.arithmetics[least.precision]}. "
                 "Allow more time, or give a smaller --size or backbone."
             )
         return least
 
     def _fitting(self) -> list[Candidate]:
-        return [one for one in self.statistics if one not in self._failed and self.fits(one)]
+        return [one for one in self.statistics if one not in self._dropped and self.fits(one)]
 
     def _best(self, candidates: Sequence[Candidate]) -> Candidate:
         return choose(self.scorer, {one: self.statistics[one] for one in candidates}, self.costs.ms)
@@ -129,14 +131,14 @@ class Search:
             )
 
     def _try_out(self, candidate: Candidate) -> None:
-        if candidate in self._tried | self._failed:
+        if candidate in self._tried | self._dropped:
             return
         try:
             trial = self.laboratory.try_out(candidate, self._trained_as.get(candidate, candidate))
         except (CheckFailed, InputError) as error:
             if candidate == self.costs.baseline:
                 raise
-            self._failed.add(candidate)
+            self._dropped.add(candidate)
             self.statistics.pop(candidate, None)
             self.left_out[f"{candidate.name} in {candidate.precision}"] = str(error)
             return

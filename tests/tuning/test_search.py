@@ -1,0 +1,154 @@
+"""The search's decisions, in a made-up laboratory whose times and errors are known."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import pairwise
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from phasebake.evaluation import metrics
+from phasebake.runtime.errors import CheckFailed, InputError
+from phasebake.training.tuning.candidates import Candidate
+from phasebake.training.tuning.choice import choose
+from phasebake.training.tuning.costs import Costs, work_of
+from phasebake.training.tuning.search import Search
+from phasebake.training.tuning.split import MOST_HELD_OUT, MOST_TRAINING, split_in_runs
+from phasebake.training.tuning.trials import Trial
+
+PLAIN = Candidate("fp32")
+SCORER = SimpleNamespace(headline="rmse", summary=metrics.depth_scores)
+
+
+@pytest.fixture(autouse=True)
+def brief_bootstrap(monkeypatch):
+    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 100)
+
+
+def work(candidate):
+    return work_of(candidate.variant((360, 480), 14), 384)
+
+
+def passes(candidate):
+    return work(candidate) / work(PLAIN)
+
+
+def errors(values):
+    return np.array([[value, 0, 0, 1] for value in values], float)
+
+
+@dataclass
+class Laboratory:
+    ms: object = lambda one: 100 * passes(one)
+    error: object = lambda one: 1 / passes(one) - 0.01 * one.trained
+    rounding: float = 0.0
+    refused: object = lambda one: False
+    exported: list = field(default_factory=list)
+    trained: set = field(default_factory=set)
+
+    def score(self, candidate, trained_as):
+        self.trained |= {trained_as} if candidate.trained else set()
+        return errors([1 + self.error(candidate)] * 4)
+
+    def try_out(self, candidate, trained_as):
+        self.exported.append(candidate)
+        if self.refused(candidate):
+            raise CheckFailed("over its gate")
+        rounded = errors([1 + self.error(candidate) + self.rounding] * 4).tolist()
+        return Trial(
+            ratio=self.ms(candidate) / self.ms(PLAIN),
+            baseline_ms=self.ms(PLAIN),
+            arithmetic=candidate.precision,
+            statistics=rounded if candidate.precision == "int8" else None,
+        )
+
+    def search(self, budget, *precisions, refinable=True, fits_heads=True):
+        search = Search(self, SCORER, Costs(PLAIN, work), budget, refinable, fits_heads)
+        return search.run(precisions), search
+
+
+CLOCKS = {
+    "in proportion": lambda one: 100 * passes(one),
+    "mostly fixed, as on a GPU": lambda one: 70 + 30 * passes(one),
+    "steep": lambda one: 100 * passes(one) ** 1.3,
+    "slow to refine": lambda one: 100 * passes(one) + 40 * bool(one.refine),
+    "slow lattices": lambda one: 100 * passes(one) * (1.2 if one.has_lattice else 1),
+}
+
+
+@pytest.mark.parametrize("budget", [85, 150, 400])
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_the_choice_was_timed_and_uses_the_budget_with_few_exports(clock, budget):
+    laboratory = Laboratory(CLOCKS[clock])
+    chosen, search = laboratory.search(budget)
+    assert search.costs.is_timed(chosen)
+    assert 0.8 * budget <= laboratory.ms(chosen) <= budget
+    assert len(laboratory.exported) <= 8 and len(laboratory.trained) <= 3
+
+
+@pytest.mark.parametrize(
+    "kind", [lambda one: one.k == 2 and one.has_lattice, lambda one: one.refine and one.trained]
+)
+def test_the_kind_that_suits_the_data_wins(kind):
+    def error(one):
+        trained = Candidate(one.precision, one.k, one.scale, one.refine, True)
+        return 1 / passes(one) - 0.3 * bool(kind(trained)) - 0.1 * one.trained
+
+    assert kind(Laboratory(error=error).search(200)[0])
+
+
+def test_depth_is_not_refined_and_a_given_head_is_not_replaced():
+    assert not any(one.refine for one in Laboratory().search(200, refinable=False)[1].statistics)
+    scored = Laboratory().search(200, fits_heads=False)[1].statistics
+    assert any(one.refine for one in scored) and not any(one.refine and one.trained for one in scored)
+
+
+def test_time_that_buys_nothing_is_not_spent():
+    assert Laboratory(error=lambda one: 0).search(1000)[0] == PLAIN
+
+
+@pytest.mark.parametrize(
+    ("speed", "rounding", "refused", "winner"),
+    [(0.5, 0.01, False, "int8"), (0.5, 2, False, "fp32"), (0.97, 0, False, "fp32"), (0.5, 0, True, "fp32")],
+)
+def test_int8_must_be_faster_and_is_judged_on_its_own_graph(speed, rounding, refused, winner):
+    laboratory = Laboratory(
+        ms=lambda one: 100 * passes(one) * (speed if one.precision == "int8" else 1),
+        rounding=rounding,
+        refused=lambda one: refused and one.precision == "int8",
+    )
+    chosen, search = laboratory.search(150, "int8")
+    assert chosen.precision == winner and chosen in laboratory.exported
+    assert laboratory.ms(chosen) > 120
+    assert bool(search.left_out) == (refused or speed > 0.9)
+
+
+def test_an_impossible_budget_is_told_the_least_which_then_fits():
+    laboratory = Laboratory(CLOCKS["mostly fixed, as on a GPU"])
+    least = laboratory.ms(Candidate("fp32", scale=0.25))
+    with pytest.raises(InputError, match=rf"least that can be had here is {math.ceil(10 * least) / 10} ms"):
+        laboratory.search(50)
+    assert laboratory.search(math.ceil(10 * least) / 10)[0].scale == 0.25
+
+
+@pytest.mark.parametrize(
+    ("fast_errors", "fast_ms", "winner"),
+    [([1.3, 0.7, 1.2, 0.9], 50, 1), ([1.03, 1.02, 1.03, 1.02], 50, 4), ([1.3, 0.7, 1.2, 0.9], 97, 4)],
+)
+def test_level_within_the_noise_takes_the_clearly_faster(fast_errors, fast_ms, winner):
+    scored = {Candidate("fp32", 4): errors([1] * 4), PLAIN: errors(fast_errors)}
+    assert choose(SCORER, scored, lambda one: fast_ms if one == PLAIN else 100).k == winner
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.integers(4, 2000), st.floats(0.01, 0.99))
+def test_whole_runs_are_held_out(count, share):
+    training, held = split_in_runs(count, share)
+    assert 2 <= len(set(training)) == len(training) <= MOST_TRAINING
+    assert 2 <= len(set(held)) == len(held) <= MOST_HELD_OUT
+    assert set(held) <= set(range(count)) - set(training)
+    runs = 1 + sum(after != before + 1 for before, after in pairwise(held))
+    assert runs <= min(4, max(1, len(held) // 3))
