@@ -49,7 +49,11 @@ def command(
         float, typer.Option(help="The share of the images that scores the candidates.")
     ] = 0.25,
     layers: Annotated[
-        int | None, typer.Option(help="The head reads this many of the last blocks.", show_default="1")
+        int | None,
+        typer.Option(
+            help="The head reads this many of the last blocks.",
+            show_default="1 or 4, whichever scores better",
+        ),
     ] = None,
     steps: Annotated[
         int | None, typer.Option(help="Of each training.", show_default="those of fit and fit-fusion")
@@ -114,6 +118,8 @@ def _print_report(report: "TuneReport") -> None:
     )
     if not all(row.timed for row in report.rows):
         print("~ marks a latency that was estimated from the timed graphs.")
+    if report.layers:
+        print(f"The head is fitted with --layers {report.layers}, and at last on all {report.images} images.")
     for what, reason in report.left_out.items():
         print(f"Left out {what}: {reason}")
     print(

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -28,6 +29,7 @@ def brief_bootstrap(monkeypatch):
     monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 100)
 
 
+@cache
 def work(candidate):
     return work_of(candidate.variant((360, 480), 14), 384)
 

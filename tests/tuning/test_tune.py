@@ -11,6 +11,7 @@ from PIL import Image
 from phasebake.evaluation import metrics
 from phasebake.evaluation.accuracy.evaluate import make_scorer
 from phasebake.evaluation.bench.timing import Timing
+from phasebake.exporter.model.heads.head_file import read_safetensors
 from phasebake.runtime import Predictor
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.bundle import Bundle
@@ -57,6 +58,10 @@ def run(cli, tiny_backbone, scenes, tmp_path):
     return tuned
 
 
+def head_layers(bundle):
+    return read_safetensors(bundle / "head.safetensors")[0].layers
+
+
 def calls_to(monkeypatch, module, name):
     calls, real = [], getattr(module, name)
     monkeypatch.setattr(module, name, lambda *given, **named: calls.append(named) or real(*given, **named))
@@ -86,6 +91,7 @@ def test_a_stopped_or_refused_search_goes_on_and_leaves_only_the_bundle(run, tmp
     (graph, *_), lines = Bundle(tmp_path / "tuned").manifest.graphs, finished.out.splitlines()
     (chosen,) = (line for line in lines if "chosen" in line)
     assert graph.label.startswith(chosen.split(",")[0].split("  ")[0].strip()) and "~" not in chosen
+    assert f"--layers {len(head_layers(tmp_path / 'tuned'))}" in finished.out
     assert ("lattice" in chosen) == (graph.fusion == "lattice")
     assert max(len(line) for line in lines if " ms " in line and "Wrote" not in line) <= 100
 
@@ -130,6 +136,7 @@ def test_a_candidates_scores_are_those_of_its_graph(
             tmp_path / "out",
             max_latency_ms=1,
             size="60x90",
+            layers=2,
             steps=10,
         )
 

@@ -1,11 +1,13 @@
 """The slow steps of a search, each named in the progress that it shows."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...runtime.progress import Progress
 from .candidates import Candidate
+from .choice import merit
 from .split import Split
 from .trainer import Weights
 from .trials import Trial, Trials
@@ -32,6 +34,17 @@ class Laboratory:
     trials: Trials
     split: Split
     stages: Stages
+
+    def settle_layers(self, plain: Candidate, choices: Sequence[int]) -> int:
+        """How many blocks every head reads. More take no time to speak of, so the better score decides."""
+        scores, merits = self.trials.scores, {}
+        for layers in choices:
+            blocks = "block" if layers == 1 else f"{layers} blocks"
+            self.stages.begin(f"Fitting a head on the last {blocks}, with {len(self.split.training)} images")
+            scores.trainer.recipe = replace(scores.trainer.recipe, layers=layers)
+            merits[layers] = merit(scores.scorer, scores.statistics(plain, self.weights(plain)))
+        scores.trainer.recipe = replace(scores.trainer.recipe, layers=max(merits, key=merits.__getitem__))
+        return scores.trainer.recipe.layers
 
     def weights(self, candidate: Candidate) -> Weights:
         return self.trials.scores.trainer.weights(candidate, self.split.training, self.split.training)

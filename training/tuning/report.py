@@ -38,6 +38,8 @@ class TuneReport(Record):
     where: str
     max_latency_ms: float
     headline: str
+    layers: int | None
+    """The blocks that the fitted head reads."""
     images: int
     held_out: tuple[str, ...]
     rows: tuple[TunedRow, ...]

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from ...evaluation.accuracy.report import changes_from, scores_of
@@ -41,6 +42,8 @@ from .trials import Trials
 from .work_folder import default_work_folder, work_folder
 
 logger = logging.getLogger("phasebake")
+
+MOST_LAYERS = 4
 
 
 def tune(
@@ -111,7 +114,7 @@ def tune(
         *(VERSION, model.source.weights_sha256, model.mean, model.std, scorer.digest, metres),
         given_head and file_sha256(given_head),
     )
-    recipe = HeadRecipe(one_size, layers or 1, steps, seed=seed, depth_range=metres)
+    recipe = HeadRecipe(one_size, steps=steps, seed=seed, depth_range=metres)
 
     with work_folder(kept, keep=work_dir is not None) as folder, ExitStack() as sessions:
         trainer = Trainer(model, data, one_size, recipe, given_head, where, folder, key, stages)
@@ -119,13 +122,11 @@ def tune(
         trials = Trials(scores, machine, split.training, names, sessions)
         laboratory = Laboratory(trials, split, stages)
         if not given_head:
-            stages.begin(
-                f"Fitting a head on {len(split.training)} images, with {len(split.held_out)} held out"
-            )
-        weights = laboratory.weights(baseline)
+            choices = [layers] if layers else sorted({1, min(MOST_LAYERS, model.depth)})
+            layers = laboratory.settle_layers(baseline, choices)
         stages.begin(f"Opening the plain model, {baseline.name}")
-        trials.start(baseline, weights)
-        costs = Costs(baseline, lambda candidate: _work(candidate, one_size, model))
+        trials.start(baseline, laboratory.weights(baseline))
+        costs = Costs(baseline, cache(lambda candidate: _work(candidate, one_size, model)))
         refinable = found_task == "segmentation"
         search = Search(laboratory, scorer, costs, max_latency_ms, refinable, fits_heads=not given_head)
         chosen = search.run(other_precisions)
@@ -150,6 +151,7 @@ def tune(
         where=session.where,
         max_latency_ms=max_latency_ms,
         headline=scorer.headline,
+        layers=layers,
         images=len(data),
         held_out=tuple(str(data.pairs[index].image) for index in split.held_out),
         rows=tuple(_row(search, one, chosen) for one in sorted(search.statistics, key=costs.ms)),
