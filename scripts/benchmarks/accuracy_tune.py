@@ -1,4 +1,4 @@
-"""Tune DINOv2-S on CamVid for 1.5x K=1's time, and score it on the test split beside what one would make by hand."""
+"""Tune DINOv2-S on CamVid for 1.5x K=1's time, and score it on the test split beside plain exports."""
 
 import argparse
 import time
@@ -48,9 +48,7 @@ def main() -> None:
         "tune", *training, "--max-latency-ms", budget, "--out", work / "tuned", "--plot", work / "tune.png"
     )
     print(f"{cpu_name()}: {instruction_sets()}")
-    print(
-        f"K=1 takes {plain_ms:.0f} ms. `tune` took {time.monotonic() - started:.0f} s for a budget of {budget} ms."
-    )
+    print(f"K=1 takes {plain_ms:.0f} ms. For {budget} ms, `tune` took {time.monotonic() - started:.0f} s.")
     bundles = [work / name for name in (*BY_HAND, "tuned")]
     phasebake("eval", *bundles, *split("test"), "--backend", backend)
 
