@@ -2,19 +2,22 @@
 
 import json
 import logging
+import shutil
 import sys
+import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-# In a pipe or a log, rows stay whole.
-PIPE_WIDTH = 400
+from .table_layout import Column, table_lines, wrapped
+
+PAGE_WIDTH = 100
+FIRST_REMINDER_SECONDS = 30
 
 
 def say(message: str) -> None:
@@ -27,35 +30,64 @@ class LogHandler(logging.Handler):
 
 
 @contextmanager
-def steps() -> Generator[Callable[[str], None]]:
-    """A progress callback: a spinner on a terminal, and a timed line for each step elsewhere."""
+def steps(each: bool = True) -> Generator[Callable[[str], None]]:
+    """A progress callback: a spinner on a terminal, and elsewhere a timed line for `each` step or a few."""
     started = time.monotonic()
-    if not sys.stderr.isatty():
-        yield lambda step: say(f"[{time.monotonic() - started:4.0f} s] {step}")
-        return
-    with Console(stderr=True).status("") as status:
-        yield lambda step: status.update(Text(step))
+
+    def log(step: str) -> None:
+        say(f"[{time.monotonic() - started:4.0f} s] {step}")
+
+    if sys.stderr.isatty():
+        with Console(stderr=True).status("") as status:
+            yield lambda step: status.update(Text(step))
+    elif each:
+        yield log
+    else:
+        with _reminders(log) as progress:
+            yield progress
+
+
+@contextmanager
+def _reminders(log: Callable[[str], None]) -> Generator[Callable[[str], None]]:
+    """Log the step that is under way, each time after twice as long a wait."""
+    latest, finished = deque(["Starting"], maxlen=1), threading.Event()
+
+    def remind() -> None:
+        wait = FIRST_REMINDER_SECONDS
+        while not finished.wait(wait):
+            log(latest[0])
+            wait *= 2
+
+    thread = threading.Thread(target=remind, daemon=True)
+    thread.start()
+    try:
+        yield latest.append
+    finally:
+        finished.set()
+        thread.join()
 
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    table = Table(
-        title=title and Text(title),
-        title_justify="left",
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-        show_edge=False,
-        collapse_padding=True,
-    )
-    for column in columns:
-        table.add_column(Text(column), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text("-" if cell is None else str(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table)
-    print()
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None, *, keys: int = 1
+) -> None:
+    """Text wraps to fit the page, and a figure never does. The first `keys` columns name a row."""
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    by_column = [Column(heading, [row[i] for row in cells]) for i, heading in enumerate(columns)]
+    if title:
+        print_wrapped(title)
+    print(*table_lines(by_column, _page_width(), keys), "", sep="\n")
+
+
+def print_wrapped(text: str) -> None:
+    print(*wrapped(text, _page_width()), sep="\n")
+
+
+def _page_width() -> int:
+    return min(PAGE_WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else PAGE_WIDTH
 
 
 def figure(value: float | None, style: str) -> str | None:

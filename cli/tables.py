@@ -4,14 +4,22 @@ from collections.abc import Sequence
 
 from ..evaluation.bench.results import Figures, Results
 from ..runtime.bundle.engine_store import Engine
-from ..runtime.sizes import format_size
 from ..runtime.verify.validation import Check, Report
-from .output import figure, print_table
+from .output import figure, print_table, print_wrapped
 
 
 def print_report(report: Report) -> None:
+    print_checks(report)
+    print_caveats(report)
+
+
+def print_checks(report: Report) -> None:
     columns = ("graph", "backend", "rel. L2", "gate", "max error", "labels", "result")
-    print_table(columns, map(_check_row, report.checks))
+    print_table(columns, map(_check_row, report.checks), keys=2)
+
+
+def print_caveats(report: Report) -> None:
+    """Each failure, skipped check and note."""
     for check in report.checks:
         for problem in check.agreement.failures if check.agreement else [f"skipped: {check.skipped}"]:
             print(f"{check.graph.label}: {problem}")
@@ -28,38 +36,33 @@ def _check_row(check: Check) -> Sequence[object]:
         check.graph.label,
         f"{check.backend}, true {check.graph.floats.name}" if check.rounded else check.backend,
         figure(agreement.relative_l2, ".1e"),
-        figure(agreement.gate, ".0e"),
+        gate_text(agreement.gate),
         figure(agreement.largest_error, ".1e"),
         figure(agreement.label_agreement, ".2%"),
         "pass" if agreement.passed else "FAIL",
     )
 
 
+def gate_text(gate: float) -> str:
+    """With a second digit where it has one, so that a raised gate does not read as the usual one."""
+    return f"{gate:.1e}".replace(".0e", "e")
+
+
 def print_engines(engines: Sequence[Engine]) -> None:
+    """An engine's name begins with its K, size and precision."""
     rows = []
     for engine in engines:
         record = engine.record
         fused: object = record.fused_attention
         if fused is not None and record.attention_blocks:  # unknown for a model that is traced whole
             fused = f"{fused} of {record.attention_blocks}"
-        builder = f"{record.builder} {record.version}"
-        rows.append(
-            (
-                record.k,
-                format_size(record.size),
-                record.precision,
-                record.gpu,
-                builder,
-                fused,
-                engine.path.name,
-            )
-        )
-    print_table(("K", "size", "precision", "GPU", "builder", "fused attention", "engine"), rows)
+        rows.append((engine.path.name, record.gpu, f"{record.builder} {record.version}", fused))
+    print_table(("engine", "GPU", "builder", "fused attention"), rows)
 
 
 def print_benchmark(results: Results) -> None:
-    print(", ".join(f"{part}: {value}" for part, value in results.hardware.items() if value))
-    print(", ".join(f"{name} {version}" for name, version in results.versions.items()))
+    print_wrapped(", ".join(f"{part}: {value}" for part, value in results.hardware.items() if value))
+    print_wrapped(", ".join(f"{name} {version}" for name, version in results.versions.items()))
     columns = (
         "row",
         "K",
@@ -79,7 +82,7 @@ def print_benchmark(results: Results) -> None:
     for size in dict.fromkeys(row.size for row in results.rows):
         print(f"\n{size}, host to host, taking {' and '.join(results.outputs)}")
         rows = [_benchmark_row(row) for row in results.rows if row.size == size]
-        print_table([columns[i] for i in shown], ([row[i] for i in shown] for row in rows))
+        print_table([columns[i] for i in shown], ([row[i] for i in shown] for row in rows), keys=2)
     for row in results.rows:
         if not row.passed:
             print(f"WRONG: {row.name} {row.precision} K={row.k} {row.size}: {'; '.join(row.failures)}")

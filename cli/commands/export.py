@@ -1,6 +1,5 @@
 import atexit
 import gc
-import shlex
 from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,12 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.extras import require_exporter
+from ..export_summary import print_export
 from ..options import PRECISION_CHOICES, BackboneOption, ClassesOption, GpuOption
 from ..output import steps
-from ..tables import print_engines, print_report
+from ..tables import print_checks, print_engines
 
 
 def command(
@@ -77,36 +75,33 @@ def command(
     std: Annotated[str | None, typer.Option(metavar="R,G,B", show_default="ImageNet's")] = None,
     gpu: GpuOption = None,
     engines: Annotated[bool, typer.Option(help="Build engines if a builder has a GPU to build for.")] = True,
+    verbose: Annotated[
+        bool,
+        typer.Option(
+            "--verbose", help="Also print each graph's check, each engine and, in a log, each step."
+        ),
+    ] = False,
 ) -> None:
     """Export a bundle, prove that it matches PyTorch, and build its engines."""
     settings: dict[str, Any] = dict(locals())
     settings |= {"mean": mean and mean.split(","), "std": std and std.split(",")}
-    del settings["classes"]
+    del settings["classes"], settings["verbose"]
     if classes:
         from ...evaluation.data.class_table import read_class_table
 
         names = read_class_table(classes.expanduser()).names
         settings["class_names"] = [names[label] for label in sorted(names)]
     require_exporter("Exporting")
-    with steps() as progress, _rare_collections():
+    with steps(each=verbose) as progress, _rare_collections():
         progress("Importing PyTorch")
         from ...exporter import export
 
         exported = export(**settings, progress=progress)
-    print_report(exported.report)
-    manifest = Bundle(exported).manifest
-    model = manifest.model
-    print(f"Wrote {exported.path}: {model.task} from {model.source.location}.")
-    if model.source.licence:
-        print(f"Licence of the original weights: {model.source.licence}")
-    if PRECISIONS[manifest.precision].quantized:
-        print("A CPU now runs this bundle in INT8. On a GPU, its speed has not been measured.")
-    if exported.engines:
-        print()
-        print_engines(exported.engines)
-    else:
-        print(f"No engines were built: {exported.why_no_engines}")
-        print(f"On the machine with the GPU, run: phasebake build {shlex.quote(str(exported.path))}")
+    if verbose:
+        print_checks(exported.report)
+        if exported.engines:
+            print_engines(exported.engines)
+    print_export(exported)
 
 
 @contextmanager

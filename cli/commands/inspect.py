@@ -3,6 +3,7 @@ from typing import Any
 
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.engine_store import Engine, intact_engines
+from ...runtime.bundle.manifest import Graph
 from ...runtime.sizes import format_size
 from ..options import BundleArgument, CacheDirOption, JsonOption
 from ..output import print_json, print_table
@@ -28,27 +29,23 @@ def command(bundle: BundleArgument, cache_dir: CacheDirOption = None, json: Json
         near, far = model.depth.range
         print(f"Depth from {near:g} to {far:g} m, averaging {model.depth.average}")
     print()
-    print_table(
-        ("graph", "fusion", "outputs", "file"),
-        (
-            (
-                g.label,
-                g.fusion,
-                ", ".join(f"{o.name} {'x'.join(map(str, o.shape))}" for o in g.outputs),
-                g.path,
-            )
-            for g in manifest.graphs
-        ),
-    )
+    print_table(("graphs", "fusion", "outputs"), dict.fromkeys(map(_outputs_row, manifest.graphs)))
+    print_table(("graph", "file"), ((graph.label, graph.path) for graph in manifest.graphs))
     for path in manifest.unchecked:
         print(f"Not checked at export, for want of memory: {path}")
     if manifest.precision_plan:
         changes = ((c.precision, c.where, c.change, c.reason) for c in manifest.precision_plan)
-        print_table(("precision", "where", "change", "why"), changes)
+        print_table(("precision", "where", "change", "why"), changes, keys=2)
     if engines:
         print_engines(engines)
     else:
         print("No engines. `phasebake build` makes them.")
+
+
+def _outputs_row(graph: Graph) -> tuple[str, str, str]:
+    rolling = "" if graph.rolling_phase is None else " rolling"
+    outputs = ", ".join(f"{output.name} {'x'.join(map(str, output.shape))}" for output in graph.outputs)
+    return f"K={graph.k}{rolling} {format_size(graph.size)}", graph.fusion, outputs
 
 
 def _document(bundle: Bundle, engines: list[Engine]) -> dict[str, Any]:

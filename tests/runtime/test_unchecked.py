@@ -83,4 +83,4 @@ def test_a_modules_engine_shows_its_fused_attentions(cli, tmp_path):
         out=tmp_path / "b",
         engines=False,
     )
-    assert cli("build", tmp_path / "b", "--gpu", "sm89").out.splitlines()[2].split()[-2] == "2"
+    assert cli("build", tmp_path / "b", "--gpu", "sm89").out.splitlines()[2].split()[-1] == "2"
