@@ -40,22 +40,20 @@ def agreement_lines(report: Report) -> Iterator[str]:
     """How many graphs passed, the one that came nearest its gate, and any gate that was raised."""
     judged = [(check.graph, check.agreement) for check in report.checks if check.agreement]
     passed, total = sum(agreement.passed for _, agreement in judged), len(report.checks)
-    verdict = f"{'All' if passed == total else f'{passed} of'} {total} graphs agree with PyTorch."
+    verdict = f"{'All' if passed == total else f'{passed} of'} {total} graphs agree with PyTorch on a CPU."
     if errors := [(a.relative_l2, a.gate, g.precision) for g, a in judged if a.relative_l2 is not None]:
         error, gate, precision = max(errors, key=lambda one: one[0] / one[1])
-        verdict += f" Worst relative error: {error:.1e} in {precision}, against a gate of {gate_text(gate)}."
+        verdict += f" Worst relative error: {error:.1e} in {precision} (gate {gate_text(gate)})."
     elif shares := [
         (a.label_agreement, PRECISIONS[g.precision]) for g, a in judged if a.label_agreement is not None
     ]:
         share, held = max(shares, key=lambda one: (1 - one[0]) / (1 - one[1].label_gate))
-        verdict += (
-            f" Worst label agreement: {share:.2%} in {held.name}, against a gate of {held.label_gate:.1%}."
-        )
+        verdict += f" Worst label agreement: {share:.2%} in {held.name} (gate {held.label_gate:.1%})."
     yield verdict
     for name, held in PRECISIONS.items():
         highest = max((agreement.gate for graph, agreement in judged if graph.precision == name), default=0)
         if highest > held.l2_gate:
-            yield f"The {name} gate was raised from {gate_text(held.l2_gate)} to {highest:.2e}."
+            yield f"The {name} gate was raised from {gate_text(held.l2_gate)} to as much as {highest:.2e}."
 
 
 def _from_here(path: Path) -> Path:
@@ -83,4 +81,4 @@ def _built(engines: Sequence[Engine]) -> str:
     if counts:
         fused, blocks = map(sum, zip(*counts, strict=True))
         line += f", with fused attention in {fused} of {blocks} blocks"
-    return f"{line}."
+    return f"{line}. Each is checked when first loaded."

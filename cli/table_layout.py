@@ -33,13 +33,17 @@ class Column:
 
     @property
     def words_whole(self) -> int:
-        """At which no word or figure is broken."""
-        pieces = [piece for cell in self.cells for piece in ([cell] if _is_figure(cell) else cell.split())]
-        return max(_widest([*self.heading.split(), *pieces]), min(self.cells_whole, NARROWEST_TEXT))
+        """At which text wraps at its spaces, and is still easy to read."""
+        return max(self._widest_piece, min(self.cells_whole, NARROWEST_TEXT))
 
     @property
     def figures_whole(self) -> int:
-        return min(self.words_whole, LONGEST_FIGURE)
+        return min(self._widest_piece, LONGEST_FIGURE)
+
+    @property
+    def _widest_piece(self) -> int:
+        pieces = [piece for cell in self.cells for piece in ([cell] if _is_figure(cell) else cell.split())]
+        return _widest([*self.heading.split(), *pieces])
 
 
 def table_lines(columns: Sequence[Column], width: int, keys: int) -> Iterator[str]:

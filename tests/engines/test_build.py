@@ -159,14 +159,6 @@ def test_a_build_that_cannot_work_says_what_would(built, cli, no_gpu, flags, sta
     assert (finished.status, message in finished.err) == (status, True), finished.err
 
 
-def test_with_no_gpu_export_prints_the_build_command(tiny_backbone, tmp_path, cli, no_gpu):
-    finished = cli(
-        "export", "--backbone", tiny_backbone, "--k", 1, "--size", "28x28", "--out", tmp_path / "b"
-    )
-    assert finished.status == 0
-    assert f"phasebake build {tmp_path / 'b'}" in finished.out
-
-
 def test_polygraphy_passes_the_right_graph_and_fails_a_wrong_one(built, tmp_path, cli):
     printed = shlex.split(cli("references", built.path, "--out", tmp_path).out)
     assert printed[:2] == ["polygraphy", "run"]

@@ -19,18 +19,19 @@ QUICK = {"size": "42x56", "precision": "fp32", "engines": False}
 def test_a_graph_too_large_to_check_is_told_recorded_and_checked_when_it_loads(
     cli, tiny_backbone, tmp_path, monkeypatch
 ):
-    def export_with_memory(available):
+    def export_with_memory(available, *more):
         monkeypatch.setattr(
             validation.psutil, "virtual_memory", lambda: type("", (), {"available": available})
         )
-        flags = ["--k", "1,4", "--size", "140x140", "--precision", "fp32", "--output-stride", 14]
+        flags = ["--k", "1,4", "--size", "140x140", "--precision", "fp32", "--output-stride", 14, *more]
         return cli("export", "--backbone", tiny_backbone, *flags, "--out", tmp_path / "b", "--no-engines")
 
     assert "No graph could be validated" in export_with_memory(0).err
-    finished = export_with_memory(1_000_000)
+    finished = export_with_memory(1_000_000, "--verbose")
     bundle = Bundle(tmp_path / "b")
     assert finished.status == 0 and "K=4 140x140 fp32 ort has NOT been checked" in finished.err
-    assert "2 of 4 checks were skipped" in finished.out
+    assert "2 of 4 checks were skipped" in finished.out and "2 of 4 graphs agree" in finished.out
+    assert "Tracing k4-140x140" in finished.err and finished.out.count("  pass\n") == 2
     assert bundle.manifest.unchecked == tuple(graph.path for graph in bundle.manifest.graphs if graph.k == 4)
     assert "Not checked at export" in cli("inspect", bundle.root).out
     again = cli("validate", bundle.root, "--backend", "ort-cpu", "--json")
