@@ -53,7 +53,10 @@ def test_planted_magnitudes_stay_finite_and_close(kind, plant, change, tmp_path,
         assert np.isfinite(in_true_fp16(bundle, image)).all()
     unseen = tiny.photo(SIZE)
     assert relative_l2(in_true_fp16(bundle, unseen), exact.run(unseen[None], ["dense"])["dense"]) < 1e-2
-    assert any(change in line and "reach" in line for line in cli("inspect", bundle.root).out.splitlines())
+    made = next(
+        one for one in bundle.manifest.precision_plan if change in one.change and "reach" in one.reason
+    )
+    assert set(f"{made.change} {made.reason}".split()) <= set(cli("inspect", bundle.root).out.split())
 
 
 def test_without_its_plan_a_graph_overflows_unseen_on_the_cpu_and_export_refuses_it(tmp_path, monkeypatch):
