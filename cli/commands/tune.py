@@ -1,11 +1,14 @@
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...runtime.backends.registry import AUTO
 from ...runtime.errors import InputError
 from ...runtime.extras import require_exporter
+from ...runtime.progress import no_progress
 from ...runtime.sizes import format_size
 from .. import output
 from ..options import BackboneOption, BackendOption, ClassesOption, DeviceOption, JsonOption, ThreadsOption
@@ -59,7 +62,7 @@ def command(
         int | None, typer.Option(help="Of each training.", show_default="those of fit and fit-fusion")
     ] = None,
     seed: int = 0,
-    backend: BackendOption = "auto",
+    backend: BackendOption = AUTO,
     device: DeviceOption = None,
     threads: ThreadsOption = None,
     work_dir: Annotated[
@@ -86,11 +89,13 @@ def command(
         progress("Importing PyTorch")
         from ...training.tuning.tune import tune
 
-        report = tune(**settings, progress=progress, detail=progress)
+        # A log gets a line for each stage, and a terminal every step.
+        report = tune(**settings, progress=progress, detail=progress if sys.stderr.isatty() else no_progress)
     if as_json:
         output.print_json(report.model_dump(mode="json"))
     else:
-        _print_report(report)
+        given = {"--backend": None if backend == AUTO else backend, "--device": device, "--threads": threads}
+        _print_report(report, out, [str(part) for flag in given.items() if flag[1] for part in flag])
     if plot:
         from ...training.tuning.plot import plot_candidates
 
@@ -98,7 +103,7 @@ def command(
         output.say(f"Wrote {plot}")
 
 
-def _print_report(report: "TuneReport") -> None:
+def _print_report(report: "TuneReport", out: Path, where: list[str]) -> None:
     from ...evaluation.accuracy.report import SCORES, change_text, milliseconds_text, score_text
 
     headline, chosen = report.headline, report.chosen
@@ -119,11 +124,13 @@ def _print_report(report: "TuneReport") -> None:
     if not all(row.timed for row in report.rows):
         print("~ marks a latency that was estimated from the timed graphs.")
     if report.layers:
-        print(f"The head is fitted with --layers {report.layers}, and at last on all {report.images} images.")
+        print(
+            f"The head is fitted with --layers {report.layers}, and for the bundle on all {report.images} images."
+        )
     for what, reason in report.left_out.items():
         print(f"Left out {what}: {reason}")
+    print(f"Wrote {out}: {chosen.name}, in {chosen.arithmetic}. It agrees with PyTorch.")
     print(
-        f"Wrote {report.bundle}: {chosen.name}, in {chosen.arithmetic}. It agrees with PyTorch, and takes "
-        f"{milliseconds_text(chosen.latency_ms)} of the {report.max_latency_ms:g} allowed."
+        f"It takes {milliseconds_text(chosen.latency_ms)} here, and the budget is {report.max_latency_ms:g} ms."
     )
-    print(f"Next: phasebake predict {shlex.quote(report.bundle)} IMAGE --out results")
+    print(f"To try it: {shlex.join(['phasebake', 'predict', str(out), 'PHOTO', '--out', 'results', *where])}")

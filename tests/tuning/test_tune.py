@@ -1,4 +1,3 @@
-import math
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -8,9 +7,7 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
-from phasebake.evaluation import metrics
 from phasebake.evaluation.accuracy.evaluate import make_scorer
-from phasebake.evaluation.bench.timing import Timing
 from phasebake.exporter.model.heads.head_file import read_safetensors
 from phasebake.runtime import Predictor
 from phasebake.runtime.backends.placement import Placement
@@ -21,26 +18,13 @@ from phasebake.training.tuning.candidates import Candidate
 from phasebake.training.tuning.tune import tune
 from tests.evaluation.scenes import write_scenes
 
-pytestmark = pytest.mark.usefixtures("no_gpu")
+pytestmark = pytest.mark.usefixtures("no_gpu", "token_clock")
 PLAIN = Candidate("fp32")
 QUICK = ("--steps", 10, "--backend", "ort-cpu", "--precision", "fp32")
 
 
 class Compared(Exception):
     pass
-
-
-@pytest.fixture(autouse=True)
-def counted_time(monkeypatch):
-    """A graph takes a millisecond for each token, so no test depends on the machine's speed. K=1 has 35."""
-
-    def tokens(graph):
-        return math.prod(graph.canvas) / 14**2 * (graph.k + (graph.refine or 0))
-
-    monkeypatch.setattr(
-        trials, "time_sessions", lambda ss, *_, **__: [Timing([[tokens(s.graph)]]) for s in ss]
-    )
-    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 50)
 
 
 @pytest.fixture(scope="module")

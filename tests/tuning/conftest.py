@@ -1,0 +1,20 @@
+import math
+
+import pytest
+
+from phasebake.evaluation import metrics
+from phasebake.evaluation.bench.timing import Timing
+from phasebake.training.tuning import trials
+
+
+@pytest.fixture
+def token_clock(monkeypatch):
+    """A graph takes a millisecond for each token, so no test depends on the machine's speed."""
+
+    def tokens(graph):
+        return math.prod(graph.canvas) / 14**2 * (graph.k + (graph.refine or 0))
+
+    monkeypatch.setattr(
+        trials, "time_sessions", lambda ss, *_, **__: [Timing([[tokens(s.graph)]]) for s in ss]
+    )
+    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 50)
