@@ -124,13 +124,9 @@ def _print_report(report: "TuneReport", out: Path, where: list[str]) -> None:
     if not all(row.timed for row in report.rows):
         print("~ marks a latency that was estimated from the timed graphs.")
     if report.layers:
-        print(
-            f"The head is fitted with --layers {report.layers}, and for the bundle on all {report.images} images."
-        )
+        print(f"Heads are fitted with --layers {report.layers}; the bundle's, on all {report.images} images.")
     for what, reason in report.left_out.items():
         print(f"Left out {what}: {reason}")
     print(f"Wrote {out}: {chosen.name}, in {chosen.arithmetic}. It agrees with PyTorch.")
-    print(
-        f"It takes {milliseconds_text(chosen.latency_ms)} here, and the budget is {report.max_latency_ms:g} ms."
-    )
+    print(f"It takes {milliseconds_text(chosen.latency_ms)} here, of {report.max_latency_ms:g} ms allowed.")
     print(f"To try it: {shlex.join(['phasebake', 'predict', str(out), 'PHOTO', '--out', 'results', *where])}")
