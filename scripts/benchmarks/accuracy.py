@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
 from phasebake.evaluation.accuracy.measuring import forget_latencies
@@ -42,11 +42,7 @@ RUNS = {
     "oxford": Run("oxford_affine", "1,4", "360x480"),
 }
 # The phases and the fusions are scored with a CamVid head that is trained on cross-entropy alone.
-PLAIN_RECIPE: dict[str, Any] = {"dropout": 0, "iou_loss": 0, "class_balance": 0}
-PLAIN_FLAGS = [
-    word for name, value in PLAIN_RECIPE.items() for word in (f"--{name.replace('_', '-')}", value)
-]
-HEADS = {"camvid": PLAIN_FLAGS, "nyu": []}
+HEADS = {"camvid": ["--dropout", 0, "--iou-loss", 0, "--class-balance", 0], "nyu": []}
 
 
 class Pieces:

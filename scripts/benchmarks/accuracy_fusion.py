@@ -8,22 +8,17 @@ import json
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from phasebake.evaluation.accuracy.evaluate import make_scorer
 from phasebake.evaluation.bench.timing import Entrant, time_in_turn
-from phasebake.evaluation.data.datasets import SegmentationData
 from phasebake.exporter import export
-from phasebake.exporter.method.variant import Variant
-from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion
-from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.model.fusions.catalogue import TRAINED
 from phasebake.runtime import Predictor
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.bundle import Bundle
@@ -31,12 +26,10 @@ from phasebake.runtime.files import write_atomic
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.first_load import stored_reference
 from phasebake.training.fusions.fit_fusion import fit_fusion
-from phasebake.training.fusions.held_out import score_held_out
-from phasebake.training.heads.fit_head import fit
 
 from . import accuracy
 from .fusion_page import write_section
-from .fusion_runs import CHOICES, DATA_SETS, FOLDS, RUNS, Run
+from .fusion_runs import DATA_SETS, RUNS, Run
 
 ROOT = Path(__file__).resolve().parents[2]
 BACKBONE = "facebook/dinov2-small"
@@ -52,9 +45,7 @@ class Pieces:
 
     def by_name(self) -> dict[str, Callable[[], Any]]:
         """Each gives what its JSON file holds."""
-        pieces: dict[str, Callable[[], Any]] = {
-            f"{run.name}-held-out": partial(self.held_out, run) for run in CHOICES
-        }
+        pieces: dict[str, Callable[[], Any]] = {}
         for run in RUNS:
             for seed in range(run.seeds):
                 if run.fusion in TRAINED:
@@ -74,38 +65,22 @@ class Pieces:
             write_atomic(path, json.dumps(self.by_name()[name]()))
         return json.loads(path.read_text())
 
-    def held_out(self, run: Run) -> list[dict[str, Any]]:
-        """The scores on each fold."""
-        data_set, scores = DATA_SETS[run.data], []
-        data = SegmentationData(*self._split(run.data, "train"), **data_set.options)
-        for fold, held in enumerate(FOLDS):
-            with tempfile.TemporaryDirectory() as scratch:
-                rest = self._link_all_but(run.data, held, Path(scratch))
-                # A head that had seen the fold would make few errors there for a fusion to mend.
-                head = self.folder / f"{run.data}-fold{fold}-head.safetensors"
-                if not head.is_file():
-                    fit(
-                        BACKBONE,
-                        data_set.task,
-                        *rest,
-                        head,
-                        device="cpu",
-                        progress=progress,
-                        **data_set.options,
-                        **accuracy.PLAIN_RECIPE,
-                    )
-                fitted = self._fit_fusion(run, head, rest, Path(scratch, "fusion.safetensors"))
-                model: Any = load_model(BACKBONE, head)
-                fusion: Any = apply_fusion(model, fitted.path, [])
-            variant = Variant(fusion.phases, fitted.size, model.info.patch_size)
-            scores.append(asdict(score_held_out(model, fusion, variant, data, held, self.cache, progress)))
-        return scores
-
     def fit(self, run: Run, seed: int) -> dict[str, Any]:
         started = time.monotonic()
-        training = self._split(run.data, "train")
-        fitted = self._fit_fusion(
-            run, self._head(run.data), training, self._fusion_file(run, seed), seed=seed
+        data_set = DATA_SETS[run.data]
+        fitted = fit_fusion(
+            BACKBONE,
+            self._head(run.data),
+            run.fusion,
+            *self._split(run.data, "train"),
+            self._fusion_file(run, seed),
+            k=run.k,
+            size=data_set.size,
+            seed=seed,
+            device="cpu",
+            cache_dir=self.cache,
+            progress=progress,
+            **data_set.options | run.options,
         )
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         return {"seconds": time.monotonic() - started, "peak_bytes": peak, "loss": fitted.loss}
@@ -153,24 +128,6 @@ class Pieces:
                 entrants.append(Entrant(stack.enter_context(closing(session)), photos, [output]))
             timings = time_in_turn(entrants, TIMING_ROUNDS, progress)
         return {run.name: list(timing.round_medians) for run, timing in zip(runs, timings, strict=True)}
-
-    def _fit_fusion(
-        self, run: Run, head: Path, training: tuple[Path, Path], out: Path, **options: Any
-    ) -> Any:
-        data_set = DATA_SETS[run.data]
-        options |= data_set.options | run.options | {"k": run.k, "size": data_set.size, "device": "cpu"}
-        return fit_fusion(
-            BACKBONE, head, run.fusion, *training, out, cache_dir=self.cache, progress=progress, **options
-        )
-
-    def _link_all_but(self, name: str, held: list[int], scratch: Path) -> tuple[Path, Path]:
-        folders = scratch / "images", scratch / "labels"
-        for source, folder in zip(self._split(name, "train"), folders, strict=True):
-            folder.mkdir()
-            for index, file in enumerate(sorted(source.iterdir())):
-                if index not in held:
-                    (folder / file.name).symlink_to(file)
-        return folders
 
     def _bundle(self, run: Run, seed: int) -> Bundle:
         if run.fusion == "uniform":

@@ -1,4 +1,4 @@
-"""Search, export, score and time refinement, and rewrite its part of docs/accuracy.md.
+"""Export, score and time refinement, and rewrite its part of docs/accuracy.md.
 
 Each piece keeps its result in the folder `refinement` under --work, and is not run again.
 """
@@ -24,7 +24,6 @@ from . import accuracy
 from .accuracy import CAMVID_VOID, ROOT, phasebake
 from .refinement_page import write_section
 from .refinement_runs import RUNS, SMALL, TITLES, Run
-from .refinement_search import search
 from .refinement_tasks import statistics_by_setting
 
 SIZE = (360, 480)
@@ -41,10 +40,8 @@ class Pieces:
     def by_name(self) -> dict[str, Callable[[], Any]]:
         """Each gives what its JSON file holds."""
         return {
-            "search": partial(search, SMALL, self.train, CAMVID_VOID),
             **{f"{run.name}-score": partial(self.score, run) for run in RUNS},
-            **{f"{Path(name).name}-timing": partial(self.timing, name, "ort-cpu") for name in TITLES},
-            "openvino-timing": partial(self.timing, SMALL, "openvino"),
+            **{f"{Path(name).name}-timing": partial(self.timing, name) for name in TITLES},
             "proof": self.proof,
             **{name: partial(self.other_task, name) for name in ("nyu", "oxford")},
         }
@@ -63,17 +60,17 @@ class Pieces:
         with Predictor.load(bundle, run.k, "ort-cpu") as predictor:
             return [row.tolist() for row in scorer.statistics(predictor)]
 
-    def timing(self, backbone: str, backend: str) -> dict[str, Any]:
-        """Each run's milliseconds in each round, in the backend's usual arithmetic."""
+    def timing(self, backbone: str) -> dict[str, Any]:
+        """Each run's milliseconds in each round."""
         runs, entrants = [run for run in RUNS if run.backbone == backbone], []
         with ExitStack() as stack:
             for run in runs:
-                session = select_session(bundle := self._bundle(run), run.k, SIZE, backend).session
+                session = select_session(bundle := self._bundle(run), run.k, SIZE, "ort-cpu").session
                 photos = stored_reference(bundle, session.graph)[0]
                 entrants.append(Entrant(stack.enter_context(closing(session)), photos, ["labels"]))
             timings = time_in_turn(entrants, TIMING_ROUNDS if backbone == SMALL else 3, say)
         rounds = {run.name: list(timing.round_medians) for run, timing in zip(runs, timings, strict=True)}
-        return {"precision": entrants[0].session.graph.precision, "rounds": rounds}
+        return {"rounds": rounds}
 
     def proof(self) -> dict[str, Any]:
         exported = self._export(PROVED, self.folder / "proof", gpu="sm89", images=self.train / "images")

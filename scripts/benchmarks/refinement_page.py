@@ -18,50 +18,52 @@ from .refinement_runs import RUNS, SMALL, TITLES, Run
 Results = Mapping[str, Any]
 SHOWN = ("miou", "boundary_3px")
 PROOF = """
-At `--refine 0.5`, on four training images, the FP32 graph is {exact:.1e} from the reference. The FP16
-graphs, with each operator rounded, are {half:.1e} from it. TensorRT-RTX {version} builds an {gpu} engine of
-{kernels} kernels, with {fused_attention} of {attention_blocks} attentions fused.
+At `--refine 0.5`, on four training images, the relative L2 from PyTorch is {exact:.1e} in FP32 and
+{half:.1e} in emulated FP16. TensorRT-RTX {version} builds an {gpu} engine of {kernels} kernels, with
+{fused_attention} of {attention_blocks} attentions fused.
 """
 
 
 def write_section(results: Results, docs: Path) -> None:
     small = sorted((run for run in RUNS if run.backbone == SMALL), key=partial(_time, results))
     header = ["mIoU", "against K=4", "Boundary@3px", "against K=4", "time"]
-    on_openvino = f"time, `openvino` {results['openvino-timing']['precision'].upper()}"
     others = ([TITLES[run.backbone], *_cells(results, run)] for run in RUNS if run.backbone != SMALL)
-    searched = ([name, *(f"{scores[s]:.2f}" for s in SHOWN)] for name, scores in results["search"].items())
     blocks = {
-        "refinement": table(
-            ["", *header, on_openvino],
-            ([*_cells(results, run), f"{_time(results, run, 'openvino'):.2f}x"] for run in small),
-        ),
+        "refinement": table(["", *header], (_cells(results, run) for run in small)),
         "refinement-models": table(["model", "", *header], others),
         "refinement-proof": _proof(results["proof"]),
-        "refinement-search": table(["", "held-out mIoU", "Boundary@3px"], searched),
         "refinement-tasks": _other_tasks(results),
     }
     replace_blocks(docs / "accuracy.md", blocks)
     _plot(results, small, docs / "refinement-accuracy.png")
 
 
-def _time(results: Results, run: Run, timing: str | None = None) -> float:
+def _time(results: Results, run: Run) -> float:
     """Over uniform K=4's, round by round."""
-    rounds = results[f"{timing or Path(run.backbone).name}-timing"]["rounds"]
+    rounds = results[f"{Path(run.backbone).name}-timing"]["rounds"]
     return float(np.median(np.divide(rounds[run.name], rounds[Run(run.backbone, 4).name])))
 
 
-def _scored(summary: metrics.Summary, own: Any, other: Any, score: str) -> list[str]:
-    """The score, and its change from the other's."""
-    own, other = np.array(own), np.array(other)
-    change = Difference(**metrics.paired_changes(summary, own, other)[score]._asdict())
-    value = f"{summary(own.sum(axis=0))[score]:.{SCORES[score][1]}f}"
-    return [value, "-" if np.array_equal(own, other) else judged({score: change}, score)]
+def _change(summary: metrics.Summary, own: Any, other: Any, score: str) -> str:
+    if own == other:
+        return "-"
+    change = metrics.paired_changes(summary, np.array(own), np.array(other))[score]
+    return judged({score: Difference(**change._asdict())}, score)
+
+
+def _score(results: Results, run: Run, score: str) -> float:
+    return metrics.segmentation_scores(np.sum(results[f"{run.name}-score"], axis=0))[score]
 
 
 def _cells(results: Results, run: Run) -> list[str]:
     own, four = (results[f"{one.name}-score"] for one in (run, Run(run.backbone, 4)))
-    scores = (cell for score in SHOWN for cell in _scored(metrics.segmentation_scores, own, four, score))
-    return [run.label, *scores, f"{_time(results, run):.2f}x"]
+    cells = [run.label]
+    for score in SHOWN:
+        cells += [
+            f"{_score(results, run, score):.2f}",
+            _change(metrics.segmentation_scores, own, four, score),
+        ]
+    return [*cells, f"{_time(results, run):.2f}x"]
 
 
 def _proof(proof: Mapping[str, Any]) -> str:
@@ -80,12 +82,13 @@ def _other_tasks(results: Results) -> str:
     rows = (
         [
             name,
-            *_scored(metrics.depth_scores, nyu[name], nyu["K=1"], "rmse"),
-            *_scored(matching, oxford[name], oxford["K=1"], "match_5px"),
+            _change(metrics.depth_scores, nyu[name], nyu["K=1"], "rmse"),
+            _change(matching, oxford[name], oxford["K=1"], "match_5px"),
         ]
         for name in nyu
+        if name != "K=1"
     )
-    return table(["", "NYU RMSE (m)", "change", "Oxford Match@5px", "change"], rows)
+    return table(["against K=1", "NYU RMSE (m)", "Oxford Match@5px"], rows)
 
 
 def _plot(results: Results, runs: list[Run], path: Path) -> None:
@@ -101,10 +104,7 @@ def _plot(results: Results, runs: list[Run], path: Path) -> None:
         for label, (style, colour, belongs) in series.items():
             members = list(filter(belongs, runs))
             times = [_time(results, run) for run in members]
-            scores = [
-                metrics.segmentation_scores(np.sum(results[f"{run.name}-score"], axis=0))[score]
-                for run in members
-            ]
+            scores = [_score(results, run, score) for run in members]
             panel.plot(times, scores, style, color=colour, label=label)
         panel.set(xlabel="measured time, relative to uniform K=4", ylabel=SCORES[score][0])
         panel.set_xlim(left=0)

@@ -19,7 +19,7 @@ from phasebake.runtime.predictor import Predictor
 from phasebake.runtime.selection import Selection
 from phasebake.runtime.sizes import Size
 
-from .refinement_lab import Lab, Level, Seen
+from .refinement_lab import Lab, Seen
 
 # K, scale and share. After K=1, each pair of rows takes about the same time.
 SETTINGS = {
@@ -63,9 +63,8 @@ class LabSession(Session):
         seen = Seen(self._lab, images[0], self._k, self._scale)
         maps = [self.head(seen.tokens[0]) if self._k == 1 else seen.mean(self.head)]
         if self._share:
-            maps.append(
-                seen.look(maps[0], Level(self._share, certainty=steadiness)).correction(self.head, maps[0])
-            )
+            certainty = steadiness(maps[0], seen.variant.zoomed_grid)
+            maps.append(seen.correction(self.head, maps[0], certainty, self._share))
         height, width = self.graph.outputs[0].shape[2:]
         return {"dense": resized(seen.on_image(*maps)[None], (height, width)).numpy()}
 

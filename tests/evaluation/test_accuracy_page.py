@@ -1,11 +1,17 @@
+import re
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from phasebake.evaluation import metrics
 from phasebake.evaluation.accuracy.report import AccuracyReport, Difference, MethodScores
-from scripts.benchmarks import accuracy_page
+from scripts.benchmarks import accuracy_page, fusion_page, fusion_runs, refinement_page, refinement_runs
 
 ROOT = Path(__file__).parents[2]
+CHECKS = [{"relative_l2": 1e-6, "true_arithmetic": False}, {"relative_l2": 1e-3, "true_arithmetic": True}]
+ENGINE = {"version": "1", "gpu": "sm89", "kernels": 9, "fused_attention": 2, "attention_blocks": 2}
 
 
 def report(scores, value, control):
@@ -26,22 +32,92 @@ def report(scores, value, control):
     return AccuracyReport.model_construct(headline=scores[0], rows=rows)
 
 
-def test_every_block_of_the_page_is_filled_from_its_report(tmp_path):
-    path, segmentation = tmp_path / "page.md", ["miou", "boundary_3px", "boundary_5px"]
-    before = (ROOT / "docs/accuracy.md").read_text()
-    path.write_text(before)
+@pytest.fixture
+def page(tmp_path):
+    return Path(shutil.copy(ROOT / "docs/accuracy.md", tmp_path))
+
+
+def blocks(page):
+    return dict(re.findall(r"<!-- ([\w-]+) -->(.*?)<!-- /", page.read_text(), re.DOTALL))
+
+
+def write_reports(page):
+    segmentation = ["miou", "boundary_3px"]
     reports = {
         "camvid": report(segmentation, 100, "enlarged"),
         "camvid-fp16": report(segmentation, 200, "enlarged"),
         "nyu": report(["rmse"], 300, "other-average"),
         "oxford": report(["match_5px"], 400, "enlarged"),
     }
-    accuracy_page.write_page(path, reports)
-    after = path.read_text()
-    shown = {"camvid": 104, "boundaries": 104, "controls": 104, "fp16": 204, "nyu": 304, "oxford": 404}
-    for name, value in shown.items():
-        assert f"| {value}.00" in after.split(f"<!-- {name} -->")[1].split("<!--")[0]
-    assert after.split("<!-- fusion -->")[1] == before.split("<!-- fusion -->")[1]
+    accuracy_page.write_page(page, reports)
+
+
+def one_image(wrong_rows):
+    """Scores 100 with no wrong row, and 25 with two."""
+    truth = np.repeat([0, 0, 1, 1], 4).reshape(4, 4)
+    labels = np.where(np.arange(4)[:, None] < wrong_rows, 1, truth)
+    return [metrics.segmentation_statistics(labels, truth, 2).tolist()]
+
+
+def depth_image(error):
+    return [metrics.depth_statistics(np.full((2, 2), 2.0 + error), np.full((2, 2), 2.0)).tolist()]
+
+
+def write_fusions(page):
+    results = {
+        "a-fit": {"seconds": 61, "peak_bytes": 1e9},
+        "a-seed0-export": {"checks": CHECKS, "engines": [ENGINE]},
+        "camvid-timing": {run.name: [2 if run.fusion == "uniform" else 3] for run in fusion_runs.RUNS},
+        "camvid-uniform-k4-seed0-score": one_image(2),
+        "camvid-lattice-k2-seed0-score": one_image(0),
+        "camvid-lattice-k2-seed1-score": one_image(2),
+    }
+    fusion_page.write_section(results, page.parent)
+
+
+def write_refinement(page):
+    runs, timing = refinement_runs.RUNS, {"rounds": {run.name: [run.k] for run in refinement_runs.RUNS}}
+    results = {
+        **{f"{run.name}-score": one_image(0 if run.refine else 2) for run in runs},
+        **{f"{Path(run.backbone).name}-timing": timing for run in runs},
+        "proof": {"checks": CHECKS, "engine": ENGINE},
+        "nyu": {"K=1": depth_image(0.5), "K=2": depth_image(0.25)},
+        "oxford": {"K=1": [[10, 20, 30, 1]], "K=2": [[10, 27, 30, 1]]},
+    }
+    refinement_page.write_section(results, page.parent)
+
+
+@pytest.mark.parametrize(
+    ("write", "shown"),
+    [
+        (
+            write_reports,
+            {
+                "phases": "| enlarged 4 | +1.00",
+                "fp16": "+100.000 at",
+                "nyu": "| 304.00",
+                "oxford": "| 404.00",
+            },
+        ),
+        (write_fusions, {"fusion": "| `lattice` | 2 | 2 | +37.50 | 1.50x |"}),
+        (
+            write_refinement,
+            {
+                "refinement": "| K=1 refine 1 | 100.00 | +75.00 | 100.00 | +75.00 | 0.25x |",
+                "refinement-models": "| DINOv2-B | K=4 | 25.00 | - |",
+                "refinement-proof": "1.0e-06 in FP32 and\n1.0e-03 in emulated FP16",
+                "refinement-tasks": "| K=2 | -0.2500 | +7.00 |",
+            },
+        ),
+    ],
+)
+def test_each_script_fills_its_own_blocks(write, shown, page):
+    before = blocks(page)
+    write(page)
+    after = blocks(page)
+    assert {name for name in before if after[name] != before[name]} == set(shown)
+    for name, text in shown.items():
+        assert text in after[name]
 
 
 def test_only_the_named_blocks_change(tmp_path):
