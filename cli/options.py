@@ -23,8 +23,25 @@ ThreadsOption = Annotated[int | None, typer.Option(help="On a CPU.", show_defaul
 HostCodeOption = Annotated[
     bool, typer.Option("--allow-host-code", help="Load version-compatible engines, which hold native code.")
 ]
+ImagesOption = Annotated[
+    Path, typer.Option(help="A folder of images, or the root of a data set that holds its labels too.")
+]
+LabelsOption = Annotated[
+    Path | None,
+    typer.Option(
+        help="A folder of masks, depth maps, or YOLO or LabelMe files; or a COCO JSON file.",
+        show_default="those beside the images",
+    ),
+]
+LayoutOption = Annotated[
+    str, typer.Option(help="auto, folder, coco, yolo, labelme, voc, cityscapes or ade20k.")
+]
+IgnoreIndexOption = Annotated[
+    int | None, typer.Option(help="The label of void pixels.", show_default="the head's own, and 255")
+]
 ClassesOption = Annotated[
-    Path | None, typer.Option(help="A text file with a class a line: its name, and any number or colour.")
+    Path | None,
+    typer.Option(help="A text file with a class a line: its name, and any number or colour. Or a data.yaml."),
 ]
 GpuOption = Annotated[
     str | None, typer.Option(help="Build with TensorRT-RTX for these GPUs, such as sm86,sm89.")

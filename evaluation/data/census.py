@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...runtime.bundle.manifest import Colour
 from ...runtime.errors import InputError
 from .labels import Mask
 
@@ -28,6 +29,11 @@ class Census:
         if mask.palette is not None:
             for value in values:
                 self._check_colour(value, mask.palette[value].tolist(), path)
+
+    @property
+    def palette(self) -> dict[int, Colour]:
+        """The colour of each value that a palette showed."""
+        return {value: (red, green, blue) for value, ((red, green, blue), _) in self._colours.items()}
 
     def _check_colour(self, index: int, colour: list[int], path: Path) -> None:
         earlier, first = self._colours.setdefault(index, (colour, path))

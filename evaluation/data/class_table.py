@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...runtime.bundle.manifest import Colour
 from ...runtime.errors import InputError
+from .documents import YAML_SUFFIXES, read_text, read_yaml
 
 MAX_CLASSES = 4096
 
@@ -43,8 +45,6 @@ _HEADING = re.compile(r"class|label|name|category|\bid|index|[,;:\t]", re.IGNORE
 _NO_CLASS = re.compile(r"#(?![0-9a-fA-F]{6}\b|\d).*|__ignore__")
 _LONGEST_LINE = 300
 
-Colour = tuple[int, int, int]
-
 
 @dataclass(frozen=True)
 class ClassTable:
@@ -55,8 +55,11 @@ class ClassTable:
     numbered: bool
 
 
-def read_class_table(path: Path) -> ClassTable:
-    with_blanks = _read_lines(path)
+def read_class_table(path: Path, fewest: int = 2) -> ClassTable:
+    """One class is enough for shapes, which have a background too."""
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return _read_yolo_names(path, fewest)
+    with_blanks = _read_lines(path, fewest)
     lines = list(filter(None, with_blanks))
     rows = _parse(path, lines)
     numbered = "index" in rows[0]
@@ -86,17 +89,28 @@ def read_class_table(path: Path) -> ClassTable:
     return ClassTable(path, dict(sorted(names.items())), colours, numbered)
 
 
-def _read_lines(path: Path) -> list[str]:
+def check_count(path: Path, count: int, fewest: int = 2) -> None:
+    if not fewest <= count <= MAX_CLASSES:
+        raise InputError(f"{path} must name {fewest} to {MAX_CLASSES} classes, one a line; it has {count}.")
+
+
+def _read_yolo_names(path: Path, fewest: int) -> ClassTable:
+    content = read_yaml(path)
+    names = content.get("names") if isinstance(content, dict) else None
+    if isinstance(names, list):
+        names = {str(index): name for index, name in enumerate(names)}
+    if not isinstance(names, dict):
+        raise InputError(f"{path} has no `names`, such as: names: [cat, dog]")
+    for key, name in names.items():
+        if not (re.fullmatch(r"\d{1,4}", key) and int(key) < MAX_CLASSES and isinstance(name, str) and name):
+            raise InputError(f"{path}: in `names`, {key}: {name!r:.60} is not a class's number and its name.")
+    check_count(path, len(names), fewest)
+    return ClassTable(path, dict(sorted((int(k), name.strip()) for k, name in names.items())), {}, True)
+
+
+def _read_lines(path: Path, fewest: int) -> list[str]:
     """Those that name a class."""
-    not_text = InputError(f"{path} is not UTF-8 text. Save it as UTF-8, with one class a line.")
-    try:
-        text = path.expanduser().read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read the class names in {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise not_text from error
-    if "\0" in text:  # UTF-16 with no byte order mark decodes, wrongly
-        raise not_text
+    text = read_text(path)
     padless = (line.rstrip(",; \t").strip() for line in text.splitlines())  # as a spreadsheet pads rows
     lines = "\n".join(line for line in padless if not _NO_CLASS.fullmatch(line)).strip().splitlines()
     if lines and len(lines[0]) <= _LONGEST_LINE and _HEADER.fullmatch(lines[0]) and _HEADING.search(lines[0]):
@@ -106,8 +120,7 @@ def _read_lines(path: Path) -> list[str]:
                 "Remove it, or number the lines, as in 0,sky."
             )
         del lines[0]
-    if not 2 <= len(lines) <= MAX_CLASSES:
-        raise InputError(f"{path} must name 2 to {MAX_CLASSES} classes, one a line; it has {len(lines)}.")
+    check_count(path, len(lines), fewest)
     if max(map(len, lines)) > _LONGEST_LINE:
         raise InputError(f"{path} has a line of over {_LONGEST_LINE} characters. Write one class a line.")
     return lines

@@ -16,9 +16,12 @@ from ...runtime.media.images import load_image
 from ...runtime.sizes import format_size
 from .census import Census
 from .class_table import read_class_table
-from .labels import read_depth, read_mask, stored_sides
+from .labels import read_depth, stored_sides
 from .layouts import Layout, Pair, Split, find_layout
-from .meaning import VOID, Known, decide
+from .meaning import VOID, Known, Meaning, decide
+from .names import means_void, some
+from .reading import MaskReader, ShapeReader
+from .remembering import remember, remembered_voids
 
 logger = logging.getLogger("phasebake")
 
@@ -49,7 +52,7 @@ class LabelledImages(ABC):
 
     def __getitem__(self, index: int) -> Example:
         pair = self.pairs[index]
-        image, target = load_image(pair.image), self.read_target(pair.label)
+        image, target = load_image(pair.image), self.read_target(pair)
         _check_same_size(pair, image, target)
         return Example(image, target)
 
@@ -60,14 +63,14 @@ class LabelledImages(ABC):
             _check_same_size(pair, load_image(pair.image), label)
 
     @abstractmethod
-    def read_target(self, path: Path) -> np.ndarray: ...
+    def read_target(self, pair: Pair) -> np.ndarray: ...
 
     @abstractmethod
     def is_labelled(self, target: np.ndarray) -> np.ndarray: ...
 
 
 class SegmentationData(LabelledImages):
-    """`classes` and `names` are the model's, if there is one yet. `table` is a `--classes` file."""
+    """`classes`, `names` and `labelling` are the model's, if there is one. `table` is a `--classes` file."""
 
     def __init__(
         self,
@@ -82,47 +85,70 @@ class SegmentationData(LabelledImages):
         split: Split = "val",
         layout: str = "auto",
     ) -> None:
-        self._table = None if table is None else read_class_table(Path(table))
-        found = find_layout(Path(images), None if labels is None else Path(labels), split, layout)
+        given = None if table is None else read_class_table(Path(table), fewest=1)
+        yolo_names = given.names if given else dict(enumerate(labelling.yolo_names if labelling else ()))
+        found = find_layout(Path(images), None if labels is None else Path(labels), split, layout, yolo_names)
         super().__init__(found)
+        self._read = (
+            ShapeReader(found, given, bool(classes and not names))
+            if found.drawings
+            else MaskReader(found, given, names, labelling, bool(classes))
+        )
         census = Census()
         for index, pair in enumerate(self.pairs):
-            mask = read_mask(pair.label, self._table)
+            mask = self._read(pair)
             self._check_size(index, mask.values)
             census.add(pair.label, mask)
-        meaning = decide(census, found, Known(ignore_index, self._table, classes, names and tuple(names)))
-        self.classes, self.void_class = meaning.classes, meaning.void_class
-        self.labelling = labelling
-        self.class_names = tuple(meaning.names) if meaning.names else None
-        class_of = {value: meaning.class_of[value] for value in sorted(census.pixels)}
+        voids = remembered_voids(labelling, ignore_index)
+        known = Known(ignore_index, self._read.table, classes, names and tuple(names), voids)
+        meaning = decide(census, found, known)
+        self.classes, self.class_names = meaning.classes, tuple(meaning.names) if meaning.names else None
+        self.labelling = labelling if classes else remember(meaning, census, found, ignore_index)
+        class_of = {value: meaning.class_of(value) for value in sorted(census.pixels)}
         self._values, self._classes = np.array(list(class_of)), np.array(list(class_of.values()), np.int32)
-        self.settings += (class_of, self.void_class, self._table and self._table.colours)
         self.present_classes = sorted(set(class_of.values()) - {VOID})
         if not self.present_classes:
             raise InputError(f"Every pixel of the labels in {self.pairs[0].label.parent} is void.")
-        void = [value for value, index in class_of.items() if index == VOID]
-        self.void_share = sum(census.pixels[value] for value in void) / census.pixels.total()
-        logger.info("%s", self._describe(class_of, void))
+        voided = {meaning.places[value] for value in meaning.voids if value in meaning.places}
+        self.void_classes = sorted((voided | known.void_classes) - set(self.present_classes))
+        """Those that the model has, but that the labels leave void."""
+        self.void_class = self.void_classes[0] if self.void_classes else None
+        self.settings += (class_of, self.void_classes, self._read.settings)
+        if found.name == "yolo":  # other names give the same files another meaning
+            self.settings += (found.class_names,)
+        void_pixels = sum(census.pixels[value] for value, index in class_of.items() if index == VOID)
+        self.void_share = void_pixels / census.pixels.total()
+        self._describe(class_of, meaning)
 
-    def read_target(self, path: Path) -> np.ndarray:
-        return self._classes[np.searchsorted(self._values, read_mask(path, self._table).values)]
+    def read_target(self, pair: Pair) -> np.ndarray:
+        return self._classes[np.searchsorted(self._values, self._read(pair).values)]
 
     def is_labelled(self, target: np.ndarray) -> np.ndarray:
         return target != VOID
 
-    def _describe(self, class_of: Mapping[int, int], void: list[int]) -> str:
-        def entry(value: int, index: int | None) -> str:
-            name = f" {self.class_names[index]}" if self.class_names and index is not None else ""
-            return f"{value}{name}" + ("" if index in (value, None) else f" (as class {index})")
+    def _describe(self, class_of: Mapping[int, int], meaning: Meaning) -> None:
+        kept = self.labelling.named_voids if self.labelling and not meaning.value_names else ()
+        own_names = {void.label: void.name for void in kept} | dict(meaning.value_names)
 
-        def some(entries: list[str]) -> str:
-            return ", ".join(entries[:_CLASSES_SHOWN]) + ", ..." * (len(entries) > _CLASSES_SHOWN)
+        def entry(value: int) -> str:
+            place = meaning.places.get(value)
+            name = own_names.get(value) if place is None else self.class_names and self.class_names[place]
+            return f"{value}{f' {name}' if name else ''}" + f" (as class {place})" * (
+                place not in (value, None)
+            )
 
-        classes = [entry(value, index) for value, index in class_of.items() if index != VOID]
-        which = f" (label {some([entry(value, self.void_class) for value in void])})" if void else ""
-        return (
+        ignored = [
+            repr(name) for value, name in own_names.items() if value in meaning.voids and means_void(name)
+        ]
+        if ignored:
+            logger.info("Ignored, since the name means void: %s.", ", ".join(ignored))
+        classes = [entry(value) for value, index in class_of.items() if index != VOID]
+        void = [entry(value) for value, index in class_of.items() if index == VOID]
+        logger.info(
+            "%s",
             f"The labels of {len(self)} images hold {len(self.present_classes)} of {self.classes} classes: "
-            f"{some(classes)}. {self.void_share:.1%} of the pixels are void{which}."
+            f"{some(classes, _CLASSES_SHOWN)}. {self.void_share:.1%} of the pixels are void"
+            + (f" (label {some(void, _CLASSES_SHOWN)})." if void else "."),
         )
 
 
@@ -145,7 +171,7 @@ class DepthData(LabelledImages):
         self._scale, self._range = scale, depth_range
         near, far, void, pixels = math.inf, 0.0, 0, 0
         for index, pair in enumerate(self.pairs):
-            self._check_size(index, target := self.read_target(pair.label))
+            self._check_size(index, target := self.read_target(pair))
             void, pixels = void + int(np.sum(target == 0)), pixels + target.size
             near = min(near, float(target.min(where=target > 0, initial=math.inf)))
             far = max(far, float(target.max()))
@@ -158,8 +184,8 @@ class DepthData(LabelledImages):
             *(len(self), near, far, 100 * self.void_share),
         )
 
-    def read_target(self, path: Path) -> np.ndarray:
-        metres = read_depth(path, self._scale)
+    def read_target(self, pair: Pair) -> np.ndarray:
+        metres = read_depth(pair.label, self._scale)
         if self._range:
             metres[(metres < self._range[0]) | (metres > self._range[1])] = 0
         return metres

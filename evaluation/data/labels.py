@@ -6,19 +6,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
+from ...runtime.bundle.manifest import Colour
 from ...runtime.errors import InputError
-from ...runtime.media.images import DECODING_ERRORS
+from ...runtime.media.images import DECODING_ERRORS, check_pixels, load_image
 from ...runtime.media.tiff import tiff_form
-from .class_table import ClassTable, Colour
+from ...runtime.sizes import Size
 
 MILLIMETRES = 1000.0
+USUAL_IGNORE_INDEX = 255
 
 _FORMATS = ("PNG", "TIFF", "BMP", "PPM", "GIF", "WEBP", "JPEG", "AVIF")
 _UNREADABLE = (*DECODING_ERRORS, Image.DecompressionBombError)
 # Nobody picks such greys to look at: they are the labels, which an optimiser has moved into a palette.
 _DARKEST_SHOWN_GREY = 64
+_VOC_BORDER = (224, 224, 192)
 
 
 class Mask(NamedTuple):
@@ -29,18 +32,26 @@ class Mask(NamedTuple):
     by_colour: bool = False
 
 
-def read_mask(path: Path, table: ClassTable | None = None) -> Mask:
-    """A palette gives its indices, unless the table has colours."""
+class ColourKey(NamedTuple):
+    labels: Mapping[Colour, int]
+    source: str
+    """What lists the colours, for messages."""
+
+
+def read_mask(path: Path, key: ColourKey | None = None) -> Mask:
+    """A palette gives its indices, unless there is a key."""
     values, palette = _read_array(path, "class indices")
     if palette is not None and _holds_grey_labels(palette):
         values, palette = palette[values, 0], None
-    if table and table.colours:
+    if key:
+        if palette is not None and tuple(palette[USUAL_IGNORE_INDEX]) == _VOC_BORDER:
+            key = key._replace(labels={_VOC_BORDER: USUAL_IGNORE_INDEX, **key.labels})  # no class list has it
         pixels = values if palette is None else palette[values]
         if pixels.ndim == 3 and pixels.shape[2] in (3, 4):
-            greys = {colour[0] for colour in table.colours if len(set(colour)) == 1}
+            greys = {colour[0] for colour in key.labels if len(set(colour)) == 1}
             # Indices that were saved as RGB are grey too.
             if not _is_grey(pixels) or greys.issuperset(np.unique(pixels[..., 0]).tolist()):
-                return Mask(_by_colour(path, pixels, table.colours, table.path), by_colour=True)
+                return Mask(_by_colour(path, pixels, key), by_colour=True)
     values = _plane(path, values, "class indices", ", or --classes must give each class's colour")
     if values.dtype.kind == "f":
         raise InputError(f"{path} holds fractions ({values.dtype}), not class indices.")
@@ -63,6 +74,16 @@ def stored_sides(path: Path) -> list[int] | None:
     with suppress(*_UNREADABLE), Image.open(path, formats=_FORMATS) as image:
         return sorted(image.size)
     return None
+
+
+def upright_size(path: Path) -> Size:
+    """From the header where that can be read. Otherwise decoding the image names the fault."""
+    with suppress(*_UNREADABLE), Image.open(path, formats=_FORMATS) as image:
+        check_pixels((image.height, image.width), str(path))
+        if image.format != "TIFF":  # which Pillow turns itself
+            turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return image.size if turned else (image.height, image.width)
+    return load_image(path).shape[:2]
 
 
 def _read_array(path: Path, content: str) -> tuple[np.ndarray, np.ndarray | None]:
@@ -127,9 +148,9 @@ def _holds_grey_labels(palette: np.ndarray) -> bool:
     return _is_grey(palette) and 0 < greys.max(where=greys < 255, initial=0) < _DARKEST_SHOWN_GREY
 
 
-def _by_colour(path: Path, pixels: np.ndarray, colours: Mapping[Colour, int], table: Path) -> np.ndarray:
+def _by_colour(path: Path, pixels: np.ndarray, key: ColourKey) -> np.ndarray:
     packed, inverse = np.unique(pixels[..., :3] @ np.array([1 << 16, 1 << 8, 1]), return_inverse=True)
     found = [(value >> 16, value >> 8 & 255, value & 255) for value in packed.astype(int).tolist()]
-    if unknown := [colour for colour in found if colour not in colours]:
-        raise InputError(f"{path} has the colour {unknown[0]}, which {table} does not list.")
-    return np.array([colours[colour] for colour in found], np.int32)[inverse].reshape(pixels.shape[:2])
+    if unknown := [colour for colour in found if colour not in key.labels]:
+        raise InputError(f"{path} has the colour {unknown[0]}, which {key.source} does not list.")
+    return np.array([key.labels[colour] for colour in found], np.int32)[inverse].reshape(pixels.shape[:2])

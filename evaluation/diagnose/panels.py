@@ -65,7 +65,8 @@ def plot_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
             f"The {refined.tokens} zoomed tokens, stronger with their weight",
             marked.astype(np.uint8),
         )
-        show(last[0][1], refined.name, drawing.overlay(image, _labels(refined.dense)))
+        colours = diagnosis.model.class_colours
+        show(last[0][1], refined.name, drawing.overlay(image, _labels(refined.dense), colours))
         show(last[0][2], *_changed_labels(diagnosis, refined.dense, "refinement"))
     save_figure(figure, path)
 
@@ -84,7 +85,8 @@ def _above_legend(figure: Figure, diagnosis: Diagnosis) -> SubFigure:
     scenes, below = figure.subfigures(2, 1, squeeze=False, height_ratios=heights)[:, 0]
     panel = below.subplots()
     panel.set_axis_off()
-    panel.imshow(drawing.class_legend(classes, diagnosis.model.class_names or (), rows))
+    model = diagnosis.model
+    panel.imshow(drawing.class_legend(classes, model.class_names or (), rows, model.class_colours))
     return scenes
 
 
@@ -100,7 +102,7 @@ def _results(diagnosis: Diagnosis) -> list[np.ndarray]:
     model, both = diagnosis.model, (diagnosis.single, diagnosis.mean)
     if model.task == "segmentation":
         image = drawing.resized(diagnosis.image, diagnosis.variance.shape)
-        return [drawing.overlay(image, _labels(dense)) for dense in both]
+        return [drawing.overlay(image, _labels(dense), model.class_colours) for dense in both]
     if model.task == "depth":
         limits, inverse = drawing.value_range(diagnosis.mean), bool(model.depth and model.depth.inverse)
         return [drawing.depth_colours(dense, limits, inverse) for dense in both]

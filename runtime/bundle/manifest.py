@@ -21,6 +21,8 @@ DepthAverage = Literal["depth", "logits"]
 Target = Literal["portable", "ort"]
 Phase = tuple[int, int]
 """(dx, dy)"""
+_Byte = Annotated[int, Field(ge=0, le=255)]
+Colour = tuple[_Byte, _Byte, _Byte]
 
 
 def _known_precision(name: str) -> str:
@@ -77,12 +79,25 @@ class Depth(Record):
     average: DepthAverage = "depth"
 
 
+class NamedVoid(Record):
+    label: int
+    name: str
+    colour: Colour | None = None
+
+
 class Labelling(Record):
     """How the labels that a head was fitted on were written, so that it is said once."""
 
-    colours: tuple[tuple[int, int, int] | None, ...] | None = None
+    colours: tuple[Colour | None, ...] = ()
     """For each class."""
+    by_colour: bool = False
+    """The colours are a class file's, and masks are read by them. Otherwise they are only drawn."""
     void_label: int | None = None
+    """As `--ignore-index` gave it."""
+    named_voids: tuple[NamedVoid, ...] = ()
+    """The other labels of the class file that were void."""
+    yolo_names: tuple[str, ...] = ()
+    """By their numbers in YOLO's files."""
 
 
 class ModelInfo(Record):
@@ -92,8 +107,13 @@ class ModelInfo(Record):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     class_names: tuple[str, ...] | None = None
-    labelling: Labelling | None = None
+    # Stored results hold a digest of this record's text, which a new field must not change.
+    labelling: Labelling | None = Field(default=None, repr=False)
     depth: Depth | None = None
+
+    @property
+    def class_colours(self) -> tuple[Colour | None, ...]:
+        return self.labelling.colours if self.labelling else ()
 
     @field_validator("class_names")
     @classmethod

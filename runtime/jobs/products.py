@@ -27,6 +27,7 @@ class Products:
 
     planes: dict[str, np.ndarray] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
+    class_colours: drawing.Chosen = ()
 
 
 def depth_of(model: ModelInfo) -> Depth:
@@ -45,7 +46,7 @@ class Painter:
 
     def __call__(self, image: np.ndarray, result: Result, size: Size) -> Products:
         """Values stay at the output stride. Pictures are enlarged to `size`, the input's own."""
-        products = Products()
+        products = Products(class_colours=self._model.class_colours)
         if self._model.task == "segmentation":
             self._add_labels(products, image, result)
         elif self._model.task == "depth":
@@ -59,8 +60,8 @@ class Painter:
 
     def class_legend(self) -> np.ndarray | None:
         """Of the classes seen so far."""
-        names = self._model.class_names or ()
-        return drawing.class_legend(sorted(self._classes), names) if self._classes else None
+        names, colours = self._model.class_names or (), self._model.class_colours
+        return drawing.class_legend(sorted(self._classes), names, chosen=colours) if self._classes else None
 
     def _add_labels(self, products: Products, image: np.ndarray, result: Result) -> None:
         labels = (
@@ -68,9 +69,9 @@ class Painter:
         )
         names = self._model.class_names or ()
         products.planes["labels"] = labels if labels.dtype == np.uint8 else labels.astype(np.uint16)
-        products.planes["overlay"] = drawing.overlay(image, labels)
+        products.planes["overlay"] = drawing.overlay(image, labels, products.class_colours)
         self._classes.update(np.flatnonzero(drawing.class_areas(labels)).tolist())
-        palette = drawing.label_palette(max(256, max(self._classes) + 1))
+        palette = drawing.label_palette(max(256, max(self._classes) + 1), products.class_colours)
         products.facts["classes"] = [
             {
                 "index": i,

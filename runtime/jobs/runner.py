@@ -182,9 +182,10 @@ class Runner:
 
     def _settings(self, job: Job) -> dict[str, Any]:
         """All that a result depends on, apart from its input."""
+        model = self._manifest.model
         return {
-            "model": digest_of(self._predictor.bundle.graph_digest(self._graph), self._manifest.model),
-            "task": self._manifest.model.task,
+            "model": digest_of(self._predictor.bundle.graph_digest(self._graph), model, *model.class_colours),
+            "task": model.task,
             "k": self._predictor.k,
             "sizes": [format_size(size) for size in self._predictor.sizes],
             "sizing": self._predictor.sizing,

@@ -23,7 +23,7 @@ def write_image(staging: Staging, products: Products, result: Result | None) -> 
     for kind, plane in products.planes.items():
         image, text = Image.fromarray(plane), PngImagePlugin.PngInfo()
         if image.mode == "L":
-            image.putpalette(label_palette(256).tobytes())
+            image.putpalette(label_palette(256, products.class_colours).tobytes())
         for key, value in products.facts.get("depth", {}).items() if kind.endswith("depth") else ():
             text.add_text(f"depth_{key}", str(value))
         # On photos the default level takes several times as long, for little.

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
+from ..bundle.manifest import Colour
 from ..sizes import Size
 from .legend import Entry, draw_legend
 
@@ -28,10 +29,13 @@ _FIRST_COLOURS = bytes.fromhex(
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SAMPLED_PIXELS = 8192
 
+Chosen = tuple[Colour | None, ...]
+"""The user's colour for each class that has one."""
+
 
 @cache
-def label_palette(classes: int) -> np.ndarray:
-    """Read-only uint8 [classes, 3]. A class's colour depends on its index alone."""
+def label_palette(classes: int, chosen: Chosen = ()) -> np.ndarray:
+    """Read-only uint8 [classes, 3]. Any other class's colour depends on its index alone."""
     shades = ((0.8, 0.95), (0.9, 0.7), (0.45, 1.0), (0.5, 0.7))
     colours = [
         colorsys.hsv_to_rgb((0.58 + index * _GOLDEN_RATIO) % 1, *shades[index // 3 % len(shades)])
@@ -40,6 +44,8 @@ def label_palette(classes: int) -> np.ndarray:
     palette = np.round(255 * np.array(colours)).astype(np.uint8)
     first = np.frombuffer(_FIRST_COLOURS, np.uint8).reshape(-1, 3)[:classes]
     palette[: len(first)] = first
+    for index, colour in enumerate(chosen[:classes]):
+        palette[index] = palette[index] if colour is None else colour
     palette.flags.writeable = False
     return palette
 
@@ -52,21 +58,23 @@ def class_areas(labels: np.ndarray) -> np.ndarray:
     )
 
 
-def overlay(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def overlay(image: np.ndarray, labels: np.ndarray, chosen: Chosen = ()) -> np.ndarray:
     """Each region tinted and outlined in its class's colour."""
     height, width = image.shape[:2]
     for axis, length in enumerate((height, width)):
         if (held := labels.shape[axis]) != length:
             labels = labels.take((2 * np.arange(length) + 1) * held // (2 * length), axis)
-    colours = Image.fromarray(label_palette(max(256, int(labels.max()) + 1)).take(labels, axis=0))
+    colours = Image.fromarray(label_palette(max(256, int(labels.max()) + 1), chosen).take(labels, axis=0))
     # Over grey, a class keeps the hue that the legend shows, whatever lies under it.
     picture = Image.blend(Image.fromarray(image).convert("L").convert("RGB"), colours, 0.5)
     picture.paste(colours, mask=Image.fromarray(_borders(labels, max(1, min(height, width) // 500))))
     return np.asarray(picture)
 
 
-def class_legend(classes: Sequence[int], names: Sequence[str], rows: int = 24) -> np.ndarray:
-    palette = label_palette(max(256, max(classes) + 1))
+def class_legend(
+    classes: Sequence[int], names: Sequence[str], rows: int = 24, chosen: Chosen = ()
+) -> np.ndarray:
+    palette = label_palette(max(256, max(classes) + 1), chosen)
     # The index identifies a class whose script no font has.
     return draw_legend([(palette[i], f"{i}  {names[i] if i < len(names) else ''}") for i in classes], rows)
 

@@ -91,7 +91,8 @@ def test_real_optimised_palettes_give_their_indices(shared_data, tmp_path, table
     data = SegmentationData(tmp_path / "images", folder, table=folder / table)
     assert (len(data), data.class_names[:2]) == (6, ("Sky", "Building"))
     for example, pair in zip(data, data.pairs, strict=True):
-        np.testing.assert_array_equal(example.target, Image.open(train / "labels" / pair.label.name))
+        indices = np.asarray(Image.open(train / "labels" / pair.label.name), int)
+        np.testing.assert_array_equal(example.target, np.where(indices == 11, VOID, indices))
 
 
 @pytest.mark.parametrize("options", [{}, {"classes": 2}, {"table": "0,clear\n255,crack"}])
@@ -150,7 +151,7 @@ def test_labels_that_count_from_one_keep_their_numbers_and_names(tmp_path):
 
 
 def test_a_name_that_the_model_lacks_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"names 'road 2'.*--ignore-index 2"):
+    with pytest.raises(InputError, match=r"0\.png has the class 'road 2'.*--ignore-index 2"):
         read(tmp_path, MASK, table=CVAT, classes=2, names=NAMES[:2])
     assert read(tmp_path, MASK, table=CVAT, classes=2, names=NAMES[:2], ignore_index=2).void_share == 1 / 3
 

@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ....runtime.bundle.manifest import Record
+from ....runtime.bundle.manifest import Labelling, Record
 from ....runtime.errors import InputError
 
 METADATA_KEY = "phasebake-head"
@@ -33,14 +33,15 @@ class HeadRecord(Record):
     normed: bool
     class_token: bool = False
     class_names: tuple[str, ...] | None = None
+    labelling: Labelling | None = None
     depth_range: tuple[float, float] | None = None
     upsample: Annotated[int, Field(ge=1, le=16)] = 1
 
 
 def head_to_bytes(record: HeadRecord, tensors: dict[str, Tensor]) -> bytes:
-    return save(
-        {name: t.contiguous() for name, t in tensors.items()}, {METADATA_KEY: record.model_dump_json()}
-    )
+    # A head with nothing to remember keeps its bytes, and so its checksum.
+    text = record.model_dump_json(exclude=None if record.labelling else {"labelling"})
+    return save({name: t.contiguous() for name, t in tensors.items()}, {METADATA_KEY: text})
 
 
 def read_safetensors(path: Path) -> tuple[HeadRecord | None, dict[str, Tensor]]:

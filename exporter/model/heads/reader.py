@@ -53,7 +53,9 @@ def load_head(
     if record.task == "segmentation":
         if depth_range or depth_average:
             raise InputError(f"--depth-range and --depth-average need a depth head; {path} segments.")
-        return SegmentationHead(weight, bias, batch_norm, taps, record.class_names, record.backbone)
+        return SegmentationHead(
+            weight, bias, batch_norm, taps, record.class_names, record.backbone, record.labelling
+        )
     return DepthHead(
         weight,
         bias,

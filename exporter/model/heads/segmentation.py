@@ -39,5 +39,6 @@ class SegmentationHead(LinearHead):
             layers=self.taps.layers,
             normed=self.taps.normed,
             class_names=self.class_names,
+            labelling=self.labelling,
         )
         return head_to_bytes(record, self.tensors())
