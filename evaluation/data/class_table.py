@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...runtime.bundle.manifest import Colour
 from ...runtime.errors import InputError
+from .class_columns import rows_by_heading
 from .documents import YAML_SUFFIXES, read_text, read_yaml
 
 MAX_CLASSES = 4096
@@ -59,16 +60,23 @@ def read_class_table(path: Path, fewest: int = 2) -> ClassTable:
     """One class is enough for shapes, which have a background too."""
     if path.suffix.lower() in YAML_SUFFIXES:
         return _read_yolo_names(path, fewest)
-    with_blanks = _read_lines(path, fewest)
+    with_blanks = _read_lines(path)
     lines = list(filter(None, with_blanks))
-    rows = _parse(path, lines)
+    rows = rows_by_heading(path, lines) if lines else None
+    if rows is not None or _has_heading(path, lines):
+        del with_blanks[0], lines[0]
+    check_count(path, len(lines), fewest)
+    rows = rows or _parse(path, lines)
     numbered = "index" in rows[0]
-    if "" in with_blanks and not numbered:
+    if "" in with_blanks and not numbered and "colour" not in rows[0]:
         raise InputError(
             f"{path} has a blank line after {with_blanks[with_blanks.index('') - 1]!r}, which leaves the "
             "later classes' numbers in doubt. Remove it, or name that class."
         )
-    if 2 * sum(bool(_NUMBER_FIELD.search(row["name"])) for row in rows) > len(rows):
+    more_columns = (
+        _NUMBER_FIELD.search(row["name"]) or ("colour" in row and "\t" in row["name"]) for row in rows
+    )
+    if 2 * sum(map(bool, more_columns)) > len(rows):
         raise InputError(
             f"{path}: cannot tell the name, number and colour in {lines[0]!r}. "
             "Write whole numbers, in the order of: 1,sky,128,128,128"
@@ -108,22 +116,24 @@ def _read_yolo_names(path: Path, fewest: int) -> ClassTable:
     return ClassTable(path, dict(sorted((int(k), name.strip()) for k, name in names.items())), {}, True)
 
 
-def _read_lines(path: Path, fewest: int) -> list[str]:
-    """Those that name a class."""
-    text = read_text(path)
-    padless = (line.rstrip(",; \t").strip() for line in text.splitlines())  # as a spreadsheet pads rows
+def _read_lines(path: Path) -> list[str]:
+    """Those that name a class, and any heading."""
+    padless = (line.rstrip(",; \t").strip() for line in read_text(path).splitlines())  # as a spreadsheet pads
     lines = "\n".join(line for line in padless if not _NO_CLASS.fullmatch(line)).strip().splitlines()
-    if lines and len(lines[0]) <= _LONGEST_LINE and _HEADER.fullmatch(lines[0]) and _HEADING.search(lines[0]):
-        if not re.search(_MARK, lines[0]) and not any(re.search(r"\d", line) for line in lines[1:2]):
-            raise InputError(
-                f"{path} begins with {lines[0]!r}, which may be a heading or a class. "
-                "Remove it, or number the lines, as in 0,sky."
-            )
-        del lines[0]
-    check_count(path, len(lines), fewest)
-    if max(map(len, lines)) > _LONGEST_LINE:
+    if any(len(line) > _LONGEST_LINE for line in lines):
         raise InputError(f"{path} has a line of over {_LONGEST_LINE} characters. Write one class a line.")
     return lines
+
+
+def _has_heading(path: Path, lines: list[str]) -> bool:
+    if not (lines and _HEADER.fullmatch(lines[0]) and _HEADING.search(lines[0])):
+        return False
+    if not re.search(_MARK, lines[0]) and not any(re.search(r"\d", line) for line in lines[1:2]):
+        raise InputError(
+            f"{path} begins with {lines[0]!r}, which may be a heading or a class. "
+            "Remove it, or number the lines, as in 0,sky."
+        )
+    return True
 
 
 def _parse(path: Path, lines: list[str]) -> list[dict[str, str]]:

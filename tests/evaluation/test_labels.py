@@ -173,6 +173,9 @@ def test_a_name_that_the_model_lacks_is_refused(tmp_path):
         ("", "{r} {g} {b}\t{name}", 0),
         ("name, r, g, b\n", "{name}, {r}, {g}, {b}", 0),
         ("id,name,r,g,b\n", "{one},{name},{r},{g},{b}", 1),
+        ("B;G;R;Class Name;Notes\n", "{b};{g};{r};{name};seen 3 times\n", 0),
+        ("category,name,id,red,green,blue\n", "flat,{name},{one},{r},{g},{b}", 1),
+        ("label,name,r,g,b\n", "{one},{name},{r},{g},{b}", 1),
         ("", "{zero} {r} {g} {b} {name}", 0),
         ("", '{name},{one},"({r}, {g}, {b})"', 1),
         ("", "{name},#{r:02x}{g:02x}{b:02x}", 0),
@@ -219,6 +222,8 @@ def test_numbers_and_commas_in_plain_names_stay(tmp_path, names):
         (b"sky,1,2,3\nroad,1,2,3", "colour in 'road,1,2,3' is repeated"),
         (b"0.0,sky,1.0,2.0,3.0\n1.0,road,4.0,5.0,6.0", "cannot tell the name, number and colour"),
         (b"sky,0,1,2,3,4\nroad,1,4,5,6,7", "cannot tell the name, number and colour"),
+        (b"name,r,g,b\nsky,about 1,2,3\nroad,4,5,6", "has 'about 1' for its red"),
+        (b"1 2 3\tsky\tchecked\n4 5 6\troad\tchecked", "cannot tell the name, number and colour"),
         (b"a\n" + b"b, " * 999 + b"c", "over 300 characters"),
     ],
 )

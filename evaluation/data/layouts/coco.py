@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Discriminator, NonNegativeInt, Tag
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, NonNegativeInt, Tag
 
 from ....runtime.errors import InputError
 from ....runtime.extras import require
@@ -35,7 +35,7 @@ class _Image(_Entry):
 
 class _Category(_Entry):
     id: int
-    name: str
+    name: str = Field(min_length=1)
     supercategory: str | None = None
 
 
