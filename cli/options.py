@@ -30,7 +30,7 @@ LabelsOption = Annotated[
     Path | None,
     typer.Option(
         help="A folder of masks, depth maps, or YOLO or LabelMe files; or a COCO JSON file.",
-        show_default="those beside the images",
+        show_default="for segmentation, those beside the images",
     ),
 ]
 LayoutOption = Annotated[

@@ -51,7 +51,7 @@ class Known:
 
 
 def decide(census: Census, layout: Layout, known: Known) -> Meaning:
-    white = None if layout.drawings or known.ignore_index is not None else _white_in(census, known)
+    white = None if layout.drawings else _white_in(census, known)
     if layout.class_values:
         meaning = _of_layout(census, layout, layout.class_values, known)
     elif white and _is_binary(census, white, known):
@@ -65,6 +65,8 @@ def decide(census: Census, layout: Layout, known: Known) -> Meaning:
 
 
 def _white_in(census: Census, known: Known) -> int | None:
+    if known.ignore_index is not None:
+        return None
     return next((w for w in _WHITES if w in census.pixels and w not in known.remembered_voids), None)
 
 
