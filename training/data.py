@@ -78,7 +78,7 @@ def _check_learnable(data: SegmentationData) -> None:
     if len(data.present_classes) < 2:
         raise InputError(f"The labels hold only the class {data.present_classes[0]}, and a head needs two.")
     names = data.class_names
-    if absent := sorted(set(range(data.classes)) - set(data.present_classes) - {data.void_class}):
+    if absent := sorted(set(range(data.classes)) - set(data.present_classes) - set(data.void_classes)):
         listed = ", ".join(f"{index} ({names[index]})" if names else str(index) for index in absent[:8])
         logger.warning(
             "No pixel is labelled as %d of the %d classes, so the head will not learn them: %s%s",

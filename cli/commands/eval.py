@@ -14,7 +14,11 @@ from ..options import (
     ClassesOption,
     DeviceOption,
     HostCodeOption,
+    IgnoreIndexOption,
+    ImagesOption,
     JsonOption,
+    LabelsOption,
+    LayoutOption,
     SourceOption,
     ThreadsOption,
 )
@@ -28,15 +32,11 @@ BREAKDOWN_COLUMNS = 6
 
 def command(
     bundles: Annotated[list[Path], typer.Argument(metavar="BUNDLE...", help="One, or several to compare.")],
-    images: Annotated[
-        Path, typer.Option(help="A folder of images or of sequences, or the root of Cityscapes or ADE20K.")
-    ],
-    labels: Annotated[
-        Path | None, typer.Option(help="A folder of label or depth maps, named as the images are.")
-    ] = None,
-    ignore_index: Annotated[int | None, typer.Option(help="The void label.", show_default="255")] = None,
+    images: ImagesOption,
+    labels: LabelsOption = None,
+    ignore_index: IgnoreIndexOption = None,
     classes: ClassesOption = None,
-    layout: Annotated[str, typer.Option(help="auto, folder, cityscapes or ade20k.")] = "auto",
+    layout: LayoutOption = "auto",
     depth_scale: Annotated[
         float | None,
         typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),

@@ -6,20 +6,25 @@ import typer
 
 from ...runtime.extras import require_exporter
 from .. import output
-from ..options import BackboneOption, ClassesOption
+from ..options import (
+    BackboneOption,
+    ClassesOption,
+    IgnoreIndexOption,
+    ImagesOption,
+    LabelsOption,
+    LayoutOption,
+)
 
 
 def command(
     backbone: BackboneOption,
     task: Annotated[str, typer.Option(help="segmentation or depth.")],
-    images: Annotated[Path, typer.Option(help="A folder of images, or the root of Cityscapes or ADE20K.")],
+    images: ImagesOption,
     out: Annotated[Path, typer.Option(help="The head to write, such as head.safetensors.")],
-    labels: Annotated[
-        Path | None, typer.Option(help="A folder of label or depth maps, named as the images are.")
-    ] = None,
-    ignore_index: Annotated[int | None, typer.Option(help="The void label.", show_default="255")] = None,
+    labels: LabelsOption = None,
+    ignore_index: IgnoreIndexOption = None,
     classes: ClassesOption = None,
-    layout: Annotated[str, typer.Option(help="auto, folder, cityscapes or ade20k.")] = "auto",
+    layout: LayoutOption = "auto",
     depth_range: Annotated[
         str | None, typer.Option(help="MIN,MAX in metres.", show_default="that of the labels")
     ] = None,

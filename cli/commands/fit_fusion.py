@@ -8,7 +8,14 @@ from ...runtime.bundle import DEFAULT_K
 from ...runtime.extras import require_exporter
 from ...runtime.sizes import format_size
 from .. import output
-from ..options import BackboneOption, ClassesOption
+from ..options import (
+    BackboneOption,
+    ClassesOption,
+    IgnoreIndexOption,
+    ImagesOption,
+    LabelsOption,
+    LayoutOption,
+)
 
 
 def command(
@@ -20,15 +27,13 @@ def command(
             help="lattice, attention, tuned-attention, tuned-spatial, reliability or gated-residual."
         ),
     ],
-    images: Annotated[Path, typer.Option(help="A folder of images, or the root of Cityscapes or ADE20K.")],
+    images: ImagesOption,
     out: Annotated[Path, typer.Option(help="The fusion to write, such as lattice.safetensors.")],
-    labels: Annotated[
-        Path | None, typer.Option(help="A folder of label or depth maps, named as the images are.")
-    ] = None,
+    labels: LabelsOption = None,
     k: Annotated[int, typer.Option(help="1, 2 or 4 for lattice; 2, 4, 8 or 16 for the others.")] = DEFAULT_K,
-    ignore_index: Annotated[int | None, typer.Option(help="The void label.", show_default="255")] = None,
+    ignore_index: IgnoreIndexOption = None,
     classes: ClassesOption = None,
-    layout: Annotated[str, typer.Option(help="auto, folder, cityscapes or ade20k.")] = "auto",
+    layout: LayoutOption = "auto",
     depth_range: Annotated[
         str | None, typer.Option(help="MIN,MAX in metres, for one of Meta's depth heads.")
     ] = None,

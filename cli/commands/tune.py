@@ -11,7 +11,18 @@ from ...runtime.extras import require_exporter
 from ...runtime.progress import no_progress
 from ...runtime.sizes import format_size
 from .. import output
-from ..options import BackboneOption, BackendOption, ClassesOption, DeviceOption, JsonOption, ThreadsOption
+from ..options import (
+    BackboneOption,
+    BackendOption,
+    ClassesOption,
+    DeviceOption,
+    IgnoreIndexOption,
+    ImagesOption,
+    JsonOption,
+    LabelsOption,
+    LayoutOption,
+    ThreadsOption,
+)
 
 if TYPE_CHECKING:
     from ...training.tuning.report import TuneReport
@@ -19,18 +30,16 @@ if TYPE_CHECKING:
 
 def command(
     backbone: BackboneOption,
-    images: Annotated[Path, typer.Option(help="A folder of images, or the root of Cityscapes or ADE20K.")],
+    images: ImagesOption,
     max_latency_ms: Annotated[float, typer.Option(help="The time that one image may take on this machine.")],
     out: Annotated[Path, typer.Option(help="The bundle's folder.")],
     task: Annotated[
         str | None, typer.Option(help="segmentation or depth.", show_default="the head's")
     ] = None,
-    labels: Annotated[
-        Path | None, typer.Option(help="A folder of label or depth maps, named as the images are.")
-    ] = None,
+    labels: LabelsOption = None,
     classes: ClassesOption = None,
-    ignore_index: Annotated[int | None, typer.Option(help="The void label.", show_default="255")] = None,
-    layout: Annotated[str, typer.Option(help="auto, folder, cityscapes or ade20k.")] = "auto",
+    ignore_index: IgnoreIndexOption = None,
+    layout: LayoutOption = "auto",
     head: Annotated[Path | None, typer.Option(help="A linear head. Without one, a head is fitted.")] = None,
     size: Annotated[
         str | None,

@@ -75,7 +75,7 @@ class SegmentationScorer(PixelScorer):
 
     def __init__(self, data: SegmentationData, classes: int) -> None:
         super().__init__(data, classes)
-        self.classes, self.names, self.void_class = classes, data.class_names, data.void_class
+        self.classes, self.names, self.void_classes = classes, data.class_names, data.void_classes
         self.classes_present = tuple(data.present_classes)
 
     def output(self, held: tuple[str, ...]) -> str:
@@ -87,8 +87,7 @@ class SegmentationScorer(PixelScorer):
         if labels.shape != truth.shape:
             labels = resample_labels(labels, logits, *_axes(labels.shape, truth.shape))
         statistics = metrics.segmentation_statistics(labels, truth, self.classes)
-        if self.void_class is not None:
-            statistics[..., self.void_class] = 0  # predicting it is an error, but it has no IoU of its own
+        statistics[..., self.void_classes] = 0  # predicting one is an error, but it has no IoU of its own
         return statistics
 
     def summary(self, total: np.ndarray) -> dict[str, float]:

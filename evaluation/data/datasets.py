@@ -112,8 +112,7 @@ class SegmentationData(LabelledImages):
         voided = {meaning.places[value] for value in meaning.voids if value in meaning.places}
         self.void_classes = sorted((voided | known.void_classes) - set(self.present_classes))
         """Those that the model has, but that the labels leave void."""
-        self.void_class = self.void_classes[0] if self.void_classes else None
-        self.settings += (class_of, self.void_classes, self._read.settings)
+        self.settings += (class_of, self.void_classes, self._read.settings, self.class_names, self.labelling)
         if found.name == "yolo":  # other names give the same files another meaning
             self.settings += (found.class_names,)
         void_pixels = sum(census.pixels[value] for value, index in class_of.items() if index == VOID)

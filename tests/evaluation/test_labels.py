@@ -140,14 +140,14 @@ def test_a_form_that_would_be_misread_is_refused_by_name(tmp_path, write, form):
 def test_labels_that_count_from_one_keep_their_numbers_and_names(tmp_path):
     mask, names = np.uint8([[0, 1, 2], [3, 3, 1]]), "\n".join(NAMES)
     data = read(tmp_path, mask, table=names, ignore_index=0)
-    assert (data.class_names, data.void_class) == (("void", *NAMES), 0)
+    assert (data.class_names, data.void_classes) == (("void", *NAMES), [0])
     assert data[0].target.tolist() == [[VOID, 1, 2], [3, 3, 1]]
     with pytest.raises(InputError, match="names count from 1, give --ignore-index 0"):
         read(tmp_path, mask, table=names)
     with pytest.raises(InputError, match=r"run from 1 to 3, and the model's classes from 0 to 2.*1,sky"):
         read(tmp_path, mask, classes=3, ignore_index=0)
     scored = read(tmp_path, mask, classes=3, ignore_index=0, table="1,a\n2,b\n3,c")
-    assert (scored[0].target.tolist(), scored.void_class) == ([[VOID, 0, 1], [2, 2, 0]], None)
+    assert (scored[0].target.tolist(), scored.void_classes) == ([[VOID, 0, 1], [2, 2, 0]], [])
 
 
 def test_a_name_that_the_model_lacks_is_refused(tmp_path):

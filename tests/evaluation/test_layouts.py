@@ -146,7 +146,7 @@ def test_every_form_gives_the_scene(tmp_path, form):
 def test_a_class_file_orders_shapes_and_their_background_can_be_void(tmp_path, form):
     write(tmp_path, {"own.csv": "hot dog,1,2,3\ncat,4,5,6", "short.csv": "cat"})
     data = read(tmp_path, *FORMS[form][1:], table=tmp_path / "own.csv", ignore_index=0)
-    assert (data.class_names, data.void_class) == (("background", "hot dog", "cat"), 0)
+    assert (data.class_names, data.void_classes) == (("background", "hot dog", "cat"), [0])
     assert data.labelling.colours == (None, (1, 2, 3), (4, 5, 6))
     np.testing.assert_array_equal(data[0].target, np.array([VOID, 2, 1])[MASK])
     with pytest.raises(InputError, match=r"\.(json|txt) has the class 'hot dog'.*short\.csv"):

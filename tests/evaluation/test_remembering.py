@@ -50,7 +50,7 @@ def test_void_names_are_ignored_and_typed_once(tmp_path, caplog, stored):
         caplog.clear()
         with caplog.at_level(logging.INFO, "phasebake"):
             data = read(tmp_path, stored, again, head)
-        assert (targets(data), data.void_class) == ([0, VOID, 2, VOID, VOID, 0], 1)
+        assert (targets(data), data.void_classes) == ([0, VOID, 2, VOID, VOID, 0], [1])
         assert "means void: 'Unlabeled', 'IGNORE', '_void_'" in caplog.text
     with pytest.raises(InputError, match=r"a\.png has the colour \(9, 199, 29\).* the head"):
         read(tmp_path, COLOURS[0 * MASK] - 1, head=head)
