@@ -5,12 +5,11 @@ import shutil
 import sys
 import threading
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from huggingface_hub import constants as hub_constants
-from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from phasebake.cli.app import main
 from phasebake.exporter import export
@@ -20,7 +19,7 @@ from phasebake.runtime.bundle.precisions import BF16, FP32
 from phasebake.runtime.cpu import instruction_sets
 from phasebake.runtime.gpu import cuda as cuda_backend
 from scripts.benchmarks.synthetic import tiny
-from tests import doubles
+from tests import doubles, shortcuts
 from tests.hub import Hub
 from tests.ort_gpu.library import OnnxRuntimeGpu
 
@@ -48,11 +47,33 @@ def private_user_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.fixture(scope="session")
+def run_folder(tmp_path_factory):
+    """scripts/test names an empty one for all its processes."""
+    return Path(os.environ.get("PHASEBAKE_TEST_RUN") or tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture(scope="session")
+def made_once(run_folder):
+    """The path that `make` writes, in whichever process of the run asks first."""
+
+    def path_of(name, make):
+        path = run_folder / name
+        with FileLock(run_folder / f"{name}.lock"):
+            if not (done := run_folder / f"{name}.done").exists():
+                make(path)
+                done.touch()
+        return path
+
+    return path_of
+
+
 @pytest.fixture(scope="session", autouse=True)
-def one_operator_table():
-    """torch.onnx parses its operator library again for each trace, which is half the time of a tiny one."""
+def no_repeated_work(run_folder):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib)))
+        shortcuts.keep_tables(patch)
+        shortcuts.keep_photos(patch)
+        shortcuts.keep_translations(patch, run_folder / "translations")
         yield
 
 
@@ -88,44 +109,50 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
-def tiny_backbone(tmp_path_factory):
+def tiny_backbone(made_once):
     """The folder of a two-block DINOv2, 32 wide, with 14-pixel patches."""
-    return tiny.save_backbone(tiny.make_backbone("dinov2"), tmp_path_factory.mktemp("backbone"))
+    return made_once("backbone", lambda folder: tiny.save_backbone(tiny.make_backbone("dinov2"), folder))
 
 
 @pytest.fixture(scope="session")
-def tiny_head(tmp_path_factory):
-    return tiny.save_meta_head(tmp_path_factory.mktemp("head") / "head.pth")
+def tiny_head(made_once):
+    return made_once("head.pth", tiny.save_meta_head)
 
 
 @pytest.fixture(scope="session")
-def segmentation_bundle(tmp_path_factory, tiny_backbone, tiny_head):
+def exported_once(made_once, tiny_backbone):
+    def bundle(name, **options):
+        def make(folder):
+            export(tiny_backbone, size="60x90", out=folder / "bundle", engines=False, **options)
+
+        return made_once(name, make) / "bundle"
+
+    return bundle
+
+
+@pytest.fixture(scope="session")
+def segmentation_bundle(exported_once, tiny_head):
     """Five classes, K = 1 and 4, 60x90, FP16. Shared: use `own_bundle` to change it."""
-    out = tmp_path_factory.mktemp("segmentation") / "bundle"
-    return export(tiny_backbone, head=tiny_head, k=[1, 4], size="60x90", out=out, engines=False).path
+    return exported_once("segmentation", head=tiny_head, k=[1, 4])
 
 
 @pytest.fixture(scope="session")
-def descriptor_bundle(tmp_path_factory, tiny_backbone):
+def descriptor_bundle(exported_once):
     """K=4, 60x90, stride 4, FP32."""
-    out = tmp_path_factory.mktemp("descriptors") / "bundle"
-    return export(tiny_backbone, size="60x90", precision="fp32", out=out, engines=False).path
+    return exported_once("descriptors", precision="fp32")
 
 
 @pytest.fixture(scope="session")
-def int8_bundle(tmp_path_factory, tiny_backbone, tiny_head):
+def int8_bundle(exported_once, tiny_head):
     """Five classes, K=4, 60x90."""
-    out = tmp_path_factory.mktemp("int8") / "bundle"
     photos = [tiny.photo((60, 90), name) for name in ("astronaut", "coffee", "rocket")]
-    options = {"size": "60x90", "precision": "int8", "images": photos, "engines": False}
-    return export(tiny_backbone, head=tiny_head, out=out, **options).path
+    return exported_once("int8", head=tiny_head, precision="int8", images=photos)
 
 
 @pytest.fixture(scope="session")
-def refined_bundle(tmp_path_factory, tiny_backbone, tiny_head):
+def refined_bundle(exported_once, tiny_head):
     """Five classes, --refine 1, 60x90, FP16."""
-    out = tmp_path_factory.mktemp("refined") / "bundle"
-    return export(tiny_backbone, head=tiny_head, refine=1, size="60x90", out=out, engines=False).path
+    return exported_once("refined", head=tiny_head, refine=1)
 
 
 @pytest.fixture
@@ -178,10 +205,10 @@ def engine_bundle(own_bundle, gpu_double):
 
 
 @pytest.fixture(scope="session")
-def ort_gpu(tmp_path_factory):
+def ort_gpu(made_once):
     if not shutil.which("nvcc"):
         pytest.skip("the stand-in CUDA libraries need the toolkit's headers")
-    return OnnxRuntimeGpu(tmp_path_factory.mktemp("onnxruntime-gpu"))
+    return OnnxRuntimeGpu(made_once("onnxruntime-gpu", OnnxRuntimeGpu.install))
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import venv
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from PIL import Image
@@ -78,13 +79,22 @@ def photo(tmp_path):
     return tmp_path / "cat.png"
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_exports_and_predicts(source, wheel, repository, tiny_backbone, photo, tmp_path):
-    requirement = wheel if source == "wheel" else f"git+{repository.as_uri()}"
-    phasebake = install(tmp_path / "env", requirement, borrow_dependencies=True) / "phasebake"
+def test_an_installed_copy_exports_and_predicts(wheel, tiny_backbone, photo, tmp_path):
+    phasebake = install(tmp_path / "env", wheel, borrow_dependencies=True) / "phasebake"
     options = ["--size", "60x90", "--precision", "fp32", "--no-engines", "--out", "bundle"]
     run(phasebake, "export", "--backbone", tiny_backbone, *options, cwd=tmp_path)
     run(phasebake, "predict", "bundle", photo, "--out", "results", cwd=tmp_path)
+    assert list(tmp_path.glob("results/cat*.png"))
+
+
+def test_an_install_from_git_has_the_wheels_files(wheel, repository, segmentation_bundle, photo, tmp_path):
+    tools = install(tmp_path / "env", f"git+{repository.as_uri()}", borrow_dependencies=True)
+    (package,) = tmp_path.glob("env/lib/python*/site-packages/phasebake")
+    files = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    installed = {path.relative_to(package.parent).as_posix(): path.read_bytes() for path in files}
+    with ZipFile(wheel) as archive:
+        assert installed == {n: archive.read(n) for n in archive.namelist() if n.startswith("phasebake/")}
+    run(tools / "phasebake", "predict", segmentation_bundle, photo, "--out", "results", cwd=tmp_path)
     assert list(tmp_path.glob("results/cat*.png"))
 
 

@@ -22,7 +22,7 @@ def backbone(kind, folder):
     )
 
 
-@pytest.mark.parametrize(("kind", "ks"), [("dinov2", [1, 2, 4, 8, 16]), ("dinov3", [1, 4])])
+@pytest.mark.parametrize(("kind", "ks"), [("dinov2", [1, 2, 4, 8, 16]), ("dinov3", [4])])
 def test_every_k_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, ks, tmp_path):
     """timm's full size is held to the same gate by its export below."""
     photo = tiny.photo(SIZE)

@@ -144,4 +144,4 @@ def test_it_builds_an_engine_with_int8_products(int8_bundle, cli, tmp_path):
     assert cli("build", int8_bundle, "--gpu", "sm89", "--cache-dir", tmp_path).status == 0
     record = json.loads(next(tmp_path.glob("*.json")).read_text())
     assert record["precision"] == "int8" and record["products"]["INT8"] > 4
-    assert "Turing" in cli("build", int8_bundle, "--gpu", "sm75").err
+    assert "Turing" in cli("build", int8_bundle, "--gpu", "sm75", "--cache-dir", tmp_path).err

@@ -34,6 +34,9 @@ def output_of(*command, **options):
 class OnnxRuntimeGpu:
     def __init__(self, folder):
         self.folder = folder
+
+    @staticmethod
+    def install(folder):
         install = ("install", "--quiet", "--no-deps", "--no-compile", "--target", folder, "onnxruntime-gpu")
         output_of(sys.executable, "-m", "pip", *install)
         provider = folder / "onnxruntime/capi/libonnxruntime_providers_cuda.so"
