@@ -69,11 +69,10 @@ def made_once(run_folder):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_repeated_work(run_folder):
+def no_repeated_work():
     with pytest.MonkeyPatch.context() as patch:
         shortcuts.keep_tables(patch)
         shortcuts.keep_photos(patch)
-        shortcuts.keep_translations(patch, run_folder / "translations")
         yield
 
 
