@@ -2,7 +2,6 @@
 
 import logging
 import pkgutil
-import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -13,9 +12,9 @@ from ..runtime.errors import PhasebakeError
 from ..runtime.version import VERSION
 from . import commands
 from .output import LogHandler, say
+from .signals import STOP_SIGNALS, handling
 
 WORKFLOW_ORDER = ("tune", "export", "build", "inspect", "validate", "predict", "bench")
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def _show_version(asked: bool) -> None:
@@ -45,14 +44,10 @@ def main(arguments: list[str] | None = None) -> None:
     logger, handler = logging.getLogger("phasebake"), LogHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    # An exit unwinds, so that a terminated command clears its partial files.
-    previous = {
-        number: signal.signal(number, lambda number, _: sys.exit(128 + number))
-        for number in STOP_SIGNALS
-        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
-    }
     try:
-        create_app()(arguments, prog_name="phasebake")
+        # An exit unwinds, so that a terminated command clears its partial files.
+        with handling(STOP_SIGNALS, lambda number: sys.exit(128 + number)):
+            create_app()(arguments, prog_name="phasebake")
     except PhasebakeError as error:
         say(f"error: {error}")
         sys.exit(error.exit_status)
@@ -60,6 +55,4 @@ def main(arguments: list[str] | None = None) -> None:
         say(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}")
         sys.exit(1)
     finally:
-        for number, handling in previous.items():
-            signal.signal(number, handling)
         logger.removeHandler(handler)

@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Protocol, cast
 
@@ -21,7 +22,7 @@ from .geometry.resampling import argmax_labels
 from .geometry.tiling import run_images, tile
 from .latencies import largest_k_within
 from .media.images import ImageLike, load_image
-from .result import Result, choose_outputs
+from .result import Result, check_unit_length, choose_outputs, make_unit_length
 from .rolling import Rolling
 from .selection import Selection, select_session
 from .sizes import Size, SizeLike, parse_size
@@ -30,7 +31,7 @@ logger = logging.getLogger("phasebake")
 
 
 class DeviceImage(Protocol):
-    """uint8 RGB in GPU memory, such as a CUDA tensor or a CuPy array."""
+    """RGB in GPU memory in the form of the graph's input, such as a CUDA tensor or a CuPy array."""
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
@@ -116,9 +117,12 @@ class Predictor:
         outputs: Sequence[str] | None = None,
         *,
         sizing: str | None = None,
+        native_grid: bool = False,
+        unit_length: bool = False,
     ) -> Result:
-        """The result on the image's own grid. `outputs` and `sizing` apply to this call alone."""
-        return self.batch([image], outputs, sizing=sizing)[0]
+        """The result on the image's own grid, or with `native_grid` on the graph's."""
+        each = self.batch([image], outputs, sizing=sizing, native_grid=native_grid, unit_length=unit_length)
+        return each[0]
 
     def batch(
         self,
@@ -126,6 +130,8 @@ class Predictor:
         outputs: Sequence[str] | None = None,
         *,
         sizing: str | None = None,
+        native_grid: bool = False,
+        unit_length: bool = False,
     ) -> list[Result]:
         """One result for each image, in order. The images may differ in size."""
         one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.dtype == np.uint8
@@ -134,27 +140,34 @@ class Predictor:
         names = choose_outputs(outputs, self.outputs)
         tiled = check_sizing(self.sizing if sizing is None else sizing) == "tile"
         manifest = self.bundle.manifest
+        if unit_length:
+            check_unit_length(manifest.model.task)
         results: dict[int, Result] = {}
         waiting: dict[Size, list[tuple[int, Framing, np.ndarray]]] = {}
         for index, given in enumerate(images):
             if hasattr(given, "__cuda_array_interface__"):
+                if unit_length:
+                    raise InputError("unit_length works on the host. Normalise a device result yourself.")
                 results[index] = self._run_on_device(cast(DeviceImage, given), names)
                 continue
             image = load_image(cast(ImageLike, given))
             framing = self.framing(image.shape[:2])
+            if native_grid and not tiled:  # tiles keep the image's scale, so the two grids are one
+                framing = replace(framing, native=True)
             if "dense" in names:
                 check_dense_size(self._graph, framing, "labels" in self.outputs)
             if tiled and framing.image != framing.graph:
                 session = self._session(framing.graph)
-                results[index] = Result(
-                    tile(image, session, names, manifest.model.patch_size, framing.stride)
-                )
+                maps = tile(image, session, names, manifest.model.patch_size, framing.stride)
+                results[index] = Result(maps, framing.cell_size)
                 continue
             waiting.setdefault(framing.graph, []).append((index, framing, framing.apply(image)))
             if len(waiting[framing.graph]) == self._graph.batch:
                 results |= self._run_framed(waiting.pop(framing.graph), names)
         for group in waiting.values():
             results |= self._run_framed(group, names)
+        for result in results.values() if unit_length else ():
+            make_unit_length(result)
         return [results[index] for index in range(len(results))]
 
     def rolling(self) -> Rolling:
@@ -210,9 +223,10 @@ class Predictor:
 
     def _run_on_device(self, image: DeviceImage, names: tuple[str, ...]) -> Result:
         """Resizing would need a host copy, so the session refuses any size but its own."""
-        shape = tuple(image.__cuda_array_interface__["shape"][-3:-1])
+        shape = tuple(image.__cuda_array_interface__["shape"])
+        shape = shape[-3:-1]
         session = self._session(next((size for size in self.sizes if size == shape), self.sizes[0]))
-        return Result(session.run_on_device(image, names))
+        return Result(session.run_on_device(image, names), self.framing(session.graph.size).cell_size)
 
     def _run_framed(
         self, group: Sequence[tuple[int, Framing, np.ndarray]], names: tuple[str, ...]
@@ -228,6 +242,6 @@ class Predictor:
         if relabel:
             runs = [maps | {"labels": argmax_labels(maps["dense"], 1)} for maps in runs]
         return {
-            i: Result(framing.restore(maps, names))
+            i: Result(framing.restore(maps, names), framing.cell_size)
             for i, framing, maps in zip(indices, framings, runs, strict=True)
         }

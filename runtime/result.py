@@ -3,14 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from .errors import InputError
 
 
 class Result:
     """One image's outputs: NumPy arrays, or device arrays if the image was one. It owns their memory."""
 
-    def __init__(self, outputs: Mapping[str, Any]) -> None:
+    def __init__(self, outputs: Mapping[str, Any], cell_size: tuple[float, float] = (1.0, 1.0)) -> None:
         self.outputs = dict(outputs)
+        self.cell_size = cell_size
+        """The height and width, in the image's pixels, that one element of a map stands for."""
 
     @property
     def dense(self) -> Any:
@@ -27,6 +32,11 @@ class Result:
         """float32 H x W: how far the phases disagree."""
         return self._output("variance")
 
+    def to_pixels(self, rows: ArrayLike, columns: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The (y, x) of those elements' centres in the image, whose first pixel's centre is (0, 0)."""
+        down, across = self.cell_size
+        return (np.asarray(rows) + 0.5) * down - 0.5, (np.asarray(columns) + 0.5) * across - 0.5
+
     def _output(self, name: str) -> Any:
         if name not in self.outputs:
             raise MissingOutput(f"This result has no {name}; it has {', '.join(self.outputs)}.")
@@ -35,6 +45,17 @@ class Result:
 
 class MissingOutput(InputError, AttributeError):
     """Also an AttributeError, so that `hasattr(result, "labels")` answers."""
+
+
+def check_unit_length(task: str) -> None:
+    if task not in ("descriptors", "dense"):
+        raise InputError(f"Unit length is for descriptors, and this bundle gives {task}.")
+
+
+def make_unit_length(result: Result) -> None:
+    """In place. A descriptor of zeros stays so."""
+    if (dense := result.outputs.get("dense")) is not None:
+        dense /= np.maximum(np.sqrt(np.einsum("chw,chw->hw", dense, dense)), np.finfo(np.float32).tiny)
 
 
 def choose_outputs(asked: Sequence[str] | None, held: tuple[str, ...]) -> tuple[str, ...]:

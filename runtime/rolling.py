@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .geometry.resampling import argmax_labels
 from .geometry.tiling import PATCH_REACH, run_images
 from .media.images import ImageLike, load_image
 from .media.motion import cell_means, changed_cells, is_cut, stillness
-from .result import Result, choose_outputs
+from .result import Result, check_unit_length, choose_outputs, make_unit_length
 from .sizes import Size
 
 
@@ -34,7 +34,7 @@ class Rolling:
         session: Callable[[Size, int], Session],
     ) -> None:
         self.outputs = ("dense", "labels") if model.task == "segmentation" else ("dense",)
-        self._reach = PATCH_REACH * model.patch_size
+        self._task, self._reach = model.task, PATCH_REACH * model.patch_size
         self._k, self._framing, self._session = k, fit, session
         self._frames: deque[_Frame] = deque()
         self._phase = 0
@@ -45,10 +45,19 @@ class Rolling:
         self._frames.clear()
         self._phase = 0
 
-    def __call__(self, frame: ImageLike, outputs: Sequence[str] | None = None) -> Result:
+    def __call__(
+        self,
+        frame: ImageLike,
+        outputs: Sequence[str] | None = None,
+        *,
+        native_grid: bool = False,
+        unit_length: bool = False,
+    ) -> Result:
         names = choose_outputs(outputs, self.outputs)
+        if unit_length:
+            check_unit_length(self._task)
         image = load_image(frame)
-        framing = self._framing(image.shape[:2])
+        framing = replace(self._framing(image.shape[:2]), native=native_grid)
         if "dense" in names:
             check_dense_size(self._session(framing.graph, 0).graph, framing, "labels" in self.outputs)
         self._take(framing, framing.apply(image))
@@ -60,7 +69,10 @@ class Rolling:
             maps["labels"] = argmax_labels(planes, shape[0])
         else:
             deque(planes, maxlen=0)
-        return Result(framing.restore(maps, names))
+        result = Result(framing.restore(maps, names), framing.cell_size)
+        if unit_length:
+            make_unit_length(result)
+        return result
 
     def _take(self, framing: Framing, framed: np.ndarray) -> None:
         cells = cell_means(framed)

@@ -1,12 +1,14 @@
 import os
 import warnings
+from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ...runtime.errors import InputError
-from ...runtime.sizes import format_size
+from ...runtime.media.address import is_address
 from ..options import (
     PRECISION_CHOICES,
     BackendOption,
@@ -15,22 +17,23 @@ from ..options import (
     DeviceOption,
     HostCodeOption,
     JsonOption,
+    KOption,
     ThreadsOption,
 )
-from ..output import print_json, say, steps
-
-if TYPE_CHECKING:
-    from ...runtime.jobs.records import Job
-    from ...runtime.jobs.runner import Summary
+from ..output import say
 
 
 def command(
     bundle: BundleArgument,
     inputs: Annotated[
-        list[str], typer.Argument(metavar="INPUT...", help="Images, videos, folders, or quoted patterns.")
+        list[str],
+        typer.Argument(
+            metavar="INPUT...",
+            help="Images, videos, folders or quoted patterns; or one camera, or RTSP or HTTP stream.",
+        ),
     ],
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
-    k: Annotated[int | None, typer.Option(show_default="4, or else the bundle's largest")] = None,
+    k: KOption = None,
     sizing: Annotated[
         str, typer.Option(help="resize to the graph, or tile at the image's own scale.")
     ] = "resize",
@@ -38,6 +41,16 @@ def command(
         str | None, typer.Option(help="One of the bundle's sizes.", show_default="the nearest to each input")
     ] = None,
     npy: Annotated[bool, typer.Option("--npy", help="Also write each dense map, as NAME.npy.")] = False,
+    native_grid: Annotated[
+        bool, typer.Option("--native-grid", help="Keep the maps at the graph's resolution, not the input's.")
+    ] = False,
+    unit_length: Annotated[
+        bool, typer.Option("--unit-length", help="Scale each descriptor to length 1.")
+    ] = False,
+    duration: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Stop a stream after this long.", show_default="at Ctrl-C"),
+    ] = None,
     rolling: Annotated[
         bool, typer.Option("--rolling", help="For video from a fixed camera: one phase a frame.")
     ] = False,
@@ -58,59 +71,50 @@ def command(
     allow_host_code: HostCodeOption = False,
     json: JsonOption = False,
 ) -> None:
-    """Run a bundle on images and videos of any size, and write labels, depth or descriptors."""
+    """Run a bundle on images, videos or a live stream, and write labels, depth or descriptors."""
     from PIL.Image import DecompressionBombWarning
 
-    from ...runtime.jobs.inputs import find_inputs, is_video
-    from ...runtime.jobs.naming import name_jobs
-    from ...runtime.jobs.runner import Runner
-    from ...runtime.jobs.writers import SUFFIXES
-    from ...runtime.media.listing import report_passed_over
-    from ...runtime.media.video import import_av
+    from ...runtime.jobs.recipe import Recipe
     from ...runtime.predictor import Predictor
     from ...runtime.scratch import clear_leftovers
 
+    @contextmanager
+    def loaded() -> Generator[Recipe]:
+        with Predictor.load(
+            bundle,
+            k,
+            backend,
+            size=size,
+            sizing=sizing,
+            precision=precision,
+            device=device,
+            cache_dir=cache_dir,
+            max_latency_ms=max_latency_ms,
+            allow_host_code=allow_host_code,
+            threads=threads,
+        ) as predictor:
+            if npy and "dense" not in predictor.outputs:
+                say("This bundle was exported without a dense map, so --npy writes NAME.labels.npy.")
+            yield Recipe(predictor, npy, rolling, native_grid, unit_length)
+
+    if is_address(str(bundle)) or is_address(str(out)):  # an error about the folder would show its password
+        raise InputError("A stream's address is the input: phasebake predict BUNDLE ADDRESS --out FOLDER")
     warnings.simplefilter("ignore", DecompressionBombWarning)  # the runtime has a limit of its own
     out = out.expanduser()
     clear_leftovers(out)
-    found = find_inputs(inputs)
-    report_passed_over(found.passed_over)
-    if not (sources := found.files):
-        raise InputError("\n".join(found.failures.values()))
     _check_out(out)
-    if any(map(is_video, sources)):
-        import_av()
-    elif rolling:
-        raise InputError("--rolling is for video, and none of the inputs is one.")
-    predictor = Predictor.load(
-        bundle,
-        k,
-        backend,
-        size=size,
-        sizing=sizing,
-        precision=precision,
-        device=device,
-        cache_dir=cache_dir,
-        max_latency_ms=max_latency_ms,
-        allow_host_code=allow_host_code,
-        threads=threads,
-    )
-    if npy and "dense" not in predictor.outputs:
-        say("This bundle was exported without a dense map, so --npy writes NAME.labels.npy.")
-    with predictor, steps() as progress:
-        runner = Runner(predictor, npy, rolling, progress)
-        summary = runner.summary
-        summary.failures |= found.failures
-        try:
-            runner.run(name_jobs(sources, out, SUFFIXES), resume)
-        except BaseException:
-            _list_failures(summary)
-            if summary.written:
-                say(f"Stopped with {len(summary.written)} written. To go on from here, add --resume.")
-            raise
-    _report(summary, found.passed_over, out, json)
-    if summary.failures:
-        raise typer.Exit(1 if summary.written or summary.skipped or summary.incomplete else 2)
+    if any(map(is_address, inputs)):
+        from ..predict_live import predict_live
+
+        if len(inputs) > 1 or resume:
+            raise InputError("A stream runs alone: give it no other input, and no --resume.")
+        predict_live(loaded, inputs[0], out, duration, json)
+    else:
+        from ..predict_files import predict_files
+
+        if duration is not None:
+            raise InputError("--duration is for a camera or a live stream, and none of the inputs is one.")
+        predict_files(loaded, inputs, out, rolling, resume, json)
 
 
 def _check_out(out: Path) -> None:
@@ -119,33 +123,3 @@ def _check_out(out: Path) -> None:
         raise InputError(f"--out must be a folder, and {nearest} is a file.")
     if not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write to {nearest}. Give another --out.")
-
-
-def _report(summary: "Summary", passed_over: dict[Path, str], out: Path, json: bool) -> None:
-    def entry(job: "Job", **more: object) -> dict[str, object]:
-        return {"input": str(job.source), "name": job.name, **more}
-
-    if json:
-        lists = {
-            "written": [entry(job, size=format_size(size)) for job, size in summary.written.items()],
-            "skipped": [entry(job) for job in summary.skipped],
-            "failed": [{"input": str(path), "error": error} for path, error in summary.failures.items()],
-            "incomplete": [
-                entry(one.job, frames=one.frames, promised_frames=one.promised_frames)
-                for one in summary.incomplete
-            ],
-            "passed_over": [{"input": str(path), "reason": why} for path, why in passed_over.items()],
-        }
-        print_json({"format_version": 1, "out": str(out), **lists})
-    else:
-        for job in (job for job in summary.written if job.name != job.source.stem):
-            say(f"{job.source} is written as {job.name}, so that it replaces nothing else.")
-        counts = {"already done": len(summary.skipped), "passed over": len(passed_over)}
-        others = "".join(f", {count} {what}" for what, count in counts.items() if count)
-        print(f"{len(summary.written)} written to {out}{others}, {len(summary.failures)} failed.", flush=True)
-    _list_failures(summary)
-
-
-def _list_failures(summary: "Summary") -> None:
-    for message in summary.failures.values():
-        say(f"error: {message}")

@@ -51,6 +51,22 @@ class Framing:
     image: Size
     graph: Size
     stride: int
+    native: bool = False
+    """The maps stay on the graph's own grid, less the cells of its padding."""
+
+    @property
+    def grid(self) -> Size:
+        """The size of the restored maps."""
+        if not self.native:
+            return output_size(self.image, self.stride)
+        rows, columns = (max(1, round(self._covered(axis))) for axis in (0, 1))
+        return rows, columns
+
+    @property
+    def cell_size(self) -> tuple[float, float]:
+        """The image's pixels for each of theirs, down and across."""
+        down, across = (self.image[a] / (self._covered(a) if self.native else self.grid[a]) for a in (0, 1))
+        return down, across
 
     @property
     def scaled(self) -> Size:
@@ -73,7 +89,7 @@ class Framing:
         return reflect_to(self.scale(image), self.graph)
 
     def restore(self, maps: Mapping[str, np.ndarray], names: Sequence[str]) -> dict[str, np.ndarray]:
-        """The named maps on the image's own grid. Labels follow the logits, where `maps` has them."""
+        """The named maps on `grid`. Labels follow the logits, where `maps` has them."""
         if self.image == self.graph:
             return {name: maps[name] for name in names}
         return {
@@ -85,20 +101,27 @@ class Framing:
 
     @cached_property
     def _axes(self) -> tuple[Axis, Axis]:
-        wanted, held = output_size(self.image, self.stride), output_size(self.graph, self.stride)
+        wanted, held = self.grid, output_size(self.graph, self.stride)
 
         def along(axis: int) -> Axis:
-            covered = held[axis] * self.scaled[axis] / self.graph[axis]
-            return Axis.at((np.arange(wanted[axis]) + 0.5) * covered / wanted[axis], held[axis])
+            centres = np.arange(wanted[axis]) + 0.5
+            return Axis.at(
+                centres if self.native else centres * self._covered(axis) / wanted[axis], held[axis]
+            )
 
         return along(0), along(1)
 
+    def _covered(self, axis: int) -> float:
+        """How many of the graph's cells the image spans."""
+        return output_size(self.graph, self.stride)[axis] * self.scaled[axis] / self.graph[axis]
+
 
 def check_dense_size(graph: Graph, framing: Framing, has_labels: bool) -> None:
-    length = 4 * (graph.channels or 0) * math.prod(output_size(framing.image, framing.stride))
+    length = 4 * (graph.channels or 0) * math.prod(framing.grid)
     if length > MAX_DENSE_BYTES:
         labels = 'Ask for labels alone (outputs=["labels"], or no --npy), or scale' if has_labels else "Scale"
         raise InputError(
             f"The dense map of a {format_size(framing.image)} image would take {length / 2**30:.1f} GiB; "
-            f"the limit is 2 GiB. {labels} the image down, or export with a larger --output-stride."
+            f"the limit is 2 GiB. {labels} the image down, keep to the graph's grid (--native-grid), or "
+            "export with a larger --output-stride."
         )

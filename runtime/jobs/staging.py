@@ -55,7 +55,8 @@ def staged_result(job: Job, source: Mapping[str, Any], settings: Mapping[str, An
 def _claim(job: Job, head: Mapping[str, Any], suffixes: Collection[str]) -> bool:
     """Create each file that is not this input's already. Of two runs, only one can."""
     earlier = read_record(job.path(RECORD_SUFFIX))
-    if earlier and earlier["input"]["path"] != head["input"]["path"]:
+    # Each run of a stream is an input of its own.
+    if earlier and any(earlier["input"].get(key) != head["input"].get(key) for key in ("path", "started")):
         return False
     present = {name for name in owned_files(earlier) if (job.out / name).is_file()}
     new = [job.path(suffix) for suffix in suffixes if job.name + suffix not in present]

@@ -20,7 +20,7 @@ VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv"}
 )
 OLDEST_AV = 17
-_USUAL_RATE = Fraction(25)
+USUAL_RATE = Fraction(25)
 # FFmpeg's code for BT.601, the matrix by which it converts RGB unless told otherwise.
 _BT601 = 6
 
@@ -64,16 +64,41 @@ def read_video(path: Path) -> Generator[Video]:
         if stream is None or stream.codec_context is None:
             raise InputError(f"Cannot read {path}: it holds no video that FFmpeg can decode.")
         check_pixels((stream.height, stream.width), str(path))
-        rate = Fraction(stream.guessed_rate or stream.average_rate or _USUAL_RATE)
+        rate = Fraction(stream.guessed_rate or stream.average_rate or USUAL_RATE)
         promise = Promise(container, stream, rate)
         decoded = _decode(av, container, stream, promise, path)
         first = next(decoded, None)
         if first is None:
             raise InputError(f"Cannot read {path}: it has no frames.")
-        turn = _Turn.of(first)
-        aspect = Fraction(stream.sample_aspect_ratio or 1)
-        timing = FrameTiming(rate, Fraction(stream.time_base), 1 / aspect if turn.transposed else aspect)
-        yield Video(timing, promise, _upright(av, chain([first], decoded), first, turn, timing, path))
+        upright = Upright(first, str(path))
+        timing = FrameTiming(
+            rate, Fraction(stream.time_base), upright.pixel_aspect(stream.sample_aspect_ratio)
+        )
+        stamped = _stamped(chain([first], decoded), first, timing)
+        yield Video(timing, promise, ((stamp, upright(frame)) for stamp, frame in stamped))
+
+
+class Upright:
+    """Frames to RGB pixels, turned and sized as the first: a stream may change size, and a file cannot."""
+
+    def __init__(self, first: Any, name: str) -> None:
+        self._av, self._name, self._turn = import_av(), name, _Turn.of(first)
+        self._width, self._height = first.width, first.height
+        self._reformatter = self._av.video.reformatter.VideoReformatter()
+
+    def pixel_aspect(self, stated: Fraction | None) -> Fraction:
+        return Fraction(stated or 1) ** (-1 if self._turn.transposed else 1)
+
+    def __call__(self, frame: Any) -> np.ndarray:
+        try:
+            pixels = self._reformatter.reformat(frame, self._width, self._height, "rgb24").to_ndarray()
+        except self._av.FFmpegError as error:
+            raise InputError(
+                f"Cannot read {self._name}: PyAV {self._av.__version__} cannot convert its colours to RGB "
+                f"(matrix {frame.colorspace}, transfer curve {frame.color_trc}), as with logarithmic "
+                "footage. Upgrade PyAV, or convert the clip to BT.709."
+            ) from error
+        return self._turn.apply(pixels)
 
 
 class VideoWriter:
@@ -151,26 +176,14 @@ def _decode(av: Any, container: Any, stream: Any, promise: Promise, path: Path) 
                 yield frame
 
 
-def _upright(
-    av: Any, frames: Iterator[Any], first: Any, turn: _Turn, timing: FrameTiming, path: Path
-) -> Iterator[tuple[int, np.ndarray]]:
-    reformatter = av.video.reformatter.VideoReformatter()
+def _stamped(frames: Iterator[Any], first: Any, timing: FrameTiming) -> Iterator[tuple[int, Any]]:
     period = max(1, round(1 / (timing.rate * timing.time_base)))
     start, stamp = first.pts or 0, -period
     for frame in frames:
         # Stamps must rise, which those of joined or raw streams do not.
         own = None if frame.pts is None else frame.pts - start
         stamp = own if own is not None and own > stamp else stamp + period
-        try:
-            # A stream may change size midway, and a file that is written cannot.
-            pixels = reformatter.reformat(frame, first.width, first.height, "rgb24").to_ndarray()
-        except av.FFmpegError as error:
-            raise InputError(
-                f"Cannot read {path}: PyAV {av.__version__} cannot convert its colours to RGB (matrix "
-                f"{frame.colorspace}, transfer curve {frame.color_trc}), as with logarithmic footage. "
-                "Upgrade PyAV, or convert the clip to BT.709."
-            ) from error
-        yield stamp, turn.apply(pixels)
+        yield stamp, frame
 
 
 @contextmanager

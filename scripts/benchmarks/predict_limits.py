@@ -1,6 +1,6 @@
 """Measure the figures in docs/predict.md, and exit with 1 if one is past its limit. Linux only.
 
-Usage: scripts/predict-limits [seams] [tiling] [video] [rolling] [overhead] [--work DIR]
+Usage: scripts/predict-limits [seams] [tiling] [video] [stream] [rolling] [overhead] [--work DIR]
 
 Memory is measured with a two-block backbone, since the maps take it and not the weights. Times are
 taken with DINOv2-S, which is downloaded. Heads are random. `--work` keeps the bundles between runs.
@@ -24,6 +24,7 @@ from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.media.video import FrameTiming, VideoWriter
 
+from .live_stream import run_stream
 from .synthetic import tiny
 
 CLASSES = 150
@@ -99,6 +100,19 @@ def video(work: Path) -> bool:
     return report("peak memory, 1,000 frames against 100", peaks[1] / peaks[0], 1.1)
 
 
+def stream(work: Path) -> bool:
+    path, passed = tiny_bundle(work, "126x168").resolve(), True
+    for scheme in ("rtsp", "http"):
+        delays, memory = np.array(run_stream(path, scheme, work.resolve() / "out")).T
+        first, last = (np.median(part) for part in (delays[100:200], delays[-100:]))
+        print(f"median delay: {first:.0f} ms over frames 100 to 200, {last:.0f} ms over the last 100")
+        # The video encoders fill their buffers over the first 200 frames.
+        print(f"memory: {memory[249] / 1e6:.0f} MB at frame 250, {memory[-1] / 1e6:.0f} MB at frame 1,000")
+        passed &= report("longest delay, ms", delays.max(), 1000)
+        passed &= report("memory at frame 1,000 against frame 250", memory[-1] / memory[249], 1.03)
+    return passed
+
+
 def rolling(work: Path) -> bool:
     path, photo = dinov2_bundle(work), tiny.photo((360, 480))
     with Predictor.load(path, 4, "ort-cpu") as full, Predictor.load(path, 1, "ort-cpu") as single:
@@ -139,7 +153,7 @@ def _seconds(run: Any, *arguments: object) -> float:
 
 
 def main() -> int:
-    checks = {check.__name__: check for check in (seams, tiling, video, rolling, overhead)}
+    checks = {check.__name__: check for check in (seams, tiling, video, stream, rolling, overhead)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("checks", nargs="*")
     parser.add_argument("--work", type=Path)

@@ -151,6 +151,12 @@ def photo(size: Size, name: str = "chelsea") -> np.ndarray:
     return fill_size(getattr(data, name)(), size)
 
 
+def photos(size: Size, count: int) -> np.ndarray:
+    """That many, all different."""
+    names = ("chelsea", "coffee", "astronaut", "rocket")
+    return np.stack([np.roll(photo(size, names[index % 4]), 5 * index, axis=1) for index in range(count)])
+
+
 def full_size(kind: str) -> Any:
     """Real DINOv2-S for "dinov2"; else the architecture of DINOv3 ViT-S, randomised."""
     if kind == "dinov2":

@@ -136,10 +136,10 @@ def test_an_interrupted_run_leaves_whole_results_and_resumes(predict, save, tmp_
     save("a.png"), save("b.png", (20, 20)), save("c.png")
     batch = Predictor.batch
 
-    def interrupted(self, images, outputs):
+    def interrupted(self, images, outputs, **options):
         if len(images[0]) == 20:
             raise KeyboardInterrupt
-        return batch(self, images, outputs)
+        return batch(self, images, outputs, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Predictor, "batch", interrupted)

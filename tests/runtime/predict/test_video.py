@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from phasebake.runtime import Predictor
-from phasebake.runtime.jobs import runner
 from phasebake.runtime.jobs.overlap import behind, groups_ahead
+from phasebake.runtime.jobs.recipe import Recipe
 from phasebake.runtime.media.video import FrameTiming, VideoWriter, read_video
 from scripts.benchmarks.synthetic import tiny
 from tests.runtime.predict.clips import read_clip, write_clip
@@ -96,15 +96,15 @@ def test_a_last_batch_that_is_not_full_adds_no_frame(predict, ramp_bundle, tmp_p
 
 
 def test_only_a_few_frames_are_alive_however_long_the_clip(predict, tmp_path, monkeypatch):
-    alive, counts, prepare = weakref.WeakValueDictionary(), [], runner.Runner._prepare
+    alive, counts, prepare = weakref.WeakValueDictionary(), [], Recipe.prepare
 
     def counted(self, image):
         alive[len(counts)] = image
         counts.append(len(alive))
         return prepare(self, image)
 
-    monkeypatch.setattr(runner.Runner, "_prepare", counted)
-    monkeypatch.setattr(runner, "SECONDS_BETWEEN_FRAME_REPORTS", 0)
+    monkeypatch.setattr(Recipe, "prepare", counted)
+    monkeypatch.setattr("phasebake.runtime.jobs.frames.SECONDS_BETWEEN_REPORTS", 0)
     finished = predict(write_clip(tmp_path / "a.mp4", pan(40)))
     assert len(counts) == 40 and max(counts) <= 5
     assert "frame 17 of 40" in finished.err

@@ -1,0 +1,43 @@
+"""`predict` on a camera or a live stream."""
+
+import math
+import signal
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from ..runtime.errors import InputError
+from ..runtime.jobs.live import run_live
+from ..runtime.jobs.recipe import Recipe
+from ..runtime.media.address import read_address
+from ..runtime.media.video import import_av
+from .output import print_json, steps
+from .signals import STOP_SIGNALS, handling
+
+REPORTED = ("size", "frames", "dropped_frames", "reconnections", "longest_delay_ms")
+
+
+def predict_live(
+    loaded: Callable[[], AbstractContextManager[Recipe]],
+    given: str,
+    out: Path,
+    duration: float | None,
+    json: bool,
+) -> None:
+    address = read_address(given)
+    if duration is not None and not 0 < duration < math.inf:
+        raise InputError(f"--duration is a number of seconds above 0; got {duration:g}.")
+    import_av()
+    # A signal is the usual end of a stream, so it finishes the files and does not abandon them.
+    received: list[int] = []
+    with loaded() as recipe, steps() as progress, handling([signal.SIGINT, *STOP_SIGNALS], received.append):
+        job, facts = run_live(recipe, address, out, duration, lambda: bool(received), progress)
+    if json:
+        written = {"input": str(address), "name": job.name} | {name: facts[name] for name in REPORTED}
+        others = {name: [] for name in ("skipped", "failed", "incomplete", "passed_over")}
+        print_json({"format_version": 1, "out": str(out), "written": [written], **others})
+    else:
+        print(
+            f"{facts['frames']} frames written to {job.path('.*')}. Dropped: {facts['dropped_frames']}. "
+            f"Reconnections: {facts['reconnections']}. Longest delay: {facts['longest_delay_ms']} ms."
+        )

@@ -1,0 +1,51 @@
+"""A camera's or a stream's address, and the form of it that may be shown."""
+
+import re
+from dataclasses import dataclass, field
+
+from ..errors import InputError
+from ..lists import spell_choices
+
+SCHEMES = ("rtsp", "rtsps", "http", "https")
+_URL = re.compile(r"\s*(?P<scheme>[a-z][a-z0-9+.-]+):/+(?P<authority>[^/?#]*)(?P<rest>.*)", re.I | re.S)
+_CAMERA = re.compile(r"/dev/(video\d+|v4l/.+)")
+
+
+@dataclass(frozen=True)
+class Address:
+    """As text it has no user name, password or value of a parameter."""
+
+    whole: str = field(repr=False)
+    shown: str
+    scheme: str | None = None
+    """None for a camera on this machine."""
+
+    def __str__(self) -> str:
+        return self.shown
+
+
+def is_address(argument: str) -> bool:
+    # One slash is enough after a stream's scheme, since that is what a Path or a slip leaves.
+    if url := _URL.match(argument):
+        return url["scheme"].lower() in SCHEMES or argument.startswith("://", url.end("scheme"))
+    return bool(_CAMERA.fullmatch(argument))
+
+
+def read_address(argument: str) -> Address:
+    """Of an argument that `is_address`."""
+    if not (url := _URL.match(argument)):
+        return Address(argument, argument)
+    scheme, authority, rest = url["scheme"].lower(), url["authority"], url["rest"].rstrip()
+    if scheme not in SCHEMES:
+        raise InputError(f"A stream's address starts with {spell_choices(SCHEMES)}; got {scheme}.")
+    host = authority.rpartition("@")[2]
+    # Either may be a password that a slash has cut in two, so neither is shown.
+    if "@" in rest or not re.fullmatch(r"(\[[^]]+]|[^:\s]+)(:\d+)?", host):
+        raise InputError(
+            f"Write the address as {scheme}://USER:PASSWORD@HOST:PORT/PATH. In a password or a path, write "
+            "/ as %2F, ? as %3F, # as %23 and @ as %40."
+        )
+    path, mark, query = rest.partition("#")[0].partition("?")
+    # Some cameras take a password as a parameter, in the query or in the path.
+    hidden = re.sub(r"=.*", "=***", path, flags=re.S) + mark + "***" * bool(query)
+    return Address(f"{scheme}://{authority}{rest}", f"{scheme}://{host}{hidden}", scheme)
