@@ -13,6 +13,10 @@ BACKEND_CHOICES = f"{spell_choices([AUTO, *BACKENDS])}."
 PRECISION_CHOICES = f"{spell_choices(PRECISIONS)}."
 
 BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `export` wrote.")]
+KOption = Annotated[int | None, typer.Option(show_default="4, or else the bundle's largest")]
+OneSizeOption = Annotated[
+    str | None, typer.Option(help="One of the bundle's sizes.", show_default="its first")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 BackendOption = Annotated[str, typer.Option(help=BACKEND_CHOICES)]
 DeviceOption = Annotated[str | None, typer.Option(help="cpu, or a GPU such as cuda:1.")]

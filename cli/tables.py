@@ -80,8 +80,11 @@ def print_benchmark(results: Results) -> None:
     )
     shown = [i for i, column in enumerate(columns) if results.hardware["gpu"] or not column.startswith("GPU")]
     for size in dict.fromkeys(row.size for row in results.rows):
-        print(f"\n{size}, host to host, taking {' and '.join(results.outputs)}")
-        rows = [_benchmark_row(row) for row in results.rows if row.size == size]
+        timed = [row for row in results.rows if row.size == size]
+        images = round(timed[0].images_per_second * timed[0].median_ms / 1e3)
+        batch = f"{images} images of " if images > 1 else ""
+        print(f"\n{batch}{size}, host to host, taking {' and '.join(results.outputs)}")
+        rows = [_benchmark_row(row) for row in timed]
         print_table([columns[i] for i in shown], ([row[i] for i in shown] for row in rows), keys=2)
     for row in results.rows:
         if not row.passed:

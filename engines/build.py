@@ -72,7 +72,11 @@ def _cached_or_built(
         timing = folder / f"timing-{digest_of(target.model_dump_json(exclude={'device'}))[:12]}.cache"
         with atomic_path(plan) as partial:
             job = worker.BuildJob(
-                graph=bundle.graph_file(graph), plan=partial, timing_cache=timing, target=target
+                graph=bundle.graph_file(graph),
+                plan=partial,
+                timing_cache=timing,
+                target=target,
+                max_batch=graph.batch,
             )
             outcome = run_worker(job, graph.label)
             _check_precision(outcome, graph)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..runtime.backends.ort.on_cpu import OrtCpuSession
+from ..runtime.backends.session import as_input
 from ..runtime.bundle import Bundle
 from ..runtime.bundle.precisions import PRECISIONS
 from ..runtime.errors import CheckFailed
@@ -35,11 +36,13 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
         bundle.find_graph(k, size, precision, "portable"),
     )
     reference = stored_reference(bundle, exact)
-    feed = {exact.input.name: reference[0][np.arange(exact.batch) % len(reference[0])]}
+    images = reference[0][np.arange(exact.batch) % len(reference[0])]
+    feed = {exact.input.name: as_input(exact, images)}
+    shape = f"{exact.input.name}:[{','.join(map(str, exact.input.shape))}]"
     with closing(OrtCpuSession(bundle, exact)) as session:
         if failures := check_session(session, reference).failures:
             raise CheckFailed(f"{exact.label} disagrees with the reference: {'; '.join(failures)}.")
-        outputs = session.run(feed[exact.input.name], exact.output_names)
+        outputs = session.run(images, exact.output_names)
 
     comparator = import_module("polygraphy.comparator")
     results = comparator.RunResults()
@@ -71,6 +74,7 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
                 "--strongly-typed",
                 "--validate",
             ),
+            *(("--input-shapes", shape) if exact.variable_batch else ()),
             *("--load-inputs", str(inputs_path), "--load-outputs", str(outputs_path)),
             *(
                 "--check-error-stat",

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -27,6 +27,7 @@ CONFIG_NAME = "config.pbtxt"
 WRITER_PARAMETER = "phasebake_version"
 DATA_TYPES = {"uint8": "TYPE_UINT8", "int32": "TYPE_INT32", "float32": "TYPE_FP32"}
 WARM_UP_RUNS = 2
+MOST_INSTANCES = 64
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class TritonModel:
     backend: Backend
     engines: tuple[Engine, ...]
     """Where the backend runs them: one for each compute capability."""
+    instances: int = 1
+    """On each GPU, or on the CPU."""
 
 
 def write_repository(
@@ -47,13 +50,17 @@ def write_repository(
     tensorrt_version: str | None = None,
     cache_dir: Path | None = None,
     force: bool = False,
+    instances: int = 1,
 ) -> list[TritonModel]:
     """`auto` serves plans if the bundle has standard TensorRT engines, and else its ONNX graphs on a GPU.
 
     Other models in `out` are left alone.
     """
     require("triton", "A Triton config", "tritonclient", "grpc", "google.protobuf")
-    models = _choose_models(bundle, backend, _model_prefix(bundle, name), tensorrt_version, cache_dir)
+    if not 1 <= instances <= MOST_INSTANCES:
+        raise InputError(f"--instances must be from 1 to {MOST_INSTANCES}; got {instances}.")
+    chosen = _choose_models(bundle, backend, _model_prefix(bundle, name), tensorrt_version, cache_dir)
+    models = [replace(model, instances=instances) for model in chosen]
     if out.exists() and not out.is_dir():
         raise InputError(f"--out {out} is a file. Name a folder.")
     for model in models:
@@ -172,19 +179,22 @@ def _plan_name(engine: Engine) -> str:
 def _config(bundle: Bundle, model: TritonModel) -> Any:
     graph, backend = model.graph, model.backend
     assert backend.triton
-    warm_up = {"data_type": DATA_TYPES[graph.input.dtype], "dims": graph.input.shape, "zero_data": True}
+    black = {"data_type": DATA_TYPES[graph.input.dtype], "dims": _dims(graph, graph.input), "zero_data": True}
+    warm_ups = {"black": 1} | ({"full": graph.batch} if graph.variable_batch else {})
     config = import_module("tritonclient.grpc.model_config_pb2").ModelConfig(
         name=model.name,
         backend=backend.triton.name,
         platform=backend.triton.platform,
-        # Triton's own batching needs a dynamic first axis. Ours is fixed, so it is one of the dims.
-        max_batch_size=0,
-        input=[_tensor(graph.input)],
-        output=[_tensor(output) for output in graph.outputs],
+        max_batch_size=graph.batch if graph.variable_batch else 0,
+        # With no delay set, a request never waits for others: a batch is what queued during the last run.
+        dynamic_batching={} if graph.variable_batch else None,
+        input=[_tensor(graph, graph.input)],
+        output=[_tensor(graph, output) for output in graph.outputs],
         # Left to itself, Triton takes the CPU where it finds no GPU.
-        instance_group=[{"count": 1, "kind": "KIND_GPU" if backend.on_gpu else "KIND_CPU"}],
+        instance_group=[{"count": model.instances, "kind": "KIND_GPU" if backend.on_gpu else "KIND_CPU"}],
         model_warmup=[
-            {"name": "black", "batch_size": 1, "count": WARM_UP_RUNS, "inputs": {graph.input.name: warm_up}}
+            {"name": name, "batch_size": size, "count": WARM_UP_RUNS, "inputs": {graph.input.name: black}}
+            for name, size in warm_ups.items()
         ],
         parameters={key: {"string_value": value} for key, value in _parameters(bundle, graph).items()},
     )
@@ -200,8 +210,13 @@ def _config(bundle: Bundle, model: TritonModel) -> Any:
     return config
 
 
-def _tensor(spec: TensorSpec) -> dict[str, Any]:
-    return {"name": spec.name, "data_type": DATA_TYPES[spec.dtype], "dims": spec.shape}
+def _tensor(graph: Graph, spec: TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "data_type": DATA_TYPES[spec.dtype], "dims": _dims(graph, spec)}
+
+
+def _dims(graph: Graph, spec: TensorSpec) -> tuple[int, ...]:
+    """Triton's own batch axis is left out. A fixed batch is one of the dims."""
+    return spec.shape[1:] if graph.variable_batch else spec.shape
 
 
 def _parameters(bundle: Bundle, graph: Graph) -> dict[str, str]:

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections import Counter
 from contextlib import redirect_stdout
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ class BuildJob(Record):
     plan: Path
     timing_cache: Path
     target: BuildTarget
+    max_batch: int = 1
+    """For a graph whose batch is variable."""
 
 
 class Outcome(Record):
@@ -49,7 +52,7 @@ def build(job: BuildJob) -> Outcome:
         )
     # RTX times no tactics, so it has no use for the cache.
     cache = str(job.timing_cache) if target.standard else None
-    config = _config_loader(trt, target, cache)(builder, network)
+    config = _config_loader(trt, target, cache, _profiles(loaders, network, job.max_batch))(builder, network)
     # TF32 would undo the FP32 steps of the precision plan.
     config.clear_flag(trt.BuilderFlag.TF32)
     if not target.standard:
@@ -58,6 +61,15 @@ def build(job: BuildJob) -> Outcome:
     job.plan.write_bytes(plan)
     counts = count_kernels(log)
     return Outcome(products=products, **(counts.model_dump() if counts else {}))
+
+
+def _profiles(loaders: Any, network: Any, max_batch: int) -> list[Any] | None:
+    """Kernels are chosen for the full batch, where the time goes."""
+    image = network.get_input(0)
+    batch, *shape = image.shape
+    if batch > 0:
+        return None
+    return [loaders.Profile().add(image.name, (1, *shape), (max_batch, *shape), (max_batch, *shape))]
 
 
 def _count_products(trt: Any, network: Any) -> Counter[str]:
@@ -93,15 +105,18 @@ def _keep_log(trt: Any) -> list[str]:
     return messages
 
 
-def _config_loader(trt: Any, target: BuildTarget, timing_cache: str | None) -> Any:
+def _config_loader(
+    trt: Any, target: BuildTarget, timing_cache: str | None, profiles: list[Any] | None
+) -> Any:
     any_gpu = target.gpu == ANY_AMPERE_OR_LATER
     if target.standard:
         return import_module("polygraphy.backend.trt").CreateConfig(
+            profiles=profiles,
             load_timing_cache=timing_cache,
             version_compatible=target.version_compatible,
             hardware_compatibility_level=trt.HardwareCompatibilityLevel.AMPERE_PLUS if any_gpu else None,
         )
-    create = import_module("polygraphy.backend.tensorrt_rtx").CreateConfigRTX
+    create = partial(import_module("polygraphy.backend.tensorrt_rtx").CreateConfigRTX, profiles=profiles)
     if any_gpu:  # RTX's default
         return create()
     if target.device is not None:

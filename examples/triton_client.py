@@ -10,10 +10,11 @@ from PIL import Image, ImageOps
 url, model, photo, out = sys.argv[1:]
 with triton.InferenceServerClient(url) as client:
     config = client.get_model_config(model).config
-    batch, height, width, _ = config.input[0].dims
+    *_, height, width, _ = config.input[0].dims
+    batch = 1 if config.max_batch_size else config.input[0].dims[0]  # a fixed batch must be filled
 
     rgb = ImageOps.exif_transpose(Image.open(photo)).convert("RGB").resize((width, height))
-    images = np.stack([np.asarray(rgb)] * batch)  # a request fills the graph's batch
+    images = np.stack([np.asarray(rgb)] * batch)
     request = triton.InferInput("image", list(images.shape), "UINT8").set_data_from_numpy(images)
     # Ask for the labels alone: the logits are far larger.
     reply = client.infer(model, [request], outputs=[triton.InferRequestedOutput("labels")])

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from ..runtime.bundle.folder import SUPPORTED_K
-from ..runtime.bundle.manifest import Phase, Task
+from ..runtime.bundle.manifest import FLOAT_NCHW, INPUT_FORMS, Phase, Task
 from ..runtime.bundle.precisions import PRECISIONS, Precision
 from ..runtime.errors import InputError
 from ..runtime.lists import spell_choices, split_list
@@ -63,6 +63,23 @@ def read_precision(precision: str) -> Precision:
     if precision.lower() not in PRECISIONS:
         raise InputError(f"The precision must be {spell_choices(PRECISIONS)}; got {precision!r}.")
     return PRECISIONS[precision.lower()]
+
+
+def read_batch(batch: int, max_batch: int | None) -> tuple[int, bool]:
+    """The most images in a run, and whether a run may have fewer."""
+    check_count("--batch", batch, MAX_BATCH)
+    check_count("--max-batch", max_batch, MAX_BATCH)
+    if max_batch is None:
+        return batch, False
+    if batch != 1:
+        raise InputError("Give either --batch, for exactly that many images, or --max-batch, not both.")
+    return max_batch, max_batch > 1
+
+
+def is_planar(input_form: str) -> bool:
+    if str(input_form).lower() not in INPUT_FORMS:
+        raise InputError(f"--input must be {spell_choices(INPUT_FORMS)}; got {input_form!r}.")
+    return input_form.lower() == FLOAT_NCHW
 
 
 def read_outputs(outputs: str | Sequence[str] | None, task: Task) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from ..engines.build import build_engines
 from ..engines.targets import BuildTarget, resolve_targets
 from ..runtime.bundle import DEFAULT_K, Bundle
 from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.manifest import DepthAverage, Phase, Task
+from ..runtime.bundle.manifest import UINT8_NHWC, DepthAverage, Phase, Task
 from ..runtime.bundle.precisions import Precision
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
@@ -65,6 +65,8 @@ def export(
     precision: str = "fp16",
     output_stride: int | None = None,
     batch: int = 1,
+    max_batch: int | None = None,
+    input: str = UINT8_NHWC,
     images: Photos | None = None,
     out: StrPath | None = None,
     phases: str | Sequence[Phase] | None = None,
@@ -106,7 +108,8 @@ def export(
     metres = None if depth_range is None else options.read_depth_range(depth_range)
     options.check_refine(refine)
     options.check_scale(scale, sizes)
-    options.check_count("--batch", batch, options.MAX_BATCH)
+    batch, variable_batch = options.read_batch(batch, max_batch)
+    planar = options.is_planar(input)
     options.check_count("--output-stride", output_stride, 64)
     options.check_count("--phase-chunk", phase_chunk, options.MAX_PHASES)
     options.check_count("patch_size", patch_size, 256)
@@ -125,7 +128,8 @@ def export(
 
     def geometries(patch: int) -> list[Variant]:
         phase_sets = [check_phases(listed, patch)] if listed else [phase_set(k, patch) for k in ks]
-        shaped = partial(Variant, batch=batch, phase_chunk=phase_chunk, scale=scale, refine=refine)
+        fed = partial(Variant, batch=batch, variable_batch=variable_batch, planar=planar)
+        shaped = partial(fed, phase_chunk=phase_chunk, scale=scale, refine=refine)
         return [shaped(phases, size, patch) for size in sizes for phases in phase_sets]
 
     progress("Loading the model")

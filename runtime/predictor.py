@@ -224,7 +224,7 @@ class Predictor:
     def _run_on_device(self, image: DeviceImage, names: tuple[str, ...]) -> Result:
         """Resizing would need a host copy, so the session refuses any size but its own."""
         shape = tuple(image.__cuda_array_interface__["shape"])
-        shape = shape[-3:-1]
+        shape = shape[-2:] if self._graph.planar else shape[-3:-1]
         session = self._session(next((size for size in self.sizes if size == shape), self.sizes[0]))
         return Result(session.run_on_device(image, names), self.framing(session.graph.size).cell_size)
 

@@ -7,12 +7,14 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx
 import pytest
 from filelock import FileLock
 from huggingface_hub import constants as hub_constants
 
 from phasebake.cli.app import main
 from phasebake.exporter import export
+from phasebake.exporter.bundling.writer import file_entries, write_manifest
 from phasebake.runtime.backends.openvino import library as openvino_library
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import BF16, FP32
@@ -152,6 +154,38 @@ def int8_bundle(exported_once, tiny_head):
 def refined_bundle(exported_once, tiny_head):
     """Five classes, --refine 1, 60x90, FP16."""
     return exported_once("refined", head=tiny_head, refine=1)
+
+
+@pytest.fixture(scope="session")
+def any_batch_bundle(exported_once, tiny_head):
+    """Five classes, K=4, 60x90, FP16, for 1 to 8 images."""
+    return exported_once("any-batch", head=tiny_head, max_batch=8)
+
+
+@pytest.fixture(scope="session")
+def planar_bundle(exported_once, tiny_head):
+    """Five classes, K=4, 60x90, FP32, for 1 or 2 images as planar floats."""
+    return exported_once("planar", head=tiny_head, precision="fp32", max_batch=2, input="float-nchw")
+
+
+@pytest.fixture
+def leaky_bundle(planar_bundle, tmp_path):
+    """Its graphs add a trace of the batch's mean to each image: too little for any other gate."""
+    bundle = Bundle(shutil.copytree(planar_bundle, tmp_path / "leaky"))
+    leak = """<ir_version: 9, opset_import: ["": 18]> leak (float[N, 3, H, W] image) => (leaked) {
+        axes = Constant <value_ints = [0]> ()  share = Constant <value_float = 4e-5> ()
+        mean = ReduceMean(image, axes)  gap = Sub(mean, image)  trace = Mul(gap, share)
+        leaked = Add(image, trace) }"""
+    for graph in bundle.manifest.graphs:
+        model = onnx.load(bundle.root / graph.path, load_external_data=False)
+        for node in model.graph.node:
+            node.input[:] = ["leaked" if name == "image" else name for name in node.input]
+        for node in reversed(onnx.parser.parse_model(leak).graph.node):
+            model.graph.node.insert(0, node)
+        (bundle.root / graph.path).write_bytes(model.SerializeToString())
+    (bundle.root / "manifest.json").unlink()
+    write_manifest(bundle.root, bundle.manifest.model_copy(update={"files": file_entries(bundle.root)}))
+    return bundle.root
 
 
 @pytest.fixture

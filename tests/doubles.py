@@ -234,7 +234,18 @@ class IRuntimeCache:
         return True
 
 
+Allocation = enum.Enum("ExecutionContextAllocationStrategy", ["STATIC", "USER_MANAGED"])
+Specialization = enum.Enum("DynamicShapesKernelSpecializationStrategy", ["LAZY", "EAGER"])
+SCRATCH_BYTES = 1000
+
+
 class IRuntimeConfig:
+    dynamic_shapes_kernel_specialization_strategy = Specialization.LAZY
+    _allocation = Allocation.STATIC
+
+    def set_execution_context_allocation_strategy(self, strategy):
+        self._allocation = strategy
+
     def create_runtime_cache(self):
         return IRuntimeCache()
 
@@ -244,9 +255,10 @@ class IRuntimeConfig:
 
 
 class IExecutionContext:
-    def __init__(self, engine):
-        self._trt, self._session, self._tensors = engine._trt, engine._session, engine._tensors
+    def __init__(self, engine, allocation):
+        self._trt, self._session, self._tensors = engine._trt, engine._session, dict(engine._tensors)
         self._addresses = {}
+        self._has_scratch = allocation == Allocation.STATIC
         self._warm = False
         weakref.finalize(self, self._trt.destroyed.append, "context")
 
@@ -254,8 +266,19 @@ class IExecutionContext:
         self._addresses[name] = memory
         return name in self._tensors and memory % 256 == 0 and "address" not in self._trt.failing
 
+    def set_input_shape(self, name, shape):
+        assert not self._warm, "a CUDA graph may hold this context's shapes"
+        assert self._tensors[name][0] == (-1, *shape[1:])
+        self._tensors = {n: ((shape[0], *own[1:]), kind) for n, (own, kind) in self._tensors.items()}
+        return True
+
+    def set_device_memory(self, memory, size):
+        self._has_scratch = size >= SCRATCH_BYTES and self._trt.cuda.kind_of(memory, size) == "device"
+
     def execute_async_v3(self, stream_handle):
         trt, session, tensors = self._trt, self._session, self._tensors
+        if not self._has_scratch or any(-1 in shape for shape, _ in tensors.values()):
+            return False
         step = "captured enqueue" if stream_handle in trt.cuda.capturing else "enqueue"
         if set(self._addresses) != set(tensors) or step in trt.failing:
             return False
@@ -272,6 +295,7 @@ class IExecutionContext:
             }
             assert all(trt.cuda.kind_of(addresses[name], a.nbytes) == "device" for name, a in arrays.items())
             image, *names = arrays
+            trt.batches.append(len(arrays[image]))
             for name, output in zip(names, session.run(names, {image: arrays[image]}), strict=True):
                 arrays[name][...] = trt.distort(output)
             time.sleep(trt.seconds_per_run)
@@ -281,11 +305,16 @@ class IExecutionContext:
 
 
 class ICudaEngine:
+    device_memory_size_v2 = SCRATCH_BYTES
+
     def __init__(self, trt, graph_path):
         self._trt = trt
         self._session = onnxruntime.InferenceSession(graph_path)
         specs = (*self._session.get_inputs(), *self._session.get_outputs())
-        self._tensors = {spec.name: (tuple(spec.shape), DataType(spec.type)) for spec in specs}
+        self._tensors = {
+            spec.name: (tuple(n if isinstance(n, int) else -1 for n in spec.shape), DataType(spec.type))
+            for spec in specs
+        }
         weakref.finalize(self, trt.destroyed.append, "engine")
 
     @property
@@ -305,10 +334,12 @@ class ICudaEngine:
         return IRuntimeConfig()
 
     def create_execution_context(self, runtime_config=None):
-        cache = runtime_config._cache if runtime_config else IRuntimeCache()
+        is_config = isinstance(runtime_config, IRuntimeConfig)  # or else the other overload's strategy
+        cache = runtime_config._cache if is_config else IRuntimeCache()
+        allocation = runtime_config._allocation if is_config else runtime_config or Allocation.STATIC
         if not cache._content:
             cache._content, self._trt.compiles = b"kernels", self._trt.compiles + 1
-        return None if "context" in self._trt.failing else IExecutionContext(self)
+        return None if "context" in self._trt.failing else IExecutionContext(self, allocation)
 
 
 class Runtime:
@@ -334,12 +365,14 @@ class TensorRt:
     __spec__ = ModuleSpec("tensorrt", None)
     ILogger = ILogger
     DataType = DataType
+    ExecutionContextAllocationStrategy = Allocation
+    DynamicShapesKernelSpecializationStrategy = Specialization
     ComputeCapability = enum.Enum("ComputeCapability", ["SM75", "SM80", "SM86", "SM89", "SM120"])
 
     def __init__(self, cuda):
         self.cuda = cuda
         self.__version__ = "10.3.0"
-        self.destroyed = []
+        self.destroyed, self.batches = [], []
         self.enqueues = self.compiles = 0
         self.failing = set()  # among runtime, engine, context, address, enqueue and captured enqueue
         self.warnings = []

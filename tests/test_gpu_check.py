@@ -70,10 +70,10 @@ def test_models_pass_where_a_backend_exists_and_a_wrong_engine_fails(gpu_check, 
     assert status == 1 and checks["tensorrt, dinov3 key_bias"]["status"] == "FAILED"
 
 
-def test_refinement_and_int8_are_checked_and_a_backend_that_will_not_load_fails(gpu_check, gpu_double):
-    names = ["tensorrt, a small graph", "tensorrt, refinement", "tensorrt, int8"]
+def test_each_method_is_checked_and_a_backend_that_will_not_load_fails(gpu_check, gpu_double):
+    names = ["tensorrt, a small graph", "tensorrt, refinement", "tensorrt, int8", "tensorrt, any-batch"]
     status, checks = gpu_check("doctor", "methods")
-    assert status == 0 and [checks[name]["status"] for name in names] == ["passed"] * 3
+    assert status == 0 and [checks[name]["status"] for name in names] == ["passed"] * 4
     gpu_double.failing = {"engine"}
     status, checks = gpu_check("doctor", "methods", "peers")
     assert status == 1 and {checks[name]["status"] for name in [*names, "against a stock export"]} == {

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ...runtime.bundle.manifest import FLOAT_NCHW, UINT8_NHWC
 from ...runtime.extras import require_exporter
 from ..export_summary import print_export
 from ..options import PRECISION_CHOICES, BackboneOption, ClassesOption, GpuOption
@@ -27,7 +28,13 @@ def command(
         str, typer.Option(help=f"{PRECISION_CHOICES} FP32 for CPUs is always included.")
     ] = "fp16",
     output_stride: Annotated[int | None, typer.Option(show_default="4 for descriptors, else 1")] = None,
-    batch: Annotated[int, typer.Option(help="Images a run.")] = 1,
+    batch: Annotated[int, typer.Option(help="Exactly this many images a run.")] = 1,
+    max_batch: Annotated[
+        int | None, typer.Option(metavar="N", help="Instead of --batch: any number of images from 1 to N.")
+    ] = None,
+    input: Annotated[
+        str, typer.Option(help=f"{UINT8_NHWC}, or {FLOAT_NCHW} for planar RGB floats from 0 to 255.")
+    ] = UINT8_NHWC,
     images: Annotated[
         Path | None, typer.Option(help="Your photos, to measure ranges, calibrate and validate on.")
     ] = None,

@@ -22,6 +22,8 @@ def command(bundle: BundleArgument, cache_dir: CacheDirOption = None, json: Json
     model, source = manifest.model, manifest.model.source
     relative = " (relative: no scale)" if model.depth and model.depth.unit == "relative" else ""
     print(f"{model.task}{relative}, patch size {model.patch_size}, output stride {manifest.output_stride}")
+    first = manifest.graphs[0]
+    print(f"Input: {first.input_form}, in batches of {first.batch_text}")
     print(f"From {source.location}" + (f" at {source.revision}" if source.revision else ""))
     if source.licence:
         print(f"Licence of the original weights: {source.licence}")

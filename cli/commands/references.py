@@ -6,15 +6,15 @@ import typer
 from ...engines.polygraphy_data import write_polygraphy_data
 from ...runtime.bundle import Bundle
 from ...runtime.sizes import parse_size
-from ..options import BundleArgument
+from ..options import BundleArgument, KOption, OneSizeOption
 from ..output import say
 
 
 def command(
     bundle: BundleArgument,
     out: Annotated[Path, typer.Option(help="The folder for inputs.json and outputs.json.")],
-    k: Annotated[int | None, typer.Option(show_default="4, or the largest")] = None,
-    size: Annotated[str | None, typer.Option(help="HEIGHTxWIDTH.", show_default="the first")] = None,
+    k: KOption = None,
+    size: OneSizeOption = None,
 ) -> None:
     """Write reference inputs and outputs for `polygraphy run`, and print that command."""
     opened = Bundle(bundle)

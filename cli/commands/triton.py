@@ -22,6 +22,7 @@ def command(
     tensorrt_version: Annotated[
         str | None, typer.Option(help="The server's TensorRT, if the engines are from several.")
     ] = None,
+    instances: Annotated[int, typer.Option(help="Copies of each model that run at once, on each GPU.")] = 1,
     cache_dir: CacheDirOption = None,
     force: Annotated[bool, typer.Option("--force", help="Replace models written earlier.")] = False,
 ) -> None:
@@ -35,15 +36,14 @@ def command(
         tensorrt_version=tensorrt_version,
         cache_dir=cache_dir and cache_dir.expanduser(),
         force=force,
+        instances=instances,
     )
     rows = []
     for model in models:
         graph = model.graph
         plans = ", ".join(" ".join(filter(None, (e.record.gpu, e.record.gpu_name))) for e in model.engines)
-        size = format_size(graph.size)
-        rows.append(
-            (model.name, graph.k, size, graph.batch, graph.precision, model.backend.name, plans or None)
-        )
+        size, batch = format_size(graph.size), graph.batch_text
+        rows.append((model.name, graph.k, size, batch, graph.precision, model.backend.name, plans or None))
     print_table(("model", "K", "size", "batch", "precision", "backend", "plans for"), rows)
 
     records = [engine.record for model in models for engine in model.engines]

@@ -187,7 +187,7 @@ class Opener:
 def time_sessions(sessions: Sequence[Session], *outputs: str, rounds: int | None = None) -> list[Timing]:
     """As `bench` does, on noise: a ViT's time does not depend on what it is shown."""
     random = np.random.default_rng(0)
-    noise = (random.integers(0, 256, session.graph.input.shape, np.uint8) for session in sessions)
+    noise = (random.integers(0, 256, session.graph.images_shape, np.uint8) for session in sessions)
     entrants = [
         # Another bundle's graph may lack the output that is scored.
         Entrant(

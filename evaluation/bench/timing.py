@@ -47,10 +47,12 @@ class Entrant:
     session: Session
     photos: np.ndarray
     outputs: Sequence[str]
+    count: int | None = None
+    """The images in a run, if not a full batch."""
 
     def run_ms(self, turn: int) -> float:
         """From an image in host memory to the outputs in host memory, so no work is left in flight."""
-        images = self.photos[(turn + np.arange(self.session.graph.batch)) % len(self.photos)]
+        images = self.photos[(turn + np.arange(self.count or self.session.graph.batch)) % len(self.photos)]
         started = time.perf_counter()
         outputs = self.session.run(images, self.outputs)
         elapsed = time.perf_counter() - started

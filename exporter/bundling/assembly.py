@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import FORMAT_WITH_REFINEMENT, Target
+from ...runtime.bundle.manifest import FORMAT_WITH_GRAPH_OPTIONS, Target
 from ...runtime.bundle.precisions import FP32, Precision
 from ...runtime.progress import Progress
 from ...runtime.verify.validation import Report
@@ -41,7 +41,7 @@ def write_bundle(
     plans = model.plans(list(dict.fromkeys([FP32, precision])), calibration)
     in_fp64 = plans[FP32].largest_logit > FP64_REFERENCE_LOGIT
     beyond_fp32 = in_fp64 and plans[FP32].largest_baked_logit > FP64_REFERENCE_LOGIT
-    resampled = variants[0].refine or variants[0].scale != 1
+    version = max(precision.format_version, 1 if variants[0].fits_first_format else FORMAT_WITH_GRAPH_OPTIONS)
     writer, sample = BundleWriter(folder, model), Sampler(model, in_fp64, beyond_fp32)
 
     def write_graphs(variant: Variant, precisions: Sequence[Precision]) -> None:
@@ -52,7 +52,7 @@ def write_bundle(
 
     def finish_and_check() -> Report:
         writer.finish(
-            format_version=max(precision.format_version, FORMAT_WITH_REFINEMENT if resampled else 1),
+            format_version=version,
             output_stride=variants[0].stride,
             precision=precision.name,
             precision_plan=tuple(change for plan in plans.values() for change in plan.changes),

@@ -108,5 +108,7 @@ def overflows_on_probes(session: Session) -> bool:
     floats = [output.name for output in graph.outputs if output.dtype == "float32"]
     if not floats:  # labels alone cannot show it; their agreement on the photos is the only check
         return False
-    runs = (session.run(np.stack([image] * graph.batch), floats) for image in probe_images(graph.size))
+    runs = (
+        session.run(np.stack([image] * graph.batch_sizes[0]), floats) for image in probe_images(graph.size)
+    )
     return not all(np.isfinite(array).all() for outputs in runs for array in outputs.values())

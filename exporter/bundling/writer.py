@@ -12,6 +12,7 @@ from safetensors.numpy import save
 
 from ...runtime.bundle.consistency import seal_of
 from ...runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph, Manifest, Target, TensorSpec
+from ...runtime.bundle.metadata import metadata_of
 from ...runtime.bundle.precisions import Precision
 from ...runtime.files import file_sha256, write_atomic
 from ...runtime.sizes import Size, format_size
@@ -21,8 +22,8 @@ from ..method.variant import Variant
 from ..model.dense import DenseModel
 from ..passes.attention import count_attention
 from ..passes.lower import lower
-from ..passes.shapes import largest_tensor, shape_of
-from ..tracing.trace import trace
+from ..passes.shapes import largest_tensor, shape_of, shape_with
+from ..tracing.trace import INPUT_NAME, trace
 from ..vit.plan import Plan
 from .weight_file import WeightFile
 
@@ -63,23 +64,23 @@ class BundleWriter:
         for target in targets:
             lowered = lower(proto, target, plan.precision)
             path = f"graphs/{variant.name}-{precision.name}-{target}.onnx"
-            (self.root / path).write_bytes(lowered.SerializeToString())
-            self._graphs.append(
-                Graph(
-                    path=path,
-                    weights=(weights_name,),
-                    reference_input=_input_name(variant.size),
-                    reference=_reference_name(variant),
-                    **variant.graph_fields(),
-                    fusion=self.model.fusion_name,
-                    precision=precision.name,
-                    target=target,
-                    input=_spec(lowered.graph.input[0]),
-                    outputs=tuple(map(_spec, lowered.graph.output)),
-                    largest_tensor=largest_tensor(lowered),
-                    attention_blocks=attention,
-                )
+            graph = Graph(
+                path=path,
+                weights=(weights_name,),
+                reference_input=_input_name(variant.size),
+                reference=_reference_name(variant),
+                **variant.graph_fields(),
+                fusion=self.model.fusion_name,
+                precision=precision.name,
+                target=target,
+                input=_spec(lowered.graph.input[0], variant),
+                outputs=tuple(_spec(output, variant) for output in lowered.graph.output),
+                largest_tensor=largest_tensor(lowered, variant.batch),
+                attention_blocks=attention,
             )
+            onnx.helper.set_model_props(lowered, metadata_of(self.model.info, graph, variant.stride))
+            (self.root / path).write_bytes(lowered.SerializeToString())
+            self._graphs.append(graph)
 
     def drop_graphs(self, precision: Precision) -> None:
         """To write them again, by another plan."""
@@ -125,6 +126,8 @@ def _reference_name(variant: Variant) -> str:
     return f"references/{variant.name}.safetensors"
 
 
-def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+def _spec(value: onnx.ValueInfoProto, variant: Variant) -> TensorSpec:
     dtype: Any = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
-    return TensorSpec(name=value.name, dtype=dtype, shape=shape_of(value), layout=LAYOUTS[value.name])
+    shape = shape_with(shape_of(value), variant.batch)
+    layout = "NCHW" if variant.planar and value.name == INPUT_NAME else LAYOUTS[value.name]
+    return TensorSpec(name=value.name, dtype=dtype, shape=shape, layout=layout)

@@ -77,7 +77,7 @@ class Align(nn.Module):
         self.k, self.blocks = len(phases), (len(dys), len(dxs))
         # Index K stands for the zeros of an absent phase.
         order = [phases.index((dx, dy)) if (dx, dy) in phases else self.k for dy in dys for dx in dxs]
-        self.in_order = order == list(range(self.k))
+        self.in_order, self.most_images = order == list(range(self.k)), variant.batch
         rows = axis_matrix(variant, 0, map_size[0], dys, at) / self.k
         self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
         self.register_buffer("order", torch.tensor(order))
@@ -92,7 +92,7 @@ class Align(nn.Module):
     def labels(self, maps: Tensor) -> Tensor:
         """`forward`'s labels, in strips. With the classes last, OpenVINO's ArgMax is far slower."""
         lattice = self._lattice(maps)
-        step = max(1, STRIP_ELEMENTS // (lattice.shape[0] * lattice.shape[1] * self.columns.shape[1]))
+        step = max(1, STRIP_ELEMENTS // (self.most_images * lattice.shape[1] * self.columns.shape[1]))
         strips = []
         for top in range(0, len(self.rows), step):
             reach = self.reach[top : top + step]
@@ -122,7 +122,7 @@ class Resample(Align):
         height, width = variant.output_size
         rows = bilinear_matrix(len(rows), height) @ rows
         columns = bilinear_matrix(len(columns), width) @ columns
-        self.k, self.blocks, self.in_order = 1, (1, 1), True
+        self.k, self.blocks, self.in_order, self.most_images = 1, (1, 1), True, variant.batch
         self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
         self.register_buffer("rows", rows.to(dtype))
         self.register_buffer("columns", columns.T.contiguous().to(dtype))

@@ -1,4 +1,4 @@
-"""The model that gets traced: uint8 images in, the K phases as one batch, the outputs out."""
+"""The model that gets traced: images in, the K phases as one batch, the outputs out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,8 +27,10 @@ class Shift(nn.Module):
         self.register_buffer("offset", (-mean / std).float())
 
     def normalised(self, image: Tensor) -> Tensor:
+        """Of uint8 [N, H, W, 3] or float32 [N, 3, H, W] images."""
         # Cast first: TensorRT does not transpose uint8.
-        return image.float().permute(0, 3, 1, 2) * self.gain + self.offset
+        planes = image if image.is_floating_point() else image.float().permute(0, 3, 1, 2)
+        return planes * self.gain + self.offset
 
     def forward(self, image: Tensor) -> list[Tensor]:
         return self.views(self.normalised(image))

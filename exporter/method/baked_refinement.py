@@ -20,7 +20,7 @@ _BELOW_ANY_DOUBT = -1.0
 
 
 class RefinedMap(nn.Module):
-    """uint8 images to the refined logits at the knots, between which both passes' maps are bilinear."""
+    """Images to the refined logits at the knots, between which both passes' maps are bilinear."""
 
     def __init__(
         self, info: ModelInfo, variant: Variant, vit: TwoPassVit, head: nn.Module, dtype: torch.dtype
@@ -35,11 +35,11 @@ class RefinedMap(nn.Module):
         self.spread = Separable(rows, columns, dtype)
 
     def forward(self, image: Tensor) -> Tensor:
-        batch, pixels, kept = len(image), self.shift.normalised(image), []
+        batch, pixels, kept = image.shape[0], self.shift.normalised(image), []
         first_views, *other_views = self.shift.views(pixels)
         first = self.vit(first_views, kept)
         maps = torch.cat([self.head(first), *(self.head(self.vit(views)) for views in other_views)])
-        if len(first_views) > batch:  # the zoomed tokens attend to the first phase alone
+        if self.variant.phases_at_once > 1:  # the zoomed tokens attend to the first phase alone
             kept = [[tensor[:batch] for tensor in attended] for attended in kept]
             first = [Features(*(tensor[:batch] for tensor in tap)) for tap in first]
 
@@ -63,7 +63,7 @@ class RefinedMap(nn.Module):
 
     def _flat(self, chosen: Tensor) -> Tensor:
         """[B, N] places in each image's candidates, as [B * N] in those of the batch."""
-        starts = torch.arange(len(chosen), device=chosen.device) * math.prod(self.variant.zoomed_grid)
+        starts = torch.arange(chosen.shape[0], device=chosen.device) * math.prod(self.variant.zoomed_grid)
         return (chosen + starts[:, None]).flatten()
 
     def _zoomed(self, pixels: Tensor) -> Tensor:

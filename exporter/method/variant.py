@@ -59,6 +59,9 @@ class Variant:
     scale: float = 1.0
     refine: float | None = None
     """Run this many zoomed tokens in a second pass, for each patch of the canvas."""
+    variable_batch: bool = False
+    planar: bool = False
+    """The graph's input is float32 [N, 3, H, W]."""
 
     def __post_init__(self) -> None:
         # Reflection cannot reach further than the image is long.
@@ -87,16 +90,24 @@ class Variant:
             rolling_phase=graph.rolling_phase,
             scale=graph.scale,
             refine=graph.refine,
+            variable_batch=graph.variable_batch,
+            planar=graph.planar,
         )
 
     def graph_fields(self) -> dict[str, Any]:
         """What the manifest says of each of this variant's graphs."""
-        names = ("k", "size", "canvas", "batch", "phase_chunk", "rolling_phase", "scale", "refine")
+        names = ("k", "size", "canvas", "phase_chunk", "rolling_phase", "scale", "refine")
+        names += ("batch", "variable_batch")
         return {"phases": self.active_phases} | {name: getattr(self, name) for name in names}
 
     def plain(self, **changes: Any) -> "Variant":
         """The same geometry, for one image's dense map from all the phases at once."""
-        return replace(self, batch=1, outputs=("dense",), phase_chunk=None, rolling_phase=None, **changes)
+        one_image = replace(self, batch=1, variable_batch=False)
+        return replace(one_image, outputs=("dense",), phase_chunk=None, rolling_phase=None, **changes)
+
+    @property
+    def fits_first_format(self) -> bool:
+        return not (self.refine or self.scale != 1 or self.variable_batch or self.planar)
 
     @property
     def k(self) -> int:

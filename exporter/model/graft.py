@@ -114,4 +114,4 @@ def probe(module: nn.Module, held: Held, canvas: Size) -> Graft:
 
 
 def block_outputs(vit: Vit, pixels: Tensor) -> list[Tensor]:
-    return [stream.unflatten(0, (len(pixels), -1)) for stream in vit.streams(pixels)]
+    return [stream.unflatten(0, (pixels.shape[0], -1)) for stream in vit.streams(pixels)]

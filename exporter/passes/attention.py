@@ -7,7 +7,7 @@ from ...runtime.bundle.manifest import Target
 from ..vit.layers import OWN_DOMAIN
 from .fuse_gelu import ORT_DOMAIN
 from .products import matmul_with_wide_sums
-from .shapes import Shapes, shapes_in
+from .shapes import Shapes, declared, reshape_target, shapes_in
 
 
 def count_attention(model: onnx.ModelProto) -> int:
@@ -27,7 +27,7 @@ def lower_attention(graph: onnx.GraphProto, target: Target) -> None:
         if target == "ort":
             _append_fused_attention(graph, node, narrow)
         else:
-            _append_plain_attention(graph, node, narrow, shapes)
+            _append_plain_attention(graph, node, narrow, shapes, types)
 
 
 def _is_attention(node: onnx.NodeProto) -> bool:
@@ -57,7 +57,7 @@ def _append_fused_attention(graph: onnx.GraphProto, node: onnx.NodeProto, narrow
 
 
 def _append_plain_attention(
-    graph: onnx.GraphProto, node: onnx.NodeProto, narrow: int | None, shapes: Shapes
+    graph: onnx.GraphProto, node: onnx.NodeProto, narrow: int | None, shapes: Shapes, types: dict[str, int]
 ) -> None:
     """MatMul, Softmax, MatMul with nothing between them: the pattern that TensorRT fuses."""
     heads, wide_sums = (helper.get_node_attr_value(node, name) for name in ("heads", "wide_sums"))
@@ -81,12 +81,10 @@ def _append_plain_attention(
 
     def by_head(name: str, source: str) -> str:
         batch, tokens, width = shapes[source]
-        return add(
-            "Reshape",
-            f"{name}_heads",
-            source,
-            constant(f"{name}_shape", [batch, tokens, heads, width // heads]),
-        )
+        shape = (batch, tokens, heads, width // heads)
+        output = add("Reshape", f"{name}_heads", source, constant(f"{name}_shape", reshape_target(shape)))
+        graph.value_info.append(declared(output, types[source], shape))
+        return output
 
     layouts = {"query": [0, 2, 1, 3], "key": [0, 2, 3, 1], "value": [0, 2, 1, 3]}
     query, key, value = (
@@ -97,5 +95,5 @@ def _append_plain_attention(
     if narrow:
         weights = add("Cast", "narrow_weights", weights, to=narrow)
     mixed = add("Transpose", "by_token", product("mixed", weights, value, wide_sums), perm=[0, 2, 1, 3])
-    merged = constant("merged", list(shapes[node.output[0]]))
+    merged = constant("merged", reshape_target(shapes[node.output[0]]))
     graph.node.append(helper.make_node("Reshape", [mixed, merged], node.output, node.name))

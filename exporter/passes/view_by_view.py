@@ -1,14 +1,15 @@
 """Run a transformer's batch one view at a time, so that a CPU keeps each view's activations in its cache.
 
 From the first attention's residual stream on, every operator that treats the views alike is repeated for each
-view. The weights stay shared. Any other operator gets the views joined again.
+view. The weights stay shared. Any other operator gets the views joined again. Where the batch varies, a part
+is one phase of all the images.
 """
 
 import onnx
 from onnx import TensorProto, helper
 
 from .fuse_gelu import is_plain_gemm
-from .shapes import Shapes, shapes_in
+from .shapes import Shapes, declared, reshape_target, shapes_in
 
 # With fewer tokens a view fits the cache anyway, and larger products are the faster.
 FEWEST_TOKENS = 256
@@ -51,8 +52,7 @@ def run_view_by_view(graph: onnx.GraphProto) -> None:
 
     def new_parts(name: str, views: int) -> list[str]:
         parts[name] = [f"{name}/view{view}" for view in range(views)]
-        shape = (shapes[name][0] // views, *shapes[name][1:])
-        graph.value_info.extend(helper.make_tensor_value_info(p, types[name], shape) for p in parts[name])
+        graph.value_info.extend(declared(p, types[name], _part(shapes[name], views)) for p in parts[name])
         return parts[name]
 
     def join(name: str) -> None:
@@ -65,8 +65,8 @@ def run_view_by_view(graph: onnx.GraphProto) -> None:
         if views and _treats_views_alike(node, views, parts, shapes, constants):
             inputs = [parts.get(name, [name] * views) for name in node.input]
             if node.op_type == "Reshape":
-                whole, name = shapes[node.output[0]], f"{node.output[0]}/view_shape"
-                shape = [whole[0] // views, *whole[1:]]
+                name = f"{node.output[0]}/view_shape"
+                shape = reshape_target(_part(shapes[node.output[0]], views))
                 graph.initializer.append(helper.make_tensor(name, TensorProto.INT64, [len(shape)], shape))
                 inputs[1] = [name] * views
             outputs = [new_parts(name, views) for name in node.output]
@@ -88,6 +88,10 @@ def run_view_by_view(graph: onnx.GraphProto) -> None:
         join(output.name)
 
 
+def _part(shape: tuple[int, ...], views: int) -> tuple[int, ...]:
+    return type(shape[0])(shape[0] // views), *shape[1:]
+
+
 def _treats_views_alike(
     node: onnx.NodeProto,
     views: int,
@@ -97,7 +101,7 @@ def _treats_views_alike(
 ) -> bool:
     shape = shapes.get(node.output[0])
     others = [name for name in node.input if name not in parts]
-    if not shape or shape[0] % views or not all(name in constants for name in others):
+    if not shape or not all(shape) or shape[0] % views or not all(name in constants for name in others):
         return False
     split = [name for name in node.input if name in parts]
     if any(len(parts[name]) != views for name in split):

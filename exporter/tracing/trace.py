@@ -16,6 +16,7 @@ from ..method.variant import Variant
 from ..quiet import quiet_libraries
 from ..vit.layers import OWN_DOMAIN
 from .repeats import Repeats
+from .variable_batch import FIXES_ITS_BATCH, simplify_batch, split_evenly
 
 INPUT_NAME = "image"
 # TensorRT 10.3 takes up to opset 20. At 18, GELU is the Erf pattern that every runtime fuses.
@@ -25,7 +26,11 @@ _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
 def trace(baked: nn.Module, variant: Variant) -> ir.Model:
-    example = torch.zeros(variant.batch, *variant.size, 3, dtype=torch.uint8)
+    # torch takes a length of 1 for a constant.
+    count = 2 if variant.variable_batch else variant.batch
+    example = torch.zeros(count, *variant.size, 3, dtype=torch.uint8)
+    if variant.planar:
+        example = torch.zeros(count, 3, *variant.size)
     repeats = Repeats(baked)
     try:
         # Before it raises, torch prints all that it has traced.
@@ -35,6 +40,7 @@ def trace(baked: nn.Module, variant: Variant) -> ir.Model:
                 (example,),
                 input_names=[INPUT_NAME],
                 output_names=list(variant.outputs),
+                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},) if variant.variable_batch else None,
                 opset_version=OPSET,
                 dynamo=True,
                 optimize=False,
@@ -43,9 +49,11 @@ def trace(baked: nn.Module, variant: Variant) -> ir.Model:
             assert program is not None
             model = program.model
             repeats.expand(model.graph)
-            _tidy(model)
+            _tidy(model, variant.variable_batch)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().split("\n")[0]
+        if variant.variable_batch and "user-specified ranges" in cause:
+            raise InputError(FIXES_ITS_BATCH) from error
         raise InputError(f"torch.onnx cannot trace this model: {cause}{_line_at_fault(error)}") from error
     for node in model.graph:
         if node.op_type in _CONTROL_FLOW or node.domain not in ("", OWN_DOMAIN):
@@ -65,10 +73,14 @@ def _line_at_fault(error: BaseException) -> str:
     return f"\nAt {own[-1].filename}, line {own[-1].lineno}: {own[-1].line}" if own else ""
 
 
-def _tidy(model: ir.Model) -> None:
+def _tidy(model: ir.Model, variable_batch: bool) -> None:
     passes.InlinePass()(model)
-    # Shapes are static, so all but the large constants fold. Those stay shared between graphs.
+    if variable_batch:
+        split_evenly(model.graph)
+    # Only the batch can vary, so all but the large constants fold. Those stay shared between graphs.
     optimizer.fold_constants(model, onnx_shape_inference=True)
+    if variable_batch:
+        simplify_batch(model.graph)
     passes.RemoveUnusedNodesPass()(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.IdentityEliminationPass()(model)

@@ -1,7 +1,7 @@
 """A ViT written for export: one canvas, every constant folded, precision set by a plan.
 
 The residual stream and LayerNorm are always FP32. That costs no fusion, and the stream is where
-DINO models hold their largest values.
+DINO models hold their largest values. A batch is counted with `shape[0]`: `len` would fix it in the trace.
 """
 
 from collections.abc import Iterator
@@ -84,7 +84,7 @@ class Affine(nn.Module):
                 f"{OWN_DOMAIN}::AffineWithWideSums",
                 (x, self.weight, self.bias),
                 dtype=x.dtype,
-                shape=(len(x), len(self.bias)),
+                shape=(x.shape[0], len(self.bias)),
                 version=1,
             )
         return torch.addmm(self.bias, x, self.weight)
@@ -137,18 +137,18 @@ class Stem(nn.Module):
 
     def cut(self, views: Tensor) -> Tensor:
         """[B * patches, 3 * P * P]"""
-        batch, (rows, columns) = len(views), (side // self.patch for side in views.shape[2:])
+        batch, (rows, columns) = views.shape[0], (side // self.patch for side in views.shape[2:])
         patches = views.to(self.embed.weight.dtype).reshape(batch, 3, rows, self.patch, columns, self.patch)
         return patches.permute(0, 2, 4, 1, 3, 5).reshape(batch * rows * columns, -1)
 
     def embed_patches(self, views: Tensor) -> Tensor:
-        return self.embed.full(self.cut(views)).unflatten(0, (len(views), -1))
+        return self.embed.full(self.cut(views)).unflatten(0, (views.shape[0], -1))
 
     def to_stream(self, tokens: Tensor) -> Tensor:
         if self.positions is not None:
             tokens = tokens + self.positions
         if self.prefix is not None:
-            tokens = torch.cat([self.prefix.expand(len(tokens), -1, -1), tokens], dim=1)
+            tokens = torch.cat([self.prefix.expand(tokens.shape[0], -1, -1), tokens], dim=1)
         return self.norm(tokens.flatten(0, 1))
 
     def forward(self, views: Tensor) -> Tensor:
@@ -224,7 +224,7 @@ class Attention(nn.Module):
         return query.to(self.logit_dtype), key.to(self.logit_dtype), value.to(self.dtype)
 
     def forward(self, stream: Tensor, *earlier: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        views = len(earlier[0]) if earlier else len(stream) // self.tokens
+        views = earlier[0].shape[0] if earlier else stream.shape[0] // self.tokens
         query, key, value = self.project(self.norm(stream), views, *earlier[2:])
         if earlier:
             key, value = torch.cat([earlier[0], key], dim=1), torch.cat([earlier[1], value], dim=1)
@@ -296,10 +296,10 @@ class Vit(nn.Module):
 
     def streams(self, views: Tensor, kept: list[list[Tensor]] | None = None) -> Iterator[Tensor]:
         """Each block's output, [B * T, D]. `kept` receives its keys and values."""
-        stream = self.stem(views)
+        stream, count = self.stem(views), views.shape[0]
         for index, block in enumerate(self.blocks):
             if self.queries is not None and index == self.queries_join:
-                by_view = [self.queries.expand(len(views), -1, -1), stream.unflatten(0, (len(views), -1))]
+                by_view = [self.queries.expand(count, -1, -1), stream.unflatten(0, (count, -1))]
                 stream = torch.cat(by_view, dim=1).flatten(0, 1)
             stream, *attended = block(stream)
             if kept is not None:

@@ -40,5 +40,5 @@ class TwoPassVit(Vit):
         for index, (block, attended) in enumerate(zip(self.blocks, kept, strict=True)):
             stream = block(stream, *attended, *tables)[0]
             if index in self.taps.layers:
-                tapped[index] = self.norm(stream).unflatten(0, (len(chosen), 1, -1))
+                tapped[index] = self.norm(stream).unflatten(0, (chosen.shape[0], 1, -1))
         return [Features(tapped[i], tap.class_token) for i, tap in zip(self.taps.layers, first, strict=True)]

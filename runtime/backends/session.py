@@ -10,6 +10,13 @@ from ..bundle.manifest import Graph
 from ..errors import InputError
 
 
+def as_input(graph: Graph, images: np.ndarray) -> np.ndarray:
+    """uint8 [N, H, W, 3] images in the form that the graph takes."""
+    if graph.planar:
+        return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32)
+    return np.ascontiguousarray(images)
+
+
 class Session(ABC):
     """One graph, loaded on one backend. Safe to call from several threads."""
 
@@ -29,7 +36,10 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
-        """Run uint8 [N, H, W, 3] images to completion, and return new arrays."""
+        """Run uint8 [N, H, W, 3] images to completion, and return new arrays.
+
+        N is the graph's batch, or fewer if that is variable.
+        """
 
     def warm_up(self) -> None:  # noqa: B027 (most have nothing to do)
         """Do now what the first run would, where that can fail for want of a library or of memory."""

@@ -33,7 +33,8 @@ def contradiction_in(manifest: Manifest) -> str | None:
 
 
 def _in_geometry(graph: Graph, stride: int) -> str | None:
-    if graph.input.shape != (graph.batch, *graph.size, 3):
+    form = ("float32", (graph.batch, 3, *graph.size)) if graph.planar else ("uint8", graph.images_shape)
+    if (graph.input.dtype, graph.input.shape) != form:
         return f"the size and batch of {graph.path} are not those of its input"
     size = math.ceil(graph.size[0] / stride), math.ceil(graph.size[1] / stride)
     for output in graph.outputs:

@@ -12,8 +12,9 @@ MANIFEST_NAME = "manifest.json"
 FORMAT = "phasebake-bundle"
 FORMAT_VERSION = 2
 """The newest that is read. A bundle is written in the oldest format that holds it."""
-FORMAT_WITH_REFINEMENT = 2
-"""The first whose graphs can have `scale` and `refine`."""
+FORMAT_WITH_GRAPH_OPTIONS = 2
+"""The first whose graphs can have `scale`, `refine`, `variable_batch` or a planar input."""
+UINT8_NHWC, FLOAT_NCHW = INPUT_FORMS = ("uint8-nhwc", "float-nchw")
 
 Task = Literal["segmentation", "depth", "descriptors", "dense"]
 LibraryName = Literal["transformers", "timm", "torch"]
@@ -57,6 +58,9 @@ class TensorSpec(Record):
     dtype: Literal["uint8", "int32", "float32"]
     shape: tuple[PositiveInt, ...]
     layout: str
+
+    def shape_for(self, images: int) -> tuple[int, ...]:
+        return images, *self.shape[1:]
 
 
 class Source(Record):
@@ -146,6 +150,8 @@ class Graph(Record):
     size: Size
     canvas: Size
     batch: PositiveInt
+    variable_batch: bool = False
+    """It takes any number of images up to `batch`. The tensors' shapes are those of a full batch."""
     phase_chunk: int | None = None
     precision: PrecisionName
     target: Target
@@ -158,6 +164,27 @@ class Graph(Record):
     @property
     def output_names(self) -> tuple[str, ...]:
         return tuple(output.name for output in self.outputs)
+
+    @property
+    def planar(self) -> bool:
+        return self.input.layout == "NCHW"
+
+    @property
+    def input_form(self) -> str:
+        return FLOAT_NCHW if self.planar else UINT8_NHWC
+
+    @property
+    def batch_sizes(self) -> range:
+        return range(1 if self.variable_batch else self.batch, self.batch + 1)
+
+    @property
+    def batch_text(self) -> str:
+        return f"1 to {self.batch}" if self.variable_batch else str(self.batch)
+
+    @property
+    def images_shape(self) -> tuple[int, int, int, int]:
+        """Of a full batch as a session takes it, whatever the input's form."""
+        return self.batch, *self.size, 3
 
     @property
     def channels(self) -> int | None:

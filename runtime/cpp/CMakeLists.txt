@@ -47,7 +47,7 @@ if(PHASEBAKE_WITH_TENSORRT)
     else()
       list(APPEND architectures 90)
     endif()
-    set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPUs to compile the BGR kernel for")
+    set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPUs to compile the pixel kernels for")
   endif()
   enable_language(CUDA)
 endif()
@@ -90,7 +90,7 @@ if(PHASEBAKE_WITH_TENSORRT)
   find_package(TensorRT REQUIRED)
   target_sources(phasebake PRIVATE
     src/tensorrt/cuda.cpp src/tensorrt/cuda_runner.cpp src/tensorrt/library.cpp src/tensorrt/session.cpp
-    src/tensorrt/swap_channels.cu)
+    src/tensorrt/pixel_kernels.cu)
   set_target_properties(phasebake PROPERTIES
     CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY None CUDA_VISIBILITY_PRESET hidden)
   target_link_libraries(phasebake PRIVATE TensorRT::runtime CUDA::cudart)

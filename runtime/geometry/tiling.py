@@ -128,8 +128,8 @@ def _run_windows(
 def run_images(
     session: Session, images: Sequence[np.ndarray], names: Sequence[str]
 ) -> list[dict[str, np.ndarray]]:
-    """Run up to one batch of images of the graph's size. The last is repeated to fill the batch."""
-    batch = session.graph.batch
+    """Run up to one batch of images of the graph's size. The last is repeated to fill a fixed batch."""
+    batch = len(images) if session.graph.variable_batch else session.graph.batch
     stacked = images[0][None] if batch == 1 else np.stack([*images, *[images[-1]] * (batch - len(images))])
     maps = session.run(np.ascontiguousarray(stacked), names)
     return [{name: maps[name][slot] for name in names} for slot in range(len(images))]

@@ -1,6 +1,7 @@
 """Run a session on a bundle's reference inputs, and remember the sessions that passed."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -8,13 +9,16 @@ from safetensors.numpy import load_file
 from ..backends.session import Session
 from ..bundle import Bundle
 from ..bundle.manifest import Graph
-from ..bundle.precisions import FP32
+from ..bundle.precisions import FP32, PRECISIONS
 from ..errors import BundleError, CheckFailed
 from ..files import digest_of, user_cache, write_atomic
-from .agreement import Agreement, Sample, compare, take_sample
+from .agreement import Agreement, Sample, compare, relative_l2, take_sample
 
 Reference = tuple[np.ndarray, Sample]
 """uint8 [I, H, W, 3] images, and the reference's outputs for them."""
+PART_BATCH = 3
+# Two runs of one image round alike, so they are held far closer than each is to the reference.
+LEAK_SHARE_OF_GATE = 0.1
 
 
 def stored_reference(bundle: Bundle, graph: Graph) -> Reference:
@@ -25,14 +29,39 @@ def stored_reference(bundle: Bundle, graph: Graph) -> Reference:
 
 
 def check_session(session: Session, reference: Reference, tolerance: float | None = None) -> Agreement:
+    """The worst verdict. A variable batch is run full, with one image, and at a size between."""
+    graph = session.graph
+    counts = {1, min(PART_BATCH, graph.batch - 1), graph.batch} if graph.variable_batch else {graph.batch}
+    verdicts = [one for count in sorted(counts) for one in _verdicts(session, reference, count, tolerance)]
+    worst = max(verdicts, key=lambda verdict: (not verdict.passed, verdict.relative_l2 or 0.0))
+    if graph.variable_batch and _images_leak(session, reference[0], worst.gate):
+        return replace(worst, failures=(*worst.failures, "one image of a batch affects another"))
+    return worst
+
+
+def _images_leak(session: Session, images: np.ndarray, gate: float) -> bool:
+    """Change the second image of a batch to its negative, and watch those before and after it."""
+    graph = session.graph
+    batch = images[np.arange(min(PART_BATCH, graph.batch)) % len(images)]
+    name = graph.output_names[0]  # the dense map, if there is one
+    before = session.run(batch, [name])[name][::2]
+    batch[1] = ~batch[1]
+    after = session.run(batch, [name])[name][::2]
+    if name == "labels":
+        return bool(
+            np.mean(after != before) > LEAK_SHARE_OF_GATE * (1 - PRECISIONS[graph.precision].label_gate)
+        )
+    return max(map(relative_l2, after, before)) > LEAK_SHARE_OF_GATE * gate
+
+
+def _verdicts(session: Session, reference: Reference, count: int, tolerance: float | None) -> list[Agreement]:
     images, sample = reference
     graph = session.graph
     by_image: dict[int, dict[str, np.ndarray]] = {}
     verdicts = []
     # Images repeat to fill the batch, and every slot is judged: an engine can be wrong in just one.
-    slots = -(-len(images) // graph.batch) * graph.batch
-    for start in range(0, slots, graph.batch):
-        indices = np.arange(start, start + graph.batch) % len(images)
+    for start in range(0, len(images), count):
+        indices = np.arange(start, start + count) % len(images)
         outputs = session.run(images[indices], graph.output_names)
         for slot, index in enumerate(indices.tolist()):
             by_image[index] = take_sample({name: array[slot] for name, array in outputs.items()}, sample)
@@ -40,7 +69,7 @@ def check_session(session: Session, reference: Reference, tolerance: float | Non
                 taken = [by_image[image] for image in range(len(images))]
                 verdicts.append(compare(taken, sample, graph.precision, tolerance, bool(graph.refine)))
         del outputs
-    return max(verdicts, key=lambda verdict: (not verdict.passed, verdict.relative_l2 or 0.0))
+    return verdicts
 
 
 def prove_once(bundle: Bundle, session: Session) -> None:

@@ -26,7 +26,7 @@ class GraphedTorchSession(Session):
     def __init__(self, bundle: Bundle, graph: Graph, eager: EagerModels) -> None:
         self.graph = graph
         self._baked = eager.bake(graph, eager.plans[FP16])
-        self.runner = CudaRunner(0, graph.input, graph.outputs)
+        self.runner = CudaRunner(0, graph)
         self._image, *self._outputs = map(self._as_tensor, (graph.input, *graph.outputs))
         torch.cuda.synchronize()
         # The captured kernels keep using their scratch memory, so PyTorch must not lend it to other work.
@@ -48,10 +48,10 @@ class GraphedTorchSession(Session):
         return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
 
     @torch.no_grad()
-    def _enqueue(self, stream: int) -> None:
+    def _enqueue(self, stream: int, count: int) -> None:
         with torch.cuda.stream(torch.cuda.ExternalStream(stream)):
-            for bound, result in zip(self._outputs, self._baked(self._image), strict=True):
-                bound.copy_(result)
+            for bound, result in zip(self._outputs, self._baked(self._image[:count]), strict=True):
+                bound[:count].copy_(result)
 
 
 def check_buffers(bundle: Bundle) -> dict[str, Any]:

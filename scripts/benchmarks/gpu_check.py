@@ -47,7 +47,11 @@ from .synthetic import planted, tiny
 GPU_BACKENDS = [backend for backend in BACKENDS.values() if backend.on_gpu]
 GPU_ROWS = [name for name in DEFAULT_ROWS if name not in BACKENDS or BACKENDS[name].on_gpu]
 PLANTS = ("unplanted", "key_bias", "query_key_weights", "residual_stream")
-METHODS: dict[str, dict[str, Any]] = {"refinement": {"refine": 1}, "int8": {"precision": "int8"}}
+METHODS: dict[str, dict[str, Any]] = {
+    "refinement": {"refine": 1},
+    "int8": {"precision": "int8"},
+    "any-batch": {"max_batch": 4, "input": "float-nchw"},
+}
 TABLE_KS = (1, 2, 4, 8, 16)
 ON_GPU = Placement(gpu=0)
 Figures = dict[str, Any]

@@ -62,7 +62,7 @@ def stock_bundle(
     with quiet_libraries(), torch.no_grad():
         torch.onnx.export(
             Stock(model, Variant.of_graph(bundle, like), batched).eval(),
-            (torch.zeros(like.input.shape, dtype=torch.uint8),),
+            (torch.zeros(like.images_shape, dtype=torch.uint8),),
             folder / path,
             input_names=["image"],
             output_names=["dense"],

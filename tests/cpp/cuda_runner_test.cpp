@@ -40,7 +40,7 @@ void echo(void* argument) {
 
 struct Captured {
     Captured() {
-        runner->capture([this](cudaStream_t on) {
+        runner->capture([this](cudaStream_t on, int) {
             ++enqueues;
             CHECK(fake_cuda::current_device == kDevice);
             fake_cuda::launch(on, echo, runner.get());
@@ -93,7 +93,7 @@ TEST_CASE("a failure names its cause and leaks nothing") {
     const auto graph = echo_graph();
     fake_cuda::allocations_left = 1;
     CHECK_THROWS_WITH_AS(CudaRunner(graph, kDevice), Contains("allocate a buffer: out of memory"), Error);
-    const auto fail = [](cudaStream_t) { throw Error("cannot run"); };
+    const auto fail = [](cudaStream_t, int) { throw Error("cannot run"); };
     CHECK_THROWS_WITH_AS(CudaRunner(graph, kDevice).capture(fail), "cannot run", Error);
     CHECK(fake_cuda::live_handles == 0);
     CHECK(fake_cuda::current_device == 0);
@@ -102,13 +102,43 @@ TEST_CASE("a failure names its cause and leaks nothing") {
 TEST_CASE_FIXTURE(Captured, "work that cannot be captured is launched for each frame") {
     runner = std::make_unique<CudaRunner>(graph, kDevice);
     enqueues = fake_cuda::graph_launches = 0;
-    runner->capture([this](cudaStream_t on) {
+    runner->capture([this](cudaStream_t on, int) {
         if (++enqueues == 2) throw Error("not capturable");
         fake_cuda::launch(on, echo, runner.get());
     });
     runner->run({&image, 1, {result, {}, {}}});
     CHECK(result == kRgb);
     CHECK(fake_cuda::graph_launches == 0);
+}
+
+TEST_CASE_FIXTURE(Captured, "each size of a variable batch is captured once, after the frame before it") {
+    graph.variable_batch = true;
+    std::vector<int> batches;
+    runner = std::make_unique<CudaRunner>(graph, kDevice);
+    runner->capture([&](cudaStream_t on, int batch) {
+        batches.push_back(batch);
+        fake_cuda::launch(on, echo, runner.get());
+    });
+    const Image pair[] = {image, image};
+    Bytes both(24);
+    runner->enqueue({pair, 2, {both, {}, {}}}, stream.get());
+    runner->run({&image, 1, {result, {}, {}}});
+    CHECK(Bytes(both.begin() + 12, both.end()) == kRgb);
+    CHECK(result == kRgb);
+    CHECK(allocations_during([&] { runner->run({&image, 1, {result, {}, {}}}); }) == 0);
+    CHECK(batches == std::vector{2, 2, 1, 1});  // a warm-up and a capture each
+}
+
+TEST_CASE_FIXTURE(Captured, "RGB and BGR reach a planar input as planes of RGB") {
+    graph.input = {"image", {2, 3, 2, 2}, {DataType::Float32, 3, kSize}};
+    runner = std::make_unique<CudaRunner>(graph, kDevice);
+    runner->capture([](cudaStream_t, int) {});
+    const Image images[] = {image, {kPaddedBgr.data(), kSize, ChannelOrder::Bgr, 8}};
+    runner->run({images, 2, {}});
+    const std::vector<float> planes{1, 4, 7, 10, 2, 5, 8, 11, 3, 6, 9, 12};
+    const auto* input = static_cast<const float*>(runner->input());
+    CHECK(std::vector(input, input + 12) == planes);
+    CHECK(std::vector(input + 12, input + 24) == planes);
 }
 
 TEST_CASE("RGB frames never touch the BGR kernel") {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "tensorrt/swap_channels.hpp"
+#include "tensorrt/pixel_kernels.hpp"
 
 namespace {
 
@@ -79,6 +79,12 @@ void swap_channels(const Step& step) {
         std::swap(pixels[3 * index], pixels[3 * index + 2]);
 }
 
+void spread(const Step& step) {
+    const auto* pixels = static_cast<const std::uint8_t*>(step.source);
+    for (std::size_t index = 0; index < 3 * step.count; ++index)
+        static_cast<float*>(step.target)[index % 3 * step.count + index / 3] = pixels[index];
+}
+
 }  // namespace
 
 void fake_cuda::launch(cudaStream_t stream, void (*work)(void*), void* argument) {
@@ -91,6 +97,11 @@ cudaError_t phasebake::detail::swap_red_and_blue(std::uint8_t* pixels, std::size
                                                  cudaStream_t stream) {
     ++fake_cuda::channel_swaps;
     return push(stream, {swap_channels, pixels, nullptr, count});
+}
+
+cudaError_t phasebake::detail::spread_to_planes(const std::uint8_t* pixels, float* planes, std::size_t count,
+                                                cudaStream_t stream) {
+    return push(stream, {spread, planes, pixels, count});
 }
 
 // clang-format off

@@ -1,4 +1,4 @@
-// The buffers, streams, graph and BGR kernel on a real GPU. The "engine" waits, then copies its input to its
+// The buffers, streams, graph and pixel kernels on a real GPU. The "engine" waits, then copies its input to its
 // output, so a result shows the pixels that an engine would have seen, and a missing wait shows as stale
 // ones.
 #define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
@@ -16,7 +16,7 @@ using Bytes = std::vector<std::uint8_t>;
 
 namespace {
 
-constexpr Size kSize{37, 53};  // no whole number of the BGR kernel's blocks
+constexpr Size kSize{37, 53};  // no whole number of the kernels' blocks
 constexpr std::size_t kRow = 3 * kSize.width, kImage = kRow * kSize.height, kPitch = kRow + 11;
 constexpr long long kDelayCycles = 100'000'000;
 
@@ -82,7 +82,7 @@ struct Echo {
         graph.input = {"image", {2, kSize.height, kSize.width, 3}, {DataType::Uint8, 3, kSize}};
         graph.outputs = {{"labels", graph.input.shape, graph.input.map, &Outputs::labels}};
         runner = std::make_unique<CudaRunner>(graph, 0);
-        runner->capture([this](cudaStream_t on) {
+        runner->capture([this](cudaStream_t on, int) {
             delay<<<1, 1, 0, on>>>();
             copy(runner->output(0), runner->input(), graph.input.bytes(), on);
         });
@@ -117,6 +117,19 @@ TEST_CASE_FIXTURE(Echo, "RGB, and BGR in padded rows, arrive as packed RGB from 
     }
 }
 
+TEST_CASE_FIXTURE(Echo, "BGR arrives at a planar input as planes of RGB") {
+    graph.input = {"image", {2, 3, kSize.height, kSize.width}, {DataType::Float32, 3, kSize}};
+    runner = std::make_unique<CudaRunner>(graph, 0);
+    runner->capture([](cudaStream_t, int) {});
+    const auto bgr = padded_bgr(first);
+    const Image image{bgr.data(), kSize, ChannelOrder::Bgr, kPitch};
+    runner->run({&image, 1, {}});
+    std::vector<float> planes(kImage), expected(kImage);
+    must(cudaMemcpy(planes.data(), runner->input(), 4 * kImage, cudaMemcpyDefault));
+    for (std::size_t i = 0; i < kImage; ++i) expected[i % 3 * (kImage / 3) + i / 3] = first[i];
+    CHECK(planes == expected);
+}
+
 TEST_CASE_FIXTURE(Echo, "enqueue follows the caller's stream, and does not wait for it") {
     for (const cudaStream_t on : {stream.get(), cudaStream_t(nullptr), cudaStreamPerThread}) {
         const auto source = holding(first, Place::Device), frame = holding(blank, Place::Device);
@@ -149,10 +162,10 @@ TEST_CASE_FIXTURE(Echo, "destruction waits for a frame on the caller's stream") 
 }
 
 TEST_CASE_FIXTURE(Echo, "a failure names its cause, and leaves no error behind") {
-    const auto fail_in_capture = [calls = 0](cudaStream_t) mutable {
+    const auto fail_in_capture = [calls = 0](cudaStream_t, int) mutable {
         if (++calls == 2) throw Error("not capturable");
     };
-    CHECK_THROWS_WITH_AS(CudaRunner(graph, 0).capture(fail_in_capture), "not capturable", Error);
+    CHECK_NOTHROW(CudaRunner(graph, 0).capture(fail_in_capture));  // it then launches each kernel alone
     auto huge = graph;
     huge.input.map.size = {1 << 20, 1 << 20};
     CHECK_THROWS_WITH_AS(CudaRunner(huge, 0), doctest::Contains("out of memory"), Error);

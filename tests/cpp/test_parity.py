@@ -50,6 +50,34 @@ def test_a_buffer_in_any_order_and_stride(feed, segmentation_bundle, order, padd
     np.testing.assert_allclose(dense, expected.dense, rtol=0, atol=1e-5)
 
 
+@pytest.mark.parametrize(("order", "padding"), [("rgb", 0), ("bgr", 7)])
+def test_ordinary_pixels_go_into_a_planar_graph(feed, planar_bundle, order, padding):
+    photo = tiny.photo((60, 90))
+    _, dense = feed(planar_bundle, photo if order == "rgb" else photo[..., ::-1], order, padding)
+    np.testing.assert_allclose(dense, in_python(planar_bundle, photo).dense, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["ort-cpu", "openvino"])
+@pytest.mark.parametrize("exported", ["any_batch_bundle", "planar_bundle"])
+def test_full_and_part_batches(cpp, request, exported, backend, tmp_path):
+    bundle, photos = request.getfixturevalue(exported), tiny.photos((60, 90), 11)
+    files = [tmp_path / f"{index}.png" for index in range(len(photos))]
+    for photo, file in zip(photos, files, strict=True):
+        Image.fromarray(photo).save(file)
+    cpp("phasebake-run", "validate", bundle, "--backend", backend)
+    cpp("phasebake-run", "predict", bundle, *files, "--backend", backend, "--npy", "--out", tmp_path / "out")
+    with Predictor.load(bundle, backend="ort-cpu") as predictor:
+        for index, photo in enumerate(photos):
+            np.testing.assert_allclose(
+                np.load(tmp_path / f"out/{index}.npy"), predictor(photo).dense, atol=1e-4
+            )
+
+
+def test_an_image_that_affects_another_fails(cpp, leaky_bundle):
+    done = cpp("phasebake-run", "validate", leaky_bundle, status=1)
+    assert "affects another" in done.stdout + done.stderr
+
+
 def test_one_logit_is_two_classes(feed, tiny_backbone, tmp_path):
     head = tiny.save_meta_head(tmp_path / "head.pth", classes=1)
     options = {"size": "60x90", "precision": "fp32", "engines": False}

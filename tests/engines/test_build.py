@@ -51,6 +51,18 @@ def builds(monkeypatch):
     return jobs
 
 
+@pytest.mark.parametrize(
+    ("options", "blocks"),
+    [({"k": 2, "input": "float-nchw"}, 2), ({"refine": 0.5}, 4)],
+    ids=["planar", "refined"],
+)
+def test_one_engine_for_any_batch_has_every_attention_fused(tmp_path, options, blocks):
+    head = tiny.save_meta_head(tmp_path / "head.pth", width=128)
+    shape = {"size": "64x96", "max_batch": 8, "gpu": "sm89"}
+    (engine,) = export(wide_backbone(), head=head, out=tmp_path / "bundle", **shape, **options).engines
+    assert engine.record.fused_attention == engine.record.attention_blocks == blocks
+
+
 def test_every_product_is_fp16_and_every_attention_is_fused(built):
     (engine,) = built.engines
     assert set(engine.record.products) == {"HALF"}

@@ -109,6 +109,21 @@ def test_sizes_and_a_batch(cli, tmp_path, out):
     assert shapes == {"my_caf_2_k2_28x42": [3, 28, 42, 3], "my_caf_2_k2_42x28": [3, 42, 28, 3]}
 
 
+def test_a_variable_batch_is_batched_by_triton(cli, any_batch_bundle, planar_bundle, out):
+    assert "1 to 8" in cli("triton", any_batch_bundle, "--out", out, "--instances", 3).out
+    config = read_config(out / "bundle_k4")
+    assert config.max_batch_size == 8 and config.HasField("dynamic_batching")
+    assert config.instance_group[0].count == 3
+    graph = onnx.load(out / "bundle_k4/1/model.onnx/model.onnx").graph
+    without_batch = [(name, kind, dims[1:]) for name, kind, dims in in_graph([*graph.input, *graph.output])]
+    assert declared([*config.input, *config.output]) == without_batch
+    assert [(one.batch_size, one.inputs["image"].dims) for one in config.model_warmup] == [
+        (size, [60, 90, 3]) for size in (1, 8)
+    ]
+    cli("triton", planar_bundle, "--out", out, "--name", "planar")
+    assert declared(read_config(out / "planar_k4").input) == [("image", "TYPE_FP32", [3, 60, 90])]
+
+
 def test_class_names_stay_text(cli, own_bundle, out):
     names = ['say "hi"', "back\\slash", 'a\n" } } backend: "python', "straße", "道路"]
     manifest = json.loads((own_bundle / "manifest.json").read_text())
@@ -193,7 +208,8 @@ def test_nothing_in_a_repository_is_lost(cli, own_bundle, out):
 
 
 @pytest.mark.parametrize(
-    "options", ["--name ../up", "--backend openvino", "--backend ort-cpu --tensorrt-version 11"]
+    "options",
+    ["--name ../up", "--backend openvino", "--backend ort-cpu --tensorrt-version 11", "--instances 0"],
 )
 def test_wrong_options_write_nothing(cli, segmentation_bundle, out, options):
     assert cli("triton", segmentation_bundle, "--out", out, *options.split()).status == 2

@@ -118,7 +118,7 @@ def test_a_layer_added_to_the_vit_is_measured_without_being_named():
     trial, ranges = model.trial(Variant(((0, 0),), (28, 42), 14), Plan(FP32)), Ranges()
     vit = trial.vit
     vit.blocks[1].mlp.norm = nn.Sequential(vit.blocks[1].mlp.norm, Detour())
-    ranges.measure(trial, torch.ones(1, 28, 42, 3))
+    ranges.measure(trial, torch.ones(1, 28, 42, 3, dtype=torch.uint8))
     assert [key for key, seen in ranges.blocks.items() if seen.inner > 1e3] == [(1, "mlp")]
     assert not any(layer._forward_hooks or layer._forward_pre_hooks for layer in vit.modules())
 

@@ -23,6 +23,20 @@ for path in sys.argv[1:]:
     except on_gpu.BackendUnavailable as error:
         print(path, error)
 """
+# It keeps arithmetic on shapes on the CPU by design, so with a variable batch it is the copies that tell.
+FIND_COPIES = """
+import sys, tempfile, onnx, onnxruntime
+from phasebake.runtime.backends.ort import on_gpu
+options = on_gpu.session_options(onnxruntime)
+on_gpu.session_options = lambda _: options
+for path in sys.argv[1:]:
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as placed:
+        options.optimized_model_filepath = placed.name
+        on_gpu.create_session(onnxruntime, path, on_gpu.CUDA, 0, None)
+        nodes = onnx.load(placed.name, load_external_data=False).graph.node
+    if copies := [f"{node.op_type} of {node.input[0]}" for node in nodes if "Memcpy" in node.op_type]:
+        print(path, copies)
+"""
 
 
 def output_of(*command, **options):
@@ -49,18 +63,18 @@ class OnnxRuntimeGpu:
             sources = [STAND_IN, folder / "others.c"]
             output_of("nvcc", "--shared", "--cudart", "none", *options, *sources, "-o", folder / name)
 
-    def refusals(self, *paths):
+    def refusals(self, *paths, script=PLACE):
         """One line for each graph that is not wholly on CUDA."""
         search = os.pathsep.join(filter(None, [str(self.folder), os.environ.get("PYTHONPATH")]))
         environment = os.environ | {"PYTHONPATH": search, "LD_LIBRARY_PATH": str(self.folder)}
-        return output_of(sys.executable, "-c", PLACE, *paths, env=environment).splitlines()
+        return output_of(sys.executable, "-c", script, *paths, env=environment).splitlines()
 
-    def assert_all_on_cuda(self, *roots):
+    def assert_all_on_cuda(self, *roots, script=PLACE):
         """Each graph that ort-cuda takes from these bundles, in their own precision."""
         paths = {
             bundle.root / BACKENDS["ort-cuda"].graph_in(bundle, g.k, g.size, None, g.rolling_phase).path
             for bundle in map(Bundle, roots)
             for g in bundle.manifest.graphs
         }
-        refusals = self.refusals(*paths)
+        refusals = self.refusals(*paths, script=script)
         assert paths and not refusals, refusals

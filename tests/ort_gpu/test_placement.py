@@ -8,6 +8,7 @@ import pytest
 
 from phasebake.exporter import export
 from scripts.benchmarks.synthetic import planted, tiny
+from tests.ort_gpu.library import FIND_COPIES
 from tests.released.frozen import FROZEN
 
 
@@ -18,12 +19,20 @@ def test_a_node_on_the_cpu_is_found(ort_gpu, tmp_path):
         onnx.save(onnx.parser.parse_model(text), tmp_path / f"{operator}.onnx")
     (refusal,) = ort_gpu.refusals(*tmp_path.glob("*.onnx"))
     assert "Det.onnx" in refusal and "assigned to the default CPU" in refusal
+    text = f"{header} graph (float[2, 2] x) => (z) {{ y = Relu(x)  z = Det(y) }}"
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "both.onnx")
+    (copy,) = ort_gpu.refusals(tmp_path / "Relu.onnx", tmp_path / "both.onnx", script=FIND_COPIES)
+    assert "MemcpyToHost of y" in copy
 
 
 def test_the_usual_graphs(ort_gpu, segmentation_bundle, descriptor_bundle, refined_bundle):
     ort_gpu.assert_all_on_cuda(
         segmentation_bundle, descriptor_bundle, refined_bundle, *FROZEN.glob("bundles/*")
     )
+
+
+def test_any_batch(ort_gpu, any_batch_bundle, planar_bundle):
+    ort_gpu.assert_all_on_cuda(any_batch_bundle, planar_bundle, script=FIND_COPIES)
 
 
 def test_int8(ort_gpu, int8_bundle):

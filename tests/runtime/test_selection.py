@@ -81,9 +81,10 @@ def test_a_wrong_request_names_what_there_is(segmentation_bundle, request_, mess
 
 
 @pytest.mark.parametrize("backend", ["ort-cuda", "ort-tensorrt"])
-def test_io_binding_with_the_cpu_provider_standing_in(segmentation_bundle, backend, claims_cuda, monkeypatch):
-    image = tiny.photo((60, 90))
-    expected = Predictor.load(segmentation_bundle, backend="ort-cpu")(image).dense
+@pytest.mark.parametrize("exported", ["segmentation_bundle", "any_batch_bundle"])
+def test_io_binding_with_the_cpu_provider_standing_in(request, exported, backend, claims_cuda, monkeypatch):
+    bundle, images = request.getfixturevalue(exported), tiny.photos((60, 90), 2)
+    expected = Predictor.load(bundle, backend="ort-cpu").batch(images)
     allocate = onnxruntime.OrtValue.ortvalue_from_shape_and_type
 
     class OnCpu(onnxruntime.InferenceSession):
@@ -104,10 +105,11 @@ def test_io_binding_with_the_cpu_provider_standing_in(segmentation_bundle, backe
         "ortvalue_from_shape_and_type",
         lambda shape, dtype, *_: Buffer(allocate(shape, dtype)._ortvalue),
     )
-    with Predictor.load(segmentation_bundle, backend=backend) as predictor:
-        result = predictor(image)
-        predictor(np.zeros_like(image))
-    assert 0 < relative_l2(result.dense, expected) < 1e-2
+    with Predictor.load(bundle, backend=backend) as predictor:
+        results = predictor.batch(images)
+        predictor(np.zeros_like(images[0]))
+    for result, own in zip(results, expected, strict=True):
+        assert 0 < relative_l2(result.dense, own.dense) < 1e-2
 
 
 def test_a_cuda_provider_with_no_cudnn_is_passed_over(segmentation_bundle, claims_cuda, monkeypatch, caplog):

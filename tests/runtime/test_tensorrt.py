@@ -57,7 +57,8 @@ def test_the_tensorrt_double_has_the_real_names_and_parameters():
                     for optional in (False, True)
                 ]
                 assert list(inspect.signature(member).parameters) in real_names, name
-    assert set(doubles.DataType.__members__) <= set(tensorrt_rtx.DataType.__members__)
+    for double in (doubles.DataType, doubles.Allocation, doubles.Specialization):
+        assert set(double.__members__) <= set(getattr(tensorrt_rtx, double.__name__).__members__)
 
 
 def test_results_match_the_cpu_and_own_their_memory(bundle):

@@ -15,13 +15,16 @@ from ...files import digest_of, user_cache
 from ..backend import Backend
 from ..compiled_cache import KEY_LENGTH, find_compiled, store_compiled
 from ..placement import Placement
-from ..session import Session
+from ..session import Session, as_input
 from . import library
 from .library import PRECISION_HINT, core, import_openvino, openvino_errors, openvino_type, version_of
 
 
 class OpenVinoSession(Session):
-    """`graph.precision` is the arithmetic to run in: the file of a BF16 graph is the FP32 one."""
+    """`graph.precision` is the arithmetic to run in: the file of a BF16 graph is the FP32 one.
+
+    A variable batch is compiled for one image, and its images run in turn: on a CPU that is the faster way.
+    """
 
     backend = "openvino"
 
@@ -46,7 +49,7 @@ class OpenVinoSession(Session):
             if stored := find_compiled(folder, key):
                 compiled = core().import_model(stored.read_bytes(), "CPU", settings)
             else:
-                compiled = core().compile_model(str(path), "CPU", settings)
+                compiled = core().compile_model(_fixed_model(str(path), graph), "CPU", settings)
                 store_compiled(folder, key, compiled.export_model().getbuffer())
             if compiled.get_property(PRECISION_HINT) != settings[PRECISION_HINT]:
                 raise BackendUnavailable(f"OpenVINO does not run {floats.name} on this CPU.")
@@ -56,16 +59,18 @@ class OpenVinoSession(Session):
 
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
         specs = {spec.name: spec for spec in self.graph.outputs}
-        arrays = {name: np.empty(specs[name].shape, specs[name].dtype) for name in outputs}
+        arrays = {name: np.empty(specs[name].shape_for(len(images)), specs[name].dtype) for name in outputs}
         with self._lock, openvino_errors(f"run {self.graph.label}"):
             request = self._request
             if request is None:
                 raise PhasebakeError("This session is closed.")
-            # The graph writes straight into the new arrays.
-            for name, array in arrays.items():
-                request.set_tensor(name, self._openvino.Tensor(array, shared_memory=True))
+            parts = [slice(i, i + 1) for i in range(len(images))] if self.graph.variable_batch else [...]
             try:
-                request.infer([images], share_outputs=True)
+                for part in parts:
+                    # The graph writes straight into the new arrays.
+                    for name, array in arrays.items():
+                        request.set_tensor(name, self._openvino.Tensor(array[part], shared_memory=True))
+                    request.infer([as_input(self.graph, images[part])], share_outputs=True)
             finally:
                 for name in arrays:
                     request.set_tensor(name, self._unread[name])
@@ -74,6 +79,14 @@ class OpenVinoSession(Session):
     def close(self) -> None:
         with self._lock:
             self._request, self._unread = None, {}
+
+
+def _fixed_model(path: str, graph: Graph) -> Any:
+    if not graph.variable_batch:
+        return path
+    model = core().read_model(path)
+    model.reshape(list(graph.input.shape_for(1)))
+    return model
 
 
 BACKENDS = (

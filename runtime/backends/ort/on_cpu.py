@@ -10,7 +10,7 @@ from ...errors import PhasebakeError
 from ...extras import require
 from ..backend import Backend
 from ..placement import Placement
-from ..session import Session
+from ..session import Session, as_input
 from .library import IN_TRITON, import_onnxruntime, ort_errors, session_options
 
 
@@ -56,7 +56,7 @@ class OrtCpuSession(Session):
         if session is None:
             raise PhasebakeError("This session is closed.")
         with ort_errors(f"run {self.graph.label}"):
-            arrays = session.run(list(outputs), {self.graph.input.name: np.ascontiguousarray(images)})
+            arrays = session.run(list(outputs), {self.graph.input.name: as_input(self.graph, images)})
         return dict(zip(outputs, arrays, strict=True))
 
     def close(self) -> None:

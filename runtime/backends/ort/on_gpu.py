@@ -1,4 +1,4 @@
-"""ONNX Runtime on a GPU, through its CUDA or TensorRT provider, with buffers bound once."""
+"""ONNX Runtime on a GPU, through its CUDA or TensorRT provider, with buffers bound once for a batch size."""
 
 import ctypes
 import logging
@@ -25,7 +25,7 @@ from ...gpu.installation import onnxruntime_build, remedy, version_tuple
 from ...gpu.libraries import STANDARD, load_tensorrt
 from ..backend import Backend
 from ..placement import Placement
-from ..session import Session
+from ..session import Session, as_input
 from .library import IN_TRITON, import_onnxruntime, ort_errors, session_options, wheel_clash
 
 logger = logging.getLogger("phasebake")
@@ -78,7 +78,21 @@ def load_providers_tensorrt() -> None:
         ) from error
 
 
-def create_session(ort: Any, model: str | bytes, provider: Provider, device: int, cache: Path) -> Any:
+def profile_settings(graph: Graph) -> dict[str, str]:
+    """Without them, the TensorRT provider builds again for each larger batch that it meets."""
+    counts = {"min": 1, "opt": graph.batch, "max": graph.batch} if graph.variable_batch else {}
+    shapes = {bound: "x".join(map(str, graph.input.shape_for(count))) for bound, count in counts.items()}
+    return {f"trt_profile_{bound}_shapes": f"{graph.input.name}:{shape}" for bound, shape in shapes.items()}
+
+
+def create_session(
+    ort: Any,
+    model: str | bytes,
+    provider: Provider,
+    device: int,
+    cache: Path,
+    profile: dict[str, str] | None = None,
+) -> Any:
     """A session that is really on the GPU: left alone, ONNX Runtime moves to the CPU without an error."""
     # TF32 would put FP32 products outside their gate.
     providers: list[tuple[str, dict[str, Any]]] = [(CUDA.name, {"device_id": device, "use_tf32": 0})]
@@ -86,7 +100,7 @@ def create_session(ort: Any, model: str | bytes, provider: Provider, device: int
         cache.mkdir(parents=True, exist_ok=True)
         # No FP16 flag: it would let TensorRT undo the precision plan's FP32 steps.
         settings = {"device_id": device, "trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
-        providers.insert(0, (provider.name, settings))
+        providers.insert(0, (provider.name, settings | (profile or {})))
         load_providers_tensorrt()
     # ONNX Runtime prints its complaints, and stdout may be a JSON document.
     with ort_errors(f"start {provider.name}", BackendUnavailable), redirect_stdout(sys.stderr):
@@ -109,26 +123,19 @@ class OrtGpuSession(Session):
         key = digest_of(bundle.graph_digest(graph), self.identity)[:16]
         cache = (placement.cache_dir or user_cache()) / self.backend / key
         self._lock = threading.Lock()
-        self._session = create_session(ort, str(bundle.graph_file(graph)), provider, device, cache)
+        self._ort, self._device, model = ort, device, str(bundle.graph_file(graph))
+        self._session = create_session(ort, model, provider, device, cache, profile_settings(graph))
         if provider.builds_engines:
             logger.warning(PROVIDER_PRECISION_NOTE)
-        with ort_errors("allocate GPU buffers"):
-            self._buffers = {
-                spec.name: ort.OrtValue.ortvalue_from_shape_and_type(
-                    list(spec.shape), np.dtype(spec.dtype).type, "cuda", device
-                )
-                for spec in (graph.input, *graph.outputs)
-            }
-            self._binding = self._session.io_binding()
-            self._binding.bind_ortvalue_input(graph.input.name, self._buffers[graph.input.name])
-            for name in graph.output_names:
-                self._binding.bind_ortvalue_output(name, self._buffers[name])
+        self._bind(self._session, graph.batch)
 
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
         with self._lock, ort_errors(f"run {self.graph.label}"):
-            if self._session is None or self._binding is None:
+            if self._session is None:
                 raise PhasebakeError("This session is closed.")
-            self._buffers[self.graph.input.name].update_inplace(np.ascontiguousarray(images))
+            if self.graph.variable_batch and len(images) != self._bound:
+                self._bind(self._session, len(images))
+            self._buffers[self.graph.input.name].update_inplace(as_input(self.graph, images))
             self._binding.synchronize_inputs()
             started = time.perf_counter()
             self._session.run_with_iobinding(self._binding)
@@ -139,7 +146,7 @@ class OrtGpuSession(Session):
     def warm_up(self) -> None:
         """ONNX Runtime starts without cuDNN, and takes its memory only when it runs."""
         try:
-            self.run(np.zeros(self.graph.input.shape, np.uint8), [])
+            self.run(np.zeros(self.graph.images_shape, np.uint8), [])
         except PhasebakeError as error:
             advice = f" {remedy(driver_version())}" if "cudnn" in str(error).lower() else ""
             raise BackendUnavailable(f"{error}{advice}") from error
@@ -149,6 +156,20 @@ class OrtGpuSession(Session):
             self._binding = None
             self._buffers = {}
             self._session = None
+
+    def _bind(self, session: Any, count: int) -> None:
+        graph = self.graph
+        self._binding: Any = session.io_binding()
+        self._buffers, self._bound = {}, 0  # first, so that two sets are never held
+        with ort_errors("allocate GPU buffers"):
+            for spec in (graph.input, *graph.outputs):
+                self._buffers[spec.name] = self._ort.OrtValue.ortvalue_from_shape_and_type(
+                    list(spec.shape_for(count)), np.dtype(spec.dtype).type, "cuda", self._device
+                )
+            self._binding.bind_ortvalue_input(graph.input.name, self._buffers[graph.input.name])
+            for name in graph.output_names:
+                self._binding.bind_ortvalue_output(name, self._buffers[name])
+        self._bound = count
 
 
 BACKENDS = (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...bundle.manifest import TensorSpec
+from ...bundle.manifest import Graph
 from ...errors import InputError
 from ...gpu.cuda import CudaError, cuda_call
 
@@ -61,24 +61,26 @@ class DeviceArray:
         return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.address, False), "version": 3}
 
 
-def read_interface(array: Any, spec: TensorSpec, device: int) -> tuple[int, int | None, bool]:
-    """A device image's address, any stream that it says produces it, and whether it has a batch axis."""
-    interface = array.__cuda_array_interface__
-    shape = tuple(interface["shape"])
-    accepted = [spec.shape, spec.shape[1:]] if spec.shape[0] == 1 else [spec.shape]
-    if shape not in accepted or np.dtype(interface["typestr"]) != np.uint8:
+def read_interface(array: Any, graph: Graph, device: int) -> tuple[int, int | None, tuple[int, ...]]:
+    """A device image's address, any stream that it says produces it, and its batch axis if it has one."""
+    interface, spec = array.__cuda_array_interface__, graph.input
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    leading = shape[:-3]
+    fits = len(leading) < 2 and math.prod(leading) in graph.batch_sizes and shape[-3:] == spec.shape[1:]
+    if not fits or dtype != spec.dtype:
+        wanted = spec.shape[1:] if 1 in graph.batch_sizes else spec.shape
+        more = f", or up to {graph.batch} such" if graph.variable_batch else ""
         raise InputError(
-            f"A device image is not resized: it must be uint8 {accepted[-1]}; "
-            f"got {np.dtype(interface['typestr'])} {shape}."
+            f"A device image is not resized: it must be {spec.dtype} {wanted}{more}; got {dtype} {shape}."
         )
-    packed = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    packed = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     strides = interface.get("strides") or packed
     if any(length > 1 and a != b for length, a, b in zip(shape, strides, packed, strict=True)):
         raise InputError(f"A device image must be contiguous; its strides are {strides}.")
     address = interface["data"][0]
     if (owner := cuda_call("cudaPointerGetAttributes", address).device) != device:
         raise InputError(f"The image is on GPU {owner}, and the engine on GPU {device}.")
-    return address, interface.get("stream"), shape == spec.shape
+    return address, interface.get("stream"), leading
 
 
 def _free(address: int) -> None:

@@ -3,7 +3,7 @@
 import sys
 import weakref
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from ...bundle import Bundle
 from ...bundle.engine_store import Engine, find_engine
 from ...bundle.manifest import Graph
-from ...errors import BackendUnavailable, PhasebakeError
+from ...errors import BackendUnavailable
 from ...files import user_cache
 from ...gpu.cuda import on_device
 from ...gpu.devices import find_gpu
@@ -20,6 +20,7 @@ from ...gpu.libraries import BUILDERS, TensorRtLibrary, tensorrt_libraries
 from ..backend import Backend, TritonBackend
 from ..placement import Placement
 from ..session import Session
+from .contexts import REMEDY, Contexts
 from .cuda_runner import CudaRunner
 from .kernel_cache import KernelCache
 
@@ -35,7 +36,7 @@ class TensorRtSession(Session):
         self.graph = graph
         self.where = f"{library.module.__name__} {library.version}, {gpu.name}"
         self.identity = f"{engine.record.sha256}, {self.where}, driver {gpu.driver}"
-        self._runner = CudaRunner(device, graph.input, graph.outputs)
+        self._runner = CudaRunner(device, graph)
         self._objects: list[Any] = []
         self._finalizer = weakref.finalize(self, _release, self._runner, self._objects)
         try:
@@ -62,8 +63,7 @@ class TensorRtSession(Session):
         def keep(created: Any, action: str) -> Any:
             if created is None:
                 raise BackendUnavailable(
-                    f"TensorRT could not {action} {engine.path}; its message is above. If `phasebake doctor` "
-                    "finds nothing wrong and the GPU has memory free, run `phasebake build --force` here."
+                    f"TensorRT could not {action} {engine.path}; its message is above. {REMEDY}"
                 )
             self._objects.append(created)
             return created
@@ -73,25 +73,17 @@ class TensorRtSession(Session):
             runtime.engine_host_code_allowed = True
         loaded = keep(runtime.deserialize_cuda_engine(engine.path.read_bytes()), "load")
         self._check_tensors(trt, loaded, engine)
-        if BUILDERS[library.builder].standard:
-            context = keep(loaded.create_execution_context(), "make a context for")
-        else:
+        if not BUILDERS[library.builder].standard:
             kernels = keep(KernelCache(loaded, cache_folder, self.identity), "cache the kernels of")
-            context = keep(loaded.create_execution_context(kernels.config), "make a context for")
-        for name, address in self._runner.addresses.items():
-            if not context.set_tensor_address(name, address):
-                raise PhasebakeError(f"TensorRT refused the buffer for {name}.")
-        # Not a method, or the runner would keep this session alive.
-        self._runner.capture(partial(_enqueue, self._objects, self.graph.label))
-        if kernels:
-            kernels.store()
+        self._objects.append(contexts := Contexts(trt, loaded, kernels, self.graph, self._runner))
+        self._runner.capture(contexts.enqueue)
 
     def _check_tensors(self, trt: Any, loaded: Any, engine: Engine) -> None:
         """The buffers are sized from the manifest, and another engine would write past them."""
         types = {"uint8": trt.DataType.UINT8, "int32": trt.DataType.INT32, "float32": trt.DataType.FLOAT}
-        expected = {
-            spec.name: (spec.shape, types[spec.dtype]) for spec in (self.graph.input, *self.graph.outputs)
-        }
+        graph = self.graph
+        batch = -1 if graph.variable_batch else graph.batch
+        expected = {s.name: (s.shape_for(batch), types[s.dtype]) for s in (graph.input, *graph.outputs)}
         names = [loaded.get_tensor_name(index) for index in range(loaded.num_io_tensors)]
         found = {
             name: (tuple(loaded.get_tensor_shape(name)), loaded.get_tensor_dtype(name)) for name in names
@@ -107,11 +99,6 @@ def _start_runtime(trt: Any) -> Any:
         return None
 
 
-def _enqueue(objects: list[Any], label: str, stream: int) -> None:
-    if not objects[-1].execute_async_v3(stream):
-        raise PhasebakeError(f"TensorRT could not run {label}; its message is above.")
-
-
 @cache
 def _logger(trt: Any) -> Any:
     """TensorRT keeps the first logger that it is given for the life of the process."""
@@ -125,9 +112,9 @@ def _logger(trt: Any) -> Any:
 
 
 def _release(runner: CudaRunner, objects: list[Any]) -> None:
-    runner.close()  # waits for a run in progress, and drops the CUDA graph that points into the context
+    runner.close()  # waits for a run in progress, and drops the CUDA graphs that point into the contexts
     while objects:
-        objects.pop()  # context, then any kernel cache, then engine, then runtime
+        objects.pop()  # contexts, then any kernel cache, then engine, then runtime
 
 
 BACKENDS = (

@@ -67,12 +67,14 @@ Shape read_shape(const json& record, const char* key, std::size_t rank) {
 }
 
 TensorSpec read_input(const json& record, const Graph& graph) {
-    one_of(record, "dtype", {"uint8"});
+    const bool planar = one_of(record, "dtype", {"uint8", "float32"}) == "float32";
     const auto shape = read_shape(record, "shape", 4);
-    if (shape != Shape{graph.batch, graph.size.height, graph.size.width, 3}) {
+    const auto [height, width] = graph.size;
+    if (shape != (planar ? Shape{graph.batch, 3, height, width} : Shape{graph.batch, height, width, 3})) {
         throw Malformed(text("the input of ", graph.path, " does not match its size and batch"));
     }
-    return {field<std::string>(record, "name"), shape, {DataType::Uint8, 3, graph.size}};
+    const auto type = planar ? DataType::Float32 : DataType::Uint8;
+    return {field<std::string>(record, "name"), shape, {type, 3, graph.size}};
 }
 
 void add_output(const json& record, Graph& graph) {
@@ -99,6 +101,7 @@ Graph read_graph(const json& record) {
     graph.reference = field<std::string>(record, "reference");
     graph.k = positive(field<json>(record, "k"), "k");
     graph.batch = positive(field<json>(record, "batch"), "batch");
+    graph.variable_batch = has(record, "variable_batch") && field<bool>(record, "variable_batch");
     const auto size = read_shape(record, "size", 2);
     graph.size = {int(size[0]), int(size[1])};
     graph.precision = read_precision(record);

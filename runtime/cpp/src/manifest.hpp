@@ -22,6 +22,11 @@ struct TensorSpec {
     Buffer Outputs::* destination = nullptr;  ///< For an output, which of the caller's buffers takes it.
 
     std::size_t bytes() const { return map.bytes() * std::size_t(shape[0]); }
+    Shape shape_for(std::int64_t images) const {
+        auto own = shape;
+        own[0] = images;
+        return own;
+    }
 };
 
 struct Graph : GraphInfo {
@@ -38,6 +43,10 @@ struct Graph : GraphInfo {
     bool unchecked = false;  ///< The export had too little memory to check it.
 
     std::string label() const;
+    /// The input is float32 [N, 3, H, W], and not uint8 [N, H, W, 3].
+    bool planar() const { return input.map.type == DataType::Float32; }
+    /// The batch that a call with this many images runs.
+    int batch_for(int images) const { return variable_batch ? images : batch; }
 };
 
 struct FileEntry {

@@ -27,6 +27,14 @@ Ort::Value make_tensor(const TensorSpec& spec) {
                                     onnx_type(spec.map.type));
 }
 
+/// The first images of a full batch, in the same memory.
+Ort::Value first_of(Ort::Value& full, const TensorSpec& spec, int images) {
+    const auto shape = spec.shape_for(images);
+    return Ort::Value::CreateTensor(full.GetTensorMemoryInfo(), full.GetTensorMutableRawData(),
+                                    spec.map.bytes() * images, shape.data(), shape.size(),
+                                    onnx_type(spec.map.type));
+}
+
 void add_cuda_provider(Ort::SessionOptions& settings, int device) try {
     const auto& api = Ort::GetApi();
     OrtCUDAProviderOptionsV2* created = nullptr;
@@ -55,18 +63,18 @@ public:
         if (on_gpu) add_cuda_provider(settings, options.device);
         session_ = Ort::Session(environment_, path.c_str(), settings);
         input_ = make_tensor(graph.input);
-        std::memset(input_.GetTensorMutableData<std::uint8_t>(), 0, graph.input.bytes());
+        std::memset(input_.GetTensorMutableRawData(), 0, graph.input.bytes());
         for (const auto& spec : graph.outputs) outputs_.push_back(make_tensor(spec));
+        tensors_for(graph.batch);
     }
 
     std::string where() const override { return text("ONNX Runtime ", OrtGetApiBase()->GetVersionString()); }
 
     void run(const Request& request) override try {
         for (int slot = 0; slot < request.count; ++slot) {
-            require_host(request.images[slot].memory);
-            pack_rgb(request.images[slot],
-                     input_.GetTensorMutableData<std::uint8_t>() + slot * graph_.input.map.bytes());
+            pack(request.images[slot], graph_, input_.GetTensorMutableRawData(), slot);
         }
+        auto& tensors = tensors_for(graph_.batch_for(request.count));
         std::array<const char*, 3> names{};
         std::array<OrtValue*, 3> values{};
         std::size_t wanted = 0;
@@ -75,10 +83,10 @@ public:
             if (!(request.outputs.*spec.destination).data) continue;
             require_host((request.outputs.*spec.destination).memory);
             names.at(wanted) = spec.name.c_str();
-            values.at(wanted++) = outputs_[index];
+            values.at(wanted++) = tensors[index];
         }
         const char* input_name = graph_.input.name.c_str();
-        const OrtValue* input = input_;
+        const OrtValue* input = tensors.back();
         // ONNX Runtime refuses tensors whose shape or type is not the graph's.
         Ort::ThrowOnError(Ort::GetApi().Run(session_, nullptr, &input_name, &input, 1, names.data(), wanted,
                                             values.data()));
@@ -94,11 +102,23 @@ public:
     }
 
 private:
+    /// The outputs, then the input.
+    std::vector<Ort::Value>& tensors_for(int images) {
+        if (const auto found = by_batch_.find(images); found != by_batch_.end()) return found->second;
+        std::vector<Ort::Value> tensors;
+        for (std::size_t index = 0; index < outputs_.size(); ++index) {
+            tensors.push_back(first_of(outputs_[index], graph_.outputs[index], images));
+        }
+        tensors.push_back(first_of(input_, graph_.input, images));
+        return by_batch_[images] = std::move(tensors);
+    }
+
     const Graph& graph_;
     Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "phasebake"};  // errors arrive as exceptions
     Ort::Session session_{nullptr};
     Ort::Value input_{nullptr};
     std::vector<Ort::Value> outputs_;
+    std::map<int, std::vector<Ort::Value>> by_batch_;
 };
 
 std::unique_ptr<Session> open_ort(const Manifest& manifest, const Graph& graph, const Options& options,

@@ -3,11 +3,17 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <set>
 
 #include "agreement.hpp"
+#include "precisions.hpp"
 
 namespace phasebake::detail {
 namespace {
+
+constexpr int kPartBatch = 3;
+// Two runs of one image round alike, so they are held far closer than each is to the reference.
+constexpr double kLeakShareOfGate = 0.1;
 
 /// Reduce one slot of a batch of maps to the sampled positions, as image number `image` of `taken`.
 /// A NaN or infinity anywhere in the slot shows as NaN.
@@ -29,9 +35,9 @@ void take(const std::vector<From>& maps, const MapInfo& info, std::size_t slot,
 
 /// Room on the host for all that a graph gives in one run.
 struct HostMaps {
-    explicit HostMaps(const Graph& graph) {
+    HostMaps(const Graph& graph, int images) {
         const auto elements = [&](const std::optional<MapInfo>& map) {
-            return map ? map->elements() * graph.batch : 0;
+            return map ? map->elements() * images : 0;
         };
         dense.resize(elements(graph.dense));
         variance.resize(elements(graph.variance));
@@ -50,12 +56,52 @@ auto severity(const Agreement& verdict) {
     return std::pair{!verdict.passed(), verdict.relative_l2.value_or(0)};
 }
 
-}  // namespace
+Image reference_image(const Reference& reference, const Graph& graph, std::size_t turn) {
+    const auto index = turn % reference.images.length(0);
+    return {&reference.images.values[index * graph.input.map.elements()], graph.size};
+}
 
-Agreement check_session(Session& session, const Graph& graph, const Reference& reference,
-                        std::optional<double> tolerance) {
-    const auto count = reference.images.length(0), batch = std::size_t(graph.batch);
-    HostMaps maps(graph);
+/// The relative L2 between two runs' dense maps in one slot, or the share of their labels that differ.
+template <class T>
+double change_in(const std::vector<T>& before, const std::vector<T>& after, const MapInfo& map, int slot) {
+    if (before.empty()) return 0;
+    double change = 0, whole = 0;
+    constexpr bool dense = std::is_floating_point_v<T>;
+    for (auto i = slot * map.elements(); i < (slot + 1) * map.elements(); ++i) {
+        change += dense ? std::pow(double(after[i]) - before[i], 2) : after[i] != before[i];
+        whole += dense ? std::pow(double(before[i]), 2) : 1;
+    }
+    const double share = change / std::max(whole, 1e-60);
+    return dense ? std::sqrt(share) : share;
+}
+
+/// Change the second image of a batch to its negative, and watch those before and after it.
+bool images_leak(Session& session, const Graph& graph, const Reference& reference, double gate) {
+    const int count = std::min(kPartBatch, graph.batch);
+    std::vector<Image> images;
+    for (int slot = 0; slot < count; ++slot) images.push_back(reference_image(reference, graph, slot));
+    HostMaps before(graph, count), after(graph, count);
+    session.run({images.data(), count, before.outputs});
+    std::vector<std::uint8_t> negative(images[1].pixels, images[1].pixels + graph.input.map.elements());
+    for (auto& value : negative) value = 255 - value;
+    images[1].pixels = negative.data();
+    session.run({images.data(), count, after.outputs});
+    if (!graph.dense && !graph.labels) return false;
+    const double allowed = graph.dense ? gate : 1 - precision_named(graph.precision).label_gate;
+    for (int slot = 0; slot < count; slot += 2) {
+        const double change =
+            graph.dense ? change_in(before.dense, after.dense, *graph.dense, slot)
+                        : change_in(before.labels, after.labels, *graph.labels, slot) +
+                              change_in(before.wide_labels, after.wide_labels, *graph.labels, slot);
+        if (change > kLeakShareOfGate * allowed) return true;
+    }
+    return false;
+}
+
+Agreement check_batch(Session& session, const Graph& graph, const Reference& reference, std::size_t batch,
+                      std::optional<double> tolerance) {
+    const auto count = reference.images.length(0);
+    HostMaps maps(graph, int(batch));
     Taken taken{std::vector<float>(graph.dense ? reference.dense.values.size() : 0),
                 std::vector<float>(reference.variance.values.size()),
                 std::vector<std::int32_t>(reference.labels.values.size())};
@@ -64,10 +110,9 @@ Agreement check_session(Session& session, const Graph& graph, const Reference& r
     // Images repeat to fill the batch, and every slot is judged: an engine can be wrong in just one.
     for (std::size_t start = 0; start < count; start += batch) {
         for (std::size_t slot = 0; slot < batch; ++slot) {
-            images[slot] = {&reference.images.values[(start + slot) % count * graph.input.map.bytes()],
-                            graph.size};
+            images[slot] = reference_image(reference, graph, start + slot);
         }
-        session.run({images.data(), graph.batch, maps.outputs});
+        session.run({images.data(), int(batch), maps.outputs});
         for (std::size_t slot = 0; slot < batch; ++slot) {
             const auto image = (start + slot) % count;
             if (graph.dense) take(maps.dense, *graph.dense, slot, reference.positions, image, taken.dense);
@@ -83,6 +128,22 @@ Agreement check_session(Session& session, const Graph& graph, const Reference& r
         }
     }
     return worst.value();
+}
+
+}  // namespace
+
+Agreement check_session(Session& session, const Graph& graph, const Reference& reference,
+                        std::optional<double> tolerance) {
+    auto worst = check_batch(session, graph, reference, graph.batch, tolerance);
+    if (!graph.variable_batch || graph.batch == 1) return worst;
+    for (const int batch : std::set{1, std::min(kPartBatch, graph.batch - 1)}) {
+        auto verdict = check_batch(session, graph, reference, batch, tolerance);
+        if (severity(verdict) > severity(worst)) worst = std::move(verdict);
+    }
+    if (images_leak(session, graph, reference, worst.gate)) {
+        worst.failures.emplace_back("one image of a batch affects another");
+    }
+    return worst;
 }
 
 }  // namespace phasebake::detail

@@ -22,7 +22,8 @@ inline std::size_t row_stride(const Image& image) {
     return image.row_stride ? image.row_stride : row_bytes(image);
 }
 
-/// One graph, loaded on one backend. It takes one call at a time, and allocates nothing in a call.
+/// One graph, loaded on one backend. It takes one call at a time, and allocates nothing in a call,
+/// but for the first with each size of a variable batch.
 class Session {
 public:
     Session() = default;

@@ -40,7 +40,7 @@ class Echo:
             "labels": {"dtype": "uint8", "shape": (batch, *self.shape), "layout": "NHW"},
         }
         tensors = [TensorSpec(name=name, **specs[name]) for name in outputs]
-        self.graph = SimpleNamespace(size=size, batch=batch, outputs=tensors)
+        self.graph = SimpleNamespace(size=size, batch=batch, variable_batch=False, outputs=tensors)
 
     def run(self, images, names):
         assert images.shape == (self.graph.batch, *self.graph.size, 3)

@@ -100,6 +100,7 @@ struct GraphInfo {
     std::optional<MapInfo> labels;
     std::optional<MapInfo> dense;
     std::optional<MapInfo> variance;
+    bool variable_batch = false;  ///< Fewer images than `batch` cost less. Else every run is a full batch.
 };
 
 /// A comparison with the reference. A figure is absent where the graph has no output to take it from.

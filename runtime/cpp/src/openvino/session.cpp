@@ -1,4 +1,5 @@
 // OpenVINO on the CPU. Images and results are in host memory.
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <openvino/op/parameter.hpp>
@@ -41,9 +42,11 @@ std::string instruction_sets() {
     return line;
 }
 
+/// A variable batch is compiled for one image, and its images run in turn: fixed shapes get faster kernels.
 class OpenVinoSession final : public Session {
 public:
-    OpenVinoSession(const Manifest& manifest, const Graph& graph, const Options& options) : graph_(graph) {
+    OpenVinoSession(const Manifest& manifest, const Graph& graph, const Options& options)
+        : graph_(graph), images_at_once_(graph.batch_for(1)) {
         const bool quantized = is_quantized(graph.precision);
         const bool in_bf16 = quantized ? has_native_bf16() : graph.precision == kBf16.name;
         const char* floats = in_bf16 ? kBf16.name : kFp32.name;
@@ -65,7 +68,9 @@ public:
             std::ifstream file(*stored, std::ios::binary);
             compiled = core_.import_model(file, "CPU", settings);
         } else {
-            compiled = core_.compile_model(path.string(), "CPU", settings);
+            const auto model = core_.read_model(path.string());
+            if (graph.variable_batch) model->reshape(ov::PartialShape(graph.input.shape_for(1)));
+            compiled = core_.compile_model(model, "CPU", settings);
             if (std::ostringstream content; cache) {
                 compiled.export_model(content);
                 store_compiled(*cache / "openvino", key, content.str());
@@ -73,7 +78,7 @@ public:
         }
         request_ = compiled.create_infer_request();
         input_ = tensor_of(graph.input);
-        std::memset(input_.data(), 0, graph.input.bytes());
+        std::memset(input_.data(), 0, input_.get_byte_size());
         for (const auto& spec : graph.outputs) outputs_.push_back(tensor_of(spec));
     }
 
@@ -81,28 +86,35 @@ public:
     std::optional<std::string> identity() const override { return identity_; }
 
     void run(const Request& request) override try {
-        for (int slot = 0; slot < request.count; ++slot) {
-            require_host(request.images[slot].memory);
-            pack_rgb(request.images[slot], input_.data<std::uint8_t>() + slot * graph_.input.map.bytes());
-        }
-        request_.infer();
-        for (std::size_t index = 0; index < outputs_.size(); ++index) {
-            const auto& spec = graph_.outputs[index];
-            if (const auto& buffer = request.outputs.*spec.destination; buffer.data) {
-                require_host(buffer.memory);
-                std::memcpy(buffer.data, outputs_[index].data(), spec.map.bytes() * request.count);
-            }
+        for (int first = 0; first < request.count; first += images_at_once_) {
+            run_part(request, first, std::min(images_at_once_, request.count - first));
         }
     } catch (const ov::Exception& error) {
         throw Error(text("OpenVINO could not run ", graph_.label(), ": ", error.what()));
     }
 
 private:
+    void run_part(const Request& request, int first, int count) {
+        for (int slot = 0; slot < count; ++slot) {
+            pack(request.images[first + slot], graph_, input_.data(), slot);
+        }
+        request_.infer();
+        for (std::size_t index = 0; index < outputs_.size(); ++index) {
+            const auto& spec = graph_.outputs[index];
+            if (const auto& buffer = request.outputs.*spec.destination; buffer.data) {
+                require_host(buffer.memory);
+                std::memcpy(static_cast<char*>(buffer.data) + spec.map.bytes() * first,
+                            outputs_[index].data(), spec.map.bytes() * count);
+            }
+        }
+    }
+
     /// The copies are sized from the manifest, and would run past a smaller tensor.
     ov::Tensor tensor_of(const TensorSpec& spec) {
         auto tensor = request_.get_tensor(spec.name);
-        if (tensor.get_shape() != ov::Shape(spec.shape.begin(), spec.shape.end()) ||
-            tensor.get_byte_size() != spec.bytes()) {
+        const auto shape = spec.shape_for(images_at_once_);
+        if (tensor.get_shape() != ov::Shape(shape.begin(), shape.end()) ||
+            tensor.get_byte_size() != spec.map.bytes() * images_at_once_) {
             throw BundleError(
                 text("The ", spec.name, " of ", graph_.path, " is not the manifest's. ", kRemedy));
         }
@@ -110,6 +122,7 @@ private:
     }
 
     const Graph& graph_;
+    const int images_at_once_;
     std::string where_, identity_;
     ov::Core core_;
     ov::InferRequest request_;

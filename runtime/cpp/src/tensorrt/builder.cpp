@@ -26,6 +26,19 @@ void choose_gpu([[maybe_unused]] nvinfer1::IBuilderConfig& config, [[maybe_unuse
 #endif
 }
 
+/// Kernels are chosen for the full batch, where the time goes.
+void allow_any_batch(nvinfer1::IBuilder& builder, nvinfer1::IBuilderConfig& config, const Graph& graph) {
+    using Bound = nvinfer1::OptProfileSelector;
+    auto* profile = builder.createOptimizationProfile();  // the builder owns it
+    const auto set = [&](Bound bound, int batch) {
+        return profile->setDimensions(graph.input.name.c_str(), bound, input_dims(graph, batch));
+    };
+    if (!profile || !set(Bound::kMIN, 1) || !set(Bound::kOPT, graph.batch) || !set(Bound::kMAX, graph.batch) ||
+        config.addOptimizationProfile(profile) < 0) {
+        throw BackendUnavailable(text("TensorRT refused batches of 1 to ", graph.batch, ": ", take_tensorrt_errors()));
+    }
+}
+
 std::string parser_errors(const nvonnxparser::IParser& parser) {
     std::vector<std::string> errors;
     for (int index = 0; index < parser.getNbErrors(); ++index)
@@ -49,6 +62,7 @@ std::string build_plan(const fs::path& onnx, const Graph& graph, const Gpu& gpu)
     // TF32 keeps 10 bits of an FP32 product's inputs, which undoes what the graph keeps in FP32 on purpose.
     config->clearFlag(nvinfer1::BuilderFlag::kTF32);
     choose_gpu(*config, gpu);
+    if (graph.variable_batch) allow_any_batch(*builder, *config, graph);
     const auto plan =
         created(builder->buildSerializedNetwork(*network, *config), text("build ", graph.label()));
     return {static_cast<const char*>(plan->data()), plan->size()};

@@ -2,19 +2,15 @@
 
 #include <cstdio>
 
-#include "swap_channels.hpp"
+#include "pixel_kernels.hpp"
 
 namespace phasebake::detail {
-namespace {
 
-/// cudaMalloc aligns to the 256 bytes that TensorRT asks for.
-DeviceMemory allocate(const TensorSpec& spec) {
+DeviceMemory allocate_on_device(std::size_t bytes) {
     void* address = nullptr;
-    check_cuda(cudaMalloc(&address, spec.bytes()), "allocate a buffer");
+    check_cuda(cudaMalloc(&address, bytes), "allocate a buffer");
     return DeviceMemory(address);
 }
-
-}  // namespace
 
 CudaRunner::CudaRunner(const Graph& graph, int device) : graph_(graph), device_(device) {
     const OnDevice current(device_);
@@ -24,8 +20,9 @@ CudaRunner::CudaRunner(const Graph& graph, int device) : graph_(graph), device_(
     cudaEvent_t event = nullptr;
     check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
     buffers_free_.reset(event);
-    input_ = allocate(graph.input);
-    for (const auto& spec : graph.outputs) outputs_.push_back(allocate(spec));
+    input_ = allocate_on_device(graph.input.bytes());
+    for (const auto& spec : graph.outputs) outputs_.push_back(allocate_on_device(spec.bytes()));
+    if (graph.planar()) packed_ = allocate_on_device(graph.input.map.elements());
 }
 
 CudaRunner::~CudaRunner() {
@@ -34,28 +31,39 @@ CudaRunner::~CudaRunner() {
     cudaStreamSynchronize(stream_.get());
 }
 
-void CudaRunner::capture(const std::function<void(cudaStream_t)>& work) {
+void CudaRunner::capture(const Work& work) {
     const OnDevice current(device_);
+    work_ = work;
+    prepare(graph_.batch);
+}
+
+void CudaRunner::prepare(int batch) {
     const auto stream = stream_.get();
+    check_cuda(cudaEventSynchronize(buffers_free_.get()), "wait for the previous frame");
     check_cuda(cudaMemsetAsync(input(), 0, graph_.input.bytes(), stream), "clear the input");
     // The first call loads code and allocates, which a capture forbids and a frame should not do.
-    work(stream);
-    check_cuda(cudaStreamSynchronize(stream), "run the engine");
-    work_ = work;
     try {
-        record();
+        work_(stream, batch);
+    } catch (...) {
+        cudaStreamSynchronize(stream);  // nothing may be left to write to the buffers
+        throw;
+    }
+    check_cuda(cudaStreamSynchronize(stream), "run the engine");
+    auto& replay = replays_[batch];
+    try {
+        replay = record(batch);
     } catch (const Error& error) {
         cudaGetLastError();  // or the next call would take this error for its own
         std::fprintf(stderr, "No CUDA graph was captured, so each kernel is launched alone: %s\n", error.what());
     }
 }
 
-void CudaRunner::record() {
+OwnedGraphExec CudaRunner::record(int batch) {
     const auto stream = stream_.get();
     check_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph capture");
     cudaGraph_t captured = nullptr;
     try {
-        work_(stream);
+        work_(stream, batch);
     } catch (...) {
         if (cudaStreamEndCapture(stream, &captured) == cudaSuccess) cudaGraphDestroy(captured);
         throw;
@@ -64,11 +72,12 @@ void CudaRunner::record() {
     const OwnedGraph recording(captured);
     cudaGraphExec_t replay = nullptr;
     check_cuda(cudaGraphInstantiateWithFlags(&replay, recording.get(), 0), "instantiate the graph");
-    replay_.reset(replay);
+    return OwnedGraphExec(replay);
 }
 
 void CudaRunner::enqueue(const Request& request, cudaStream_t stream) {
     const OnDevice current(device_);
+    if (const int batch = graph_.batch_for(request.count); !replays_.count(batch)) prepare(batch);
     // Every frame goes through the same buffers, whichever stream the previous one was on.
     check_cuda(cudaStreamWaitEvent(stream, buffers_free_.get(), 0), "wait for the previous frame");
     try {
@@ -84,24 +93,30 @@ void CudaRunner::run(const Request& request) {
     check_cuda(cudaStreamSynchronize(stream_.get()), "finish the frame");
 }
 
-void CudaRunner::queue_frame(const Request& request, cudaStream_t stream) {
+void CudaRunner::queue_image(const Image& image, int slot, cudaStream_t stream) {
+    const auto values = graph_.input.map.elements();
+    auto* packed = packed_ ? static_cast<std::uint8_t*>(packed_.get())
+                           : static_cast<std::uint8_t*>(input()) + slot * values;
     // cudaMemcpyDefault tells host, device and managed memory apart by the address.
-    const auto image_bytes = graph_.input.map.bytes();
-    for (int slot = 0; slot < request.count; ++slot) {
-        const Image& image = request.images[slot];
-        auto* packed = static_cast<std::uint8_t*>(input()) + slot * image_bytes;
-        check_cuda(
-            cudaMemcpy2DAsync(packed, row_bytes(image), image.pixels, row_stride(image), row_bytes(image),
-                              std::size_t(image.size.height), cudaMemcpyDefault, stream),
-            "copy the image");
-        if (image.order == ChannelOrder::Bgr) {
-            check_cuda(swap_red_and_blue(packed, image_bytes / 3, stream), "turn BGR into RGB");
-        }
+    check_cuda(cudaMemcpy2DAsync(packed, row_bytes(image), image.pixels, row_stride(image), row_bytes(image),
+                                 std::size_t(image.size.height), cudaMemcpyDefault, stream),
+               "copy the image");
+    if (image.order == ChannelOrder::Bgr) {
+        check_cuda(swap_red_and_blue(packed, values / 3, stream), "turn BGR into RGB");
     }
-    if (replay_) {
-        check_cuda(cudaGraphLaunch(replay_.get(), stream), "launch the graph");
+    if (packed_) {
+        auto* planes = static_cast<float*>(input()) + slot * values;
+        check_cuda(spread_to_planes(packed, planes, values / 3, stream), "turn the image into planes");
+    }
+}
+
+void CudaRunner::queue_frame(const Request& request, cudaStream_t stream) {
+    for (int slot = 0; slot < request.count; ++slot) queue_image(request.images[slot], slot, stream);
+    const int batch = graph_.batch_for(request.count);
+    if (const auto& replay = replays_.at(batch)) {
+        check_cuda(cudaGraphLaunch(replay.get(), stream), "launch the graph");
     } else {
-        work_(stream);
+        work_(stream, batch);
     }
     for (std::size_t index = 0; index < outputs_.size(); ++index) {
         const auto& spec = graph_.outputs[index];

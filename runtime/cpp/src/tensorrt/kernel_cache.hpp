@@ -8,7 +8,7 @@ namespace phasebake::detail {
 
 #ifdef TRT_MAJOR_RTX
 
-/// It must outlive the context that it makes.
+/// It must outlive the contexts that it makes.
 class KernelCache {
 public:
     KernelCache(nvinfer1::ICudaEngine& engine, std::optional<fs::path> root, const std::string& identity)
@@ -19,19 +19,25 @@ public:
           cache_(created(config_->createRuntimeCache(), "make a kernel cache")) {
         if (const auto stored = root_ ? find_compiled(*root_ / "rtx", key_) : std::nullopt) {
             const auto content = read_file(*stored);
-            was_read_ = cache_->deserialize(content.data(), content.size());
+            if (cache_->deserialize(content.data(), content.size())) stored_bytes_ = content.size();
         }
         config_->setRuntimeCache(*cache_);
+        // RTX otherwise starts a new shape on slower kernels, and the CUDA graph would keep those.
+        config_->setDynamicShapesKernelSpecializationStrategy(
+            nvinfer1::DynamicShapesKernelSpecializationStrategy::kEAGER);
     }
 
-    nvinfer1::IExecutionContext* create_context() { return engine_.createExecutionContext(config_.get()); }
+    nvinfer1::IExecutionContext* create_context(nvinfer1::ExecutionContextAllocationStrategy allocation) {
+        config_->setExecutionContextAllocationStrategy(allocation);
+        return engine_.createExecutionContext(config_.get());
+    }
 
-    /// After the first run, which may compile more.
-    void store() const {
-        if (was_read_ || !root_) return;
-        if (const std::unique_ptr<nvinfer1::IHostMemory> content{cache_->serialize()}) {
-            store_compiled(*root_ / "rtx", key_, {static_cast<const char*>(content->data()), content->size()});
-        }
+    /// After a context's first run, which may compile more.
+    void store() {
+        const std::unique_ptr<nvinfer1::IHostMemory> content{root_ ? cache_->serialize() : nullptr};
+        if (!content || content->size() <= stored_bytes_) return;
+        store_compiled(*root_ / "rtx", key_, {static_cast<const char*>(content->data()), content->size()});
+        stored_bytes_ = content->size();
     }
 
 private:
@@ -40,7 +46,7 @@ private:
     std::string key_;
     std::unique_ptr<nvinfer1::IRuntimeConfig> config_;
     std::unique_ptr<nvinfer1::IRuntimeCache> cache_;
-    bool was_read_ = false;
+    std::size_t stored_bytes_ = 0;
 };
 
 #else
@@ -51,8 +57,10 @@ public:
     KernelCache(nvinfer1::ICudaEngine& engine, const std::optional<fs::path>&, const std::string&)
         : engine_(engine) {}
 
-    nvinfer1::IExecutionContext* create_context() { return engine_.createExecutionContext(); }
-    void store() const {}
+    nvinfer1::IExecutionContext* create_context(nvinfer1::ExecutionContextAllocationStrategy allocation) {
+        return engine_.createExecutionContext(allocation);
+    }
+    void store() {}
 
 private:
     nvinfer1::ICudaEngine& engine_;

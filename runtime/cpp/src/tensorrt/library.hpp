@@ -26,4 +26,9 @@ std::unique_ptr<T> created(T* object, const std::string& action) {
 /// Build a plan for the current GPU from a portable graph.
 std::string build_plan(const fs::path& onnx, const Graph& graph, const Gpu& gpu);
 
+inline nvinfer1::Dims input_dims(const Graph& graph, int batch) {
+    const auto& shape = graph.input.shape;
+    return nvinfer1::Dims4(batch, shape[1], shape[2], shape[3]);
+}
+
 }  // namespace phasebake::detail

@@ -60,21 +60,24 @@ public:
                           text("load ", engine.path));
         kernels_.emplace(*engine_, options.cache_dir.empty() ? user_cache() : options.cache_dir,
                          text(sha256(engine.plan), ", ", where_));
-        context_ = created(kernels_->create_context(), text("make a context for ", engine.path));
         if (std::size_t(engine_->getNbIOTensors()) != 1 + graph.outputs.size()) {
             throw BackendUnavailable(
                 text(engine.path, " has other tensors than the bundle's graph. Delete it, and build again."));
         }
-        bind(graph.input, runner_.input(), engine);
-        for (std::size_t index = 0; index < graph.outputs.size(); ++index) {
-            bind(graph.outputs[index], runner_.output(index), engine);
+        check_tensor(graph.input, engine);
+        for (const auto& spec : graph.outputs) check_tensor(spec, engine);
+        if (graph.variable_batch && engine_->getDeviceMemorySizeV2() > 0) {
+            scratch_ = allocate_on_device(std::size_t(engine_->getDeviceMemorySizeV2()));
         }
-        runner_.capture([this](cudaStream_t stream) {
-            if (!context_->enqueueV3(stream)) {
+        runner_.capture([this](cudaStream_t stream, int batch) {
+            auto& context = contexts_[batch];
+            const bool is_new = !context;
+            if (is_new) context = create_context(batch);
+            if (!context->enqueueV3(stream)) {
                 throw Error(text("TensorRT could not run ", graph_.label(), ": ", take_tensorrt_errors()));
             }
+            if (is_new) kernels_->store();
         });
-        kernels_->store();
     }
 
     std::string where() const override { return where_; }
@@ -83,28 +86,49 @@ public:
 
 private:
     /// The buffers are sized from the manifest, and another engine would write past them.
-    void bind(const TensorSpec& spec, void* address, const Engine& engine) {
+    void check_tensor(const TensorSpec& spec, const Engine& engine) const {
         const char* name = spec.name.c_str();
         const auto dims = engine_->getTensorShape(name);  // nbDims is -1 for an unknown name
-        if (dims.nbDims < 0 || Shape(dims.d, dims.d + dims.nbDims) != spec.shape ||
+        const auto shape = spec.shape_for(graph_.variable_batch ? -1 : graph_.batch);
+        if (dims.nbDims < 0 || Shape(dims.d, dims.d + dims.nbDims) != shape ||
             engine_->getTensorDataType(name) != tensorrt_type(spec.map.type)) {
             throw BackendUnavailable(text(engine.path, " has no tensor ", name,
-                                          " of the bundle's type and shape [", join(spec.shape),
+                                          " of the bundle's type and shape [", join(shape),
                                           "]. Delete it, and build again."));
         }
-        if (!context_->setTensorAddress(name, address)) {
-            throw Error(text("TensorRT refused the buffer for ", name, ": ", take_tensorrt_errors()));
+    }
+
+    /// One for each batch size, since a CUDA graph keeps to its context's shapes. They share the memory.
+    std::unique_ptr<nvinfer1::IExecutionContext> create_context(int batch) {
+        using Allocation = nvinfer1::ExecutionContextAllocationStrategy;
+        auto context = created(kernels_->create_context(scratch_ ? Allocation::kUSER_MANAGED : Allocation::kSTATIC),
+                               text("make a context for ", graph_.label()));
+        if (graph_.variable_batch &&
+            !context->setInputShape(graph_.input.name.c_str(), input_dims(graph_, batch))) {
+            throw Error(text("TensorRT refused a batch of ", batch, ": ", take_tensorrt_errors()));
         }
+        if (scratch_) context->setDeviceMemoryV2(scratch_.get(), engine_->getDeviceMemorySizeV2());
+        const auto bind = [&](const TensorSpec& spec, void* address) {
+            if (!context->setTensorAddress(spec.name.c_str(), address)) {
+                throw Error(text("TensorRT refused the buffer for ", spec.name, ": ", take_tensorrt_errors()));
+            }
+        };
+        bind(graph_.input, runner_.input());
+        for (std::size_t index = 0; index < graph_.outputs.size(); ++index) {
+            bind(graph_.outputs[index], runner_.output(index));
+        }
+        return context;
     }
 
     const Graph& graph_;
     std::string where_;
-    // Destroyed from the last to the first: the runner waits for the GPU and drops the CUDA graph, which
-    // points into the context, which needs the engine, which needs the runtime.
+    // Destroyed from the last to the first: the runner waits for the GPU and drops the CUDA graphs, which
+    // point into the contexts, which need the engine, which needs the runtime.
     std::unique_ptr<nvinfer1::IRuntime> runtime_;
     std::unique_ptr<nvinfer1::ICudaEngine> engine_;
     std::optional<KernelCache> kernels_;
-    std::unique_ptr<nvinfer1::IExecutionContext> context_;
+    DeviceMemory scratch_;
+    std::map<int, std::unique_ptr<nvinfer1::IExecutionContext>> contexts_;
     CudaRunner runner_;
 };
 
