@@ -1,0 +1,83 @@
+"""A bundle's portable graph as one ONNX file, with its weights inside."""
+
+from collections import Counter
+from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..runtime.bundle import Bundle
+from ..runtime.bundle.manifest import Graph
+from ..runtime.bundle.metadata import VERSION_KEY, metadata_of
+from ..runtime.bundle.precisions import PRECISIONS
+from ..runtime.errors import InputError
+from ..runtime.extras import require
+from ..runtime.files import check_replaceable, write_atomic
+from ..runtime.lists import spell_choices
+from ..runtime.sizes import SizeLike, parse_size
+
+# Protocol Buffers' limit.
+MOST_BYTES = (1 << 31) - 1
+# The metadata is the last field of the file, but for any functions, which these graphs do not have.
+_TAIL_BYTES = 1 << 20
+
+
+def choose_graph(bundle: Bundle, k: int | None, size: SizeLike | None, precision: str | None = None) -> Graph:
+    """A bundle has standard operators alone only in the precision that it was exported in."""
+    held = bundle.manifest.precision
+    # What ONNX Runtime has no kernels for, few other runtimes have.
+    common = [name for name, record in PRECISIONS.items() if record.has_ort_kernels and not record.quantized]
+    if (wanted := (precision or held).lower()) not in common:
+        raise InputError(f"One ONNX file is in {spell_choices(common)}, not {wanted}. Export in one of them.")
+    if wanted != held:
+        raise InputError(f"This bundle's portable graphs are {held}. Export again with --precision {wanted}.")
+    k, size = bundle.default_k if k is None else k, bundle.sizes[0] if size is None else parse_size(size)
+    return bundle.find_graph(k, size, wanted, "portable")
+
+
+def load_whole(bundle: Bundle, graph: Graph) -> Any:
+    require("cpu", "Writing an ONNX file", "onnx")
+    onnx, path = import_module("onnx"), bundle.graph_file(graph)
+    model = onnx.load(path, load_external_data=False)
+    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+    length = model.ByteSize() + sum(int(entry.value) for entry in entries if entry.key == "length")
+    if length > MOST_BYTES:
+        raise InputError(
+            f"{graph.label} takes {length / 1e9:.1f} GB, and one ONNX file holds at most 2 GB. "
+            f"Use {path} with its weights beside it."
+        )
+    onnx.load_external_data_for_model(model, str(path.parent))
+    _halve_gelus_last(model.graph)
+    # From the manifest, since classes may have been renamed there, and a format-1 graph has none.
+    onnx.helper.set_model_props(
+        model, metadata_of(bundle.manifest.model, graph, bundle.manifest.output_stride)
+    )
+    return model
+
+
+def write_single_file(bundle: Bundle, graph: Graph, out: Path) -> None:
+    if out.resolve().is_relative_to(bundle.root):
+        raise InputError(f"--out {out} is inside the bundle. Name a file outside it.")
+    check_replaceable("--out", out, "an ONNX file from phasebake", _is_ours)
+    write_atomic(out, load_whole(bundle, graph).SerializeToString())
+
+
+def _halve_gelus_last(graph: Any) -> None:
+    """OpenCV's reader crashes on torch's FP32 `x * (0.5 * gate)`. `(x * gate) * 0.5` gives the same bits."""
+    users = Counter(name for node in graph.node for name in node.input)
+    half = np.float32(0.5).tobytes()
+    halves = {tensor.name for tensor in graph.initializer if not tensor.dims and tensor.raw_data == half}
+    for first, last in pairwise(graph.node):
+        halved = first.output[0]
+        is_halving = first.op_type == "Mul" and first.input[0] in halves and users[halved] == 1
+        if is_halving and last.op_type == "Mul" and last.input[1] == halved:
+            first.input[0], last.input[:] = last.input[0], [halved, first.input[0]]
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        # With its field's tag and length, so that a text that mentions the key is not taken for a model.
+        return b"\n%c%b" % (len(VERSION_KEY), VERSION_KEY.encode()) in file.read()
