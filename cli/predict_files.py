@@ -16,7 +16,8 @@ from ..runtime.jobs.writers import SUFFIXES
 from ..runtime.media.listing import report_passed_over
 from ..runtime.media.video import import_av
 from ..runtime.sizes import format_size
-from .output import print_json, say, steps
+from .output import say, steps
+from .predict_report import print_report
 
 
 def predict_files(
@@ -66,7 +67,7 @@ def _report(summary: Summary, passed_over: dict[Path, str], out: Path, json: boo
             ],
             "passed_over": [{"input": str(path), "reason": why} for path, why in passed_over.items()],
         }
-        print_json({"format_version": 1, "out": str(out), **lists})
+        print_report(out, lists)
     else:
         for job in (job for job in summary.written if job.name != job.source.stem):
             say(f"{job.source} is written as {job.name}, so that it replaces nothing else.")

@@ -11,7 +11,8 @@ from ..runtime.jobs.live import run_live
 from ..runtime.jobs.recipe import Recipe
 from ..runtime.media.address import read_address
 from ..runtime.media.video import import_av
-from .output import print_json, steps
+from .output import steps
+from .predict_report import print_report
 from .signals import STOP_SIGNALS, handling
 
 REPORTED = ("size", "frames", "dropped_frames", "reconnections", "longest_delay_ms")
@@ -34,8 +35,7 @@ def predict_live(
         job, facts = run_live(recipe, address, out, duration, lambda: bool(received), progress)
     if json:
         written = {"input": str(address), "name": job.name} | {name: facts[name] for name in REPORTED}
-        others = {name: [] for name in ("skipped", "failed", "incomplete", "passed_over")}
-        print_json({"format_version": 1, "out": str(out), "written": [written], **others})
+        print_report(out, {"written": [written]})
     else:
         print(
             f"{facts['frames']} frames written to {job.path('.*')}. Dropped: {facts['dropped_frames']}. "

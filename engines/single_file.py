@@ -16,7 +16,7 @@ from ..runtime.errors import InputError
 from ..runtime.extras import require
 from ..runtime.files import check_replaceable, write_atomic
 from ..runtime.lists import spell_choices
-from ..runtime.sizes import SizeLike, parse_size
+from ..runtime.sizes import SizeLike
 
 # Protocol Buffers' limit.
 MOST_BYTES = (1 << 31) - 1
@@ -33,8 +33,7 @@ def choose_graph(bundle: Bundle, k: int | None, size: SizeLike | None, precision
         raise InputError(f"One ONNX file is in {spell_choices(common)}, not {wanted}. Export in one of them.")
     if wanted != held:
         raise InputError(f"This bundle's portable graphs are {held}. Export again with --precision {wanted}.")
-    k, size = bundle.default_k if k is None else k, bundle.sizes[0] if size is None else parse_size(size)
-    return bundle.find_graph(k, size, wanted, "portable")
+    return bundle.find_graph(*bundle.k_and_size(k, size), wanted, "portable")
 
 
 def load_whole(bundle: Bundle, graph: Graph) -> Any:

@@ -1,6 +1,5 @@
 """Write a model repository for NVIDIA Triton Inference Server: a model for each K and size."""
 
-import json
 import re
 import shutil
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from ..runtime.backends.registry import AUTO, BACKENDS
 from ..runtime.bundle import Bundle
 from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER, Engine, list_engines
 from ..runtime.bundle.manifest import Graph, TensorSpec
+from ..runtime.bundle.metadata import metadata_of
 from ..runtime.errors import BundleError, InputError
 from ..runtime.extras import require
 from ..runtime.gpu.installation import version_tuple
@@ -25,6 +25,8 @@ SERVABLE = [backend for backend in BACKENDS.values() if backend.triton]
 CHOICES = (AUTO, *(backend.name for backend in SERVABLE))
 CONFIG_NAME = "config.pbtxt"
 WRITER_PARAMETER = "phasebake_version"
+# Class names are not in `label_filename`, which names positions in a flattened output, and so pixels.
+PARAMETERS = ("task", "k", "precision", "channel_order", "output_stride", "class_names", "depth")
 DATA_TYPES = {"uint8": "TYPE_UINT8", "int32": "TYPE_INT32", "float32": "TYPE_FP32"}
 WARM_UP_RUNS = 2
 MOST_INSTANCES = 64
@@ -221,18 +223,5 @@ def _dims(graph: Graph, spec: TensorSpec) -> tuple[int, ...]:
 
 def _parameters(bundle: Bundle, graph: Graph) -> dict[str, str]:
     """What a client needs to read the results; it gets them with the model's config."""
-    info = bundle.manifest.model
-    parameters = {
-        WRITER_PARAMETER: VERSION,
-        "task": info.task,
-        "k": str(graph.k),
-        "precision": graph.precision,
-        "channel_order": bundle.manifest.channel_order,
-        "output_stride": str(bundle.manifest.output_stride),
-    }
-    # Not `label_filename`, which names positions in a flattened output, and so pixels instead of classes.
-    if info.class_names:
-        parameters["class_names"] = json.dumps(info.class_names)
-    if info.depth:
-        parameters["depth"] = info.depth.model_dump_json()
-    return parameters
+    facts = metadata_of(bundle.manifest.model, graph, bundle.manifest.output_stride)
+    return {WRITER_PARAMETER: VERSION} | {key: facts[key] for key in PARAMETERS if key in facts}

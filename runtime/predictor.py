@@ -166,8 +166,9 @@ class Predictor:
                 results |= self._run_framed(waiting.pop(framing.graph), names)
         for group in waiting.values():
             results |= self._run_framed(group, names)
-        for result in results.values() if unit_length else ():
-            make_unit_length(result)
+        if unit_length:
+            for result in results.values():
+                make_unit_length(result)
         return [results[index] for index in range(len(results))]
 
     def rolling(self) -> Rolling:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from ..errors import BundleError, InputError
 from ..files import StrPath, digest_of, file_sha256
 from ..lists import spell_choices
-from ..sizes import Size, format_size
+from ..sizes import Size, SizeLike, format_size, parse_size
 from .consistency import contradiction_in
 from .manifest import FORMAT, FORMAT_VERSION, MANIFEST_NAME, Graph, Manifest, Target
 from .precisions import FP32
@@ -77,6 +77,10 @@ class Bundle:
     @property
     def default_k(self) -> int:
         return DEFAULT_K if DEFAULT_K in self.ks else self.ks[-1]
+
+    def k_and_size(self, k: int | None, size: SizeLike | None) -> tuple[int, Size]:
+        """Those asked for, or else the default K and the first size."""
+        return self.default_k if k is None else k, self.sizes[0] if size is None else parse_size(size)
 
     def find_graph(
         self, k: int, size: Size, precision: str, target: Target, rolling_phase: int | None = None
