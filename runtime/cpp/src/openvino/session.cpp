@@ -42,7 +42,7 @@ std::string instruction_sets() {
     return line;
 }
 
-/// A variable batch is compiled for one image, and its images run in turn: fixed shapes get faster kernels.
+/// A variable batch is compiled for one image, and its images run in turn: on a CPU that is the faster way.
 class OpenVinoSession final : public Session {
 public:
     OpenVinoSession(const Manifest& manifest, const Graph& graph, const Options& options)
