@@ -22,6 +22,8 @@ def print_export(exported: "Exported") -> None:
     source = manifest.model.source
     print(f"Wrote {path}: {manifest.model.task} from {source.location}.")
     print(_contents(manifest))
+    if exported.holds_own_photos:
+        print("Its references/ folder holds some of your photos, which whoever gets the bundle can see.")
     print(*agreement_lines(exported.report), sep="\n")
     print_caveats(exported.report)
     if PRECISIONS[manifest.precision].quantized:

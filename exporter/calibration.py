@@ -18,14 +18,18 @@ Calibration = Sequence[tuple[Variant, np.ndarray]]
 """For each size and canvas, a variant and uint8 [I, H, W, 3] photos."""
 
 REFERENCE_PHOTOS = 4
+STOCK = ("astronaut", "coffee")
 
 
-def load_photos(images: Photos | None, limit: int | None = None) -> list[np.ndarray]:
-    """The user's images, up to `limit` spread evenly over them; or two of scikit-image's photos."""
-    if images is None:
-        from skimage import data
+def stock_photos(names: Sequence[str] = STOCK) -> list[np.ndarray]:
+    """From inside the scikit-image package."""
+    from skimage import data
 
-        return [data.astronaut(), data.coffee()]
+    return [load_image(Image.fromarray(getattr(data, name)())) for name in names]
+
+
+def load_photos(images: Photos, limit: int | None = None) -> list[np.ndarray]:
+    """The user's images, up to `limit` spread evenly over them."""
     if isinstance(images, str | PathLike):
         items: Sequence[ImageLike] = list_images(Path(images).expanduser())
     else:
@@ -41,9 +45,15 @@ def fill_size(photo: np.ndarray, size: Size) -> np.ndarray:
     return np.asarray(ImageOps.fit(Image.fromarray(photo), (size[1], size[0]), Image.Resampling.BICUBIC))
 
 
+def judged_and_others(photos: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The few of the user's photos that an export is judged on, spread evenly, and the rest."""
+    step = -(-len(photos) // REFERENCE_PHOTOS) or 1
+    return list(photos[::step]), [photo for index, photo in enumerate(photos) if index % step]
+
+
 def reference_photos(photos: np.ndarray) -> np.ndarray:
-    """Those that a bundle stores, and is judged on."""
-    return photos[:: -(-len(photos) // REFERENCE_PHOTOS)]
+    """Of a calibration's photos, those that the export is judged on. They come first."""
+    return photos[: REFERENCE_PHOTOS + len(STOCK)]
 
 
 def probe_images(size: Size) -> np.ndarray:

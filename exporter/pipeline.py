@@ -51,6 +51,7 @@ class Exported:
     report: Report
     engines: tuple[Engine, ...]
     why_no_engines: str | None
+    holds_own_photos: bool = False
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -68,6 +69,7 @@ def export(
     max_batch: int | None = None,
     input: str = UINT8_NHWC,
     images: Photos | None = None,
+    store_images: bool = False,
     out: StrPath | None = None,
     phases: str | Sequence[Phase] | None = None,
     outputs: str | Sequence[str] | None = None,
@@ -101,6 +103,8 @@ def export(
         raise InputError("Give either --k or --phases, not both.")
     if gpu is not None and not engines:
         raise InputError("--gpu names what to build engines for, so it cannot go with --no-engines.")
+    if store_images and images is None:
+        raise InputError("--store-images keeps some of the --images in the bundle, and none were given.")
     default_k = (None if fusion is None else fusion_k(fusion)) or (1 if refine else DEFAULT_K)
     ks = options.read_ks(default_k if k is None else k)
     listed = None if phases is None else options.read_phases(phases)
@@ -119,7 +123,7 @@ def export(
     destination = Path(_default_folder(backbone) if out is None else out).expanduser().resolve()
     check_destination(destination)
     targets, why_no_engines = _build_targets(gpu, chosen) if engines else ([], "none were asked for.")
-    photos = load_photos(images, CALIBRATION_PHOTOS)
+    photos = [] if images is None else load_photos(images, CALIBRATION_PHOTOS)
     if chosen.quantized and images is None:
         logger.warning(
             "With no --images, %s is calibrated on two stock photos. Give your own for its best accuracy.",
@@ -162,9 +166,9 @@ def export(
     check_tensor_sizes(model, variants, targets)
 
     with staged(destination) as folder:
-        report = write_bundle(folder, model, variants, chosen, photos, progress)
+        report = write_bundle(folder, model, variants, chosen, photos, store_images, progress)
     built = build_engines(Bundle(destination), targets, progress=progress)
-    return Exported(destination, report, tuple(built), why_no_engines)
+    return Exported(destination, report, tuple(built), why_no_engines, store_images)
 
 
 def _rolling_variants(model: DenseModel, variants: Sequence[Variant]) -> list[Variant]:

@@ -28,7 +28,7 @@ def fused_model_of(bundle: Bundle) -> DenseModel:
     )
 
 
-def fresh_references(bundle: Bundle, photos: Sequence[np.ndarray]) -> Callable[[Graph], Reference]:
+def fresh_references(bundle: Bundle, photos: Sequence[np.ndarray]) -> Callable[[Graph], list[Reference]]:
     """References from PyTorch, now, on the given photos."""
     manifest = bundle.manifest
     sample = Sampler(fused_model_of(bundle), manifest.reference_precision == "fp64", manifest.beyond_fp32)
@@ -38,13 +38,13 @@ def fresh_references(bundle: Bundle, photos: Sequence[np.ndarray]) -> Callable[[
         images = np.stack([fill_size(photo, variant.size) for photo in photos])
         return images, sample(images, variant)
 
-    return lambda graph: for_variant(Variant.of_graph(bundle, graph))
+    return lambda graph: [for_variant(Variant.of_graph(bundle, graph))]
 
 
 def export_again(
     bundle: Bundle, like: Graph, out: Path, depth_average: DepthAverage | None = None, **changes: Any
 ) -> Bundle:
-    """With one graph's settings and photos, and the uniform mean. `changes` are `export`'s keywords."""
+    """With one graph's settings and stored photos, and the uniform mean. `changes` go to `export`."""
     settings = {
         "phases": like.phases,
         "size": like.size,
@@ -57,6 +57,7 @@ def export_again(
         "refine": like.refine,
         "outputs": like.output_names,
         "images": list(stored_reference(bundle, like)[0]),
+        "store_images": True,
         "engines": False,
     }
     return Bundle(export(model_of(bundle, depth_average), out=out, **settings | changes), bundle.backbone)

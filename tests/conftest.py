@@ -55,6 +55,14 @@ def run_folder(tmp_path_factory):
     return Path(os.environ.get("PHASEBAKE_TEST_RUN") or tmp_path_factory.mktemp("run"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_user_state(run_folder):
+    """Where checkpoints are is known to the whole run, as its bundles are shared."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(run_folder / "state"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def made_once(run_folder):
     """The path that `make` writes, in whichever process of the run asks first."""

@@ -36,8 +36,15 @@ def command(
         str, typer.Option(help=f"{UINT8_NHWC}, or {FLOAT_NCHW} for planar RGB floats from 0 to 255.")
     ] = UINT8_NHWC,
     images: Annotated[
-        Path | None, typer.Option(help="Your photos, to measure ranges, calibrate and validate on.")
+        Path | None,
+        typer.Option(help="Your photos, to measure ranges, calibrate and validate on. They are not stored."),
     ] = None,
+    store_images: Annotated[
+        bool,
+        typer.Option(
+            "--store-images", help="Keep up to 4 of the --images in the bundle, to check its engines on."
+        ),
+    ] = False,
     out: Annotated[
         Path | None, typer.Option(help="The bundle's folder.", show_default="bundles/BACKBONE")
     ] = None,

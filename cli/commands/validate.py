@@ -57,7 +57,7 @@ def command(
             opened,
             backend=backend,
             placement=Placement.of(device, cache_dir, allow_host_code, threads),
-            reference_for=references,
+            references_for=references,
             tolerance=tolerance,
             true_arithmetic=true_arithmetic,
             progress=progress,

@@ -125,7 +125,14 @@ def compare(
             table = BackendRows(folder, skipped, progress)
             for subject, arithmetic in usable:
                 opener = Opener(
-                    subject.bundle, subject.size, BACKENDS[name], arithmetic, placement, folder, progress
+                    subject.bundle,
+                    subject.size,
+                    BACKENDS[name],
+                    arithmetic,
+                    placement,
+                    folder,
+                    subject.scorer.images,
+                    progress,
                 )
                 table.add(subject, opener, controls, with_baseline=subject is usable[0][0])
             rows += table.rows

@@ -16,6 +16,7 @@ from ...runtime.backends.placement import Placement
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import MANIFEST_NAME, DepthAverage, Graph, method_name
+from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.errors import PhasebakeError
 from ...runtime.extras import require_exporter
 from ...runtime.files import digest_of, file_sha256
@@ -76,8 +77,10 @@ class Opener:
         precision: str | None,
         placement: Placement,
         folder: Path,
+        photos: Sequence[Path],
         progress: Progress,
     ) -> None:
+        self._photos = photos
         self.bundle, self.size, self.backend = bundle, size, backend
         self._placement, self._folder, self._progress = placement, folder, progress
         self._sample = backend.graph_in(bundle, bundle.default_k, size, precision)
@@ -180,8 +183,12 @@ class Opener:
         phases = self.graph(method.k).phases if average else phase_set(method.k, patch)
         # The backend may run the graph in another precision than its file's.
         like = next(graph for graph in self.bundle.manifest.graphs if graph.path == self._sample.path)
-        shape = {"phases": phases, "size": size, "scale": method.scale, "refine": method.refine}
-        export_again(self.bundle, like, out, average, outputs=outputs, **shape)
+        changes = {"phases": phases, "size": size, "scale": method.scale, "refine": method.refine}
+        if PRECISIONS[
+            like.precision
+        ].quantized:  # on stock photos alone, it would lose to the bundle unfairly
+            changes |= {"images": self._photos, "store_images": False}
+        export_again(self.bundle, like, out, average, outputs=outputs, **changes)
 
 
 def time_sessions(sessions: Sequence[Session], *outputs: str, rounds: int | None = None) -> list[Timing]:

@@ -24,7 +24,7 @@ class Scorer(ABC):
     headline: str
     count: int
     layout: str
-    first_image: Path
+    images: Sequence[Path]
     digest: str
     """Changes when a file or a setting does."""
     void_share: float | None = None
@@ -49,7 +49,7 @@ class Scorer(ABC):
 class PixelScorer(Scorer):
     def __init__(self, data: LabelledImages, *settings: object) -> None:
         self.data, self.count, self.layout = data, len(data), data.layout
-        self.first_image, self.void_share = data.pairs[0].image, data.void_share
+        self.images, self.void_share = [pair.image for pair in data.pairs], data.void_share
         self.digest = _digest((path for pair in data.pairs for path in pair), data.settings, *settings)
 
     def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
@@ -125,7 +125,11 @@ class MatchingScorer(Scorer):
     layout = "sequences"
 
     def __init__(self, pairs: list[ImagePair]) -> None:
-        self.pairs, self.count, self.first_image = pairs, len(pairs), pairs[0].first
+        self.pairs, self.count, self.images = (
+            pairs,
+            len(pairs),
+            [pairs[0].first, *(pair.second for pair in pairs)],
+        )
         files = (path for pair in pairs for path in (pair.first, pair.second))
         self.digest = _digest(files, *(pair.homography.tolist() for pair in pairs))
 

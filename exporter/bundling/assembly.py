@@ -11,13 +11,16 @@ from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import FORMAT_WITH_GRAPH_OPTIONS, Target
 from ...runtime.bundle.precisions import FP32, Precision
 from ...runtime.progress import Progress
+from ...runtime.verify.agreement import Sample
+from ...runtime.verify.first_load import Reference
 from ...runtime.verify.validation import Report
-from ..calibration import fill_size, reference_photos
+from ..calibration import fill_size, judged_and_others, stock_photos
 from ..method.variant import Variant
 from ..model.dense import DenseModel
 from ..vit.plan import Plan
 from .checks import accept_export, check_graphs, wants_more_precision
 from .sampling import Sampler
+from .stored_photos import MORE_STOCK, telling_references
 from .writer import BundleWriter
 
 # From here up, FP32 rounding in the library's own attention nears the 1e-4 gate.
@@ -32,10 +35,16 @@ def write_bundle(
     variants: Sequence[Variant],
     precision: Precision,
     photos: Sequence[np.ndarray],
+    store_photos: bool,
     progress: Progress,
 ) -> Report:
+    """The user's `photos` plan and judge the graphs. Stock ones are stored, unless `store_photos`."""
+    judged, others = judged_and_others(photos)
+    private, stored = ([], judged) if store_photos else (judged, stock_photos())
     widest = {(v.size, v.canvas): v for v in sorted(variants, key=lambda v: v.k) if v.rolling_phase is None}
-    fitted = {size: np.stack([fill_size(photo, size) for photo in photos]) for size, _ in widest}
+    # An engine is checked on the stored photos, so the plan must hold for them too.
+    planned = [*private, *stored, *others]
+    fitted = {size: np.stack([fill_size(photo, size) for photo in planned]) for size, _ in widest}
     calibration = [(variant, fitted[variant.size]) for variant in sorted(widest.values(), key=lambda v: -v.k)]
     progress("Measuring ranges and planning precision")
     plans = model.plans(list(dict.fromkeys([FP32, precision])), calibration)
@@ -43,6 +52,7 @@ def write_bundle(
     beyond_fp32 = in_fp64 and plans[FP32].largest_baked_logit > FP64_REFERENCE_LOGIT
     version = max(precision.format_version, 1 if variants[0].fits_first_format else FORMAT_WITH_GRAPH_OPTIONS)
     writer, sample = BundleWriter(folder, model), Sampler(model, in_fp64, beyond_fp32)
+    unstored: dict[str, Reference] = {}
 
     def write_graphs(variant: Variant, precisions: Sequence[Precision]) -> None:
         for traced, plan, targets in _traces(plans, precision):
@@ -59,13 +69,24 @@ def write_bundle(
             reference_precision="fp64" if in_fp64 else "fp32",
             beyond_fp32=beyond_fp32,
         )
-        return check_graphs(Bundle(folder), progress)
+        return check_graphs(Bundle(folder), unstored, progress)
+
+    def run_reference(images: np.ndarray, variant: Variant) -> Sample:
+        progress(f"Running the PyTorch reference for {variant.name}")
+        return sample(images, variant)
 
     for size, images in fitted.items():
-        writer.add_inputs(size, reference_photos(images))
+        alike = [variant for variant in variants if variant.size == size]
+        own, shipped, _ = np.split(images, [len(private), len(private) + len(stored)])
+        of_own = {variant: run_reference(own, variant) for variant in alike if private}
+        spares = () if store_photos else MORE_STOCK
+        shipped, samples = telling_references(shipped, alike, run_reference, of_own, spares)
+        writer.add_inputs(size, shipped)
+        for variant in alike:
+            name = writer.add_reference(variant, samples[variant])
+            if private:
+                unstored[name] = own, of_own[variant]
     for variant in variants:
-        progress(f"Running the PyTorch reference for {variant.name}")
-        writer.add_reference(variant, sample(reference_photos(fitted[variant.size]), variant))
         write_graphs(variant, list(plans))
     report = finish_and_check()
     for retries in count():

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -12,9 +12,11 @@ from ...engines.targets import BuildTarget
 from ...runtime.backends.ort.on_cpu import OrtCpuSession
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
+from ...runtime.bundle.manifest import Graph
 from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.errors import CheckFailed, InputError
 from ...runtime.progress import Progress
+from ...runtime.verify.first_load import Reference, stored_reference
 from ...runtime.verify.validation import Report, validate
 from ..calibration import probe_images
 from ..method.variant import Variant
@@ -59,9 +61,19 @@ def check_tensor_sizes(
             logger.warning("%s", describe_excess(variant.name, scores))
 
 
-def check_graphs(bundle: Bundle, progress: Progress) -> Report:
-    """Every graph, in its true arithmetic, against the reference."""
-    return validate(bundle, backend=OrtCpuSession.backend, true_arithmetic=True, progress=progress)
+def check_graphs(bundle: Bundle, unstored: Mapping[str, Reference], progress: Progress) -> Report:
+    """Every graph, in its true arithmetic, against its stored reference and any other of that name."""
+
+    def references_for(graph: Graph) -> list[Reference]:
+        return [stored_reference(bundle, graph), *filter(None, [unstored.get(graph.reference)])]
+
+    return validate(
+        bundle,
+        backend=OrtCpuSession.backend,
+        references_for=references_for,
+        true_arithmetic=True,
+        progress=progress,
+    )
 
 
 def wants_more_precision(report: Report, also_near_gate: bool) -> bool:

@@ -44,8 +44,10 @@ class BundleWriter:
     def add_inputs(self, size: Size, images: np.ndarray) -> None:
         (self.root / _input_name(size)).write_bytes(save({"images": np.ascontiguousarray(images)}))
 
-    def add_reference(self, variant: Variant, sample: Sample) -> None:
+    def add_reference(self, variant: Variant, sample: Sample) -> str:
+        """Returns the name that its graphs record."""
         (self.root / _reference_name(variant)).write_bytes(sample.to_bytes())
+        return _reference_name(variant)
 
     def add_graphs(
         self, variant: Variant, precision: Precision, plan: Plan, targets: Sequence[Target]

@@ -1,6 +1,7 @@
 """Make a DenseModel from what the user names, or from a bundle's record of its source."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import get_args
@@ -13,6 +14,7 @@ from ...runtime.errors import InputError
 from ...runtime.files import StrPath
 from ..checkpoints.hub import Repository, split_settings
 from ..checkpoints.preprocessing import Normalisation
+from ..checkpoints.provenance import known_places
 from ..families.registry import Named, find_checkpoint, is_backbone, load_backbone, resolve
 from ..method.variant import Variant
 from . import dpt, eomt
@@ -75,9 +77,23 @@ def check_head_options(head: StrPath | None, depth_average: DepthAverage | None)
 
 def model_of(bundle: Bundle, depth_average: DepthAverage | None = None) -> DenseModel:
     """The bundle's PyTorch model, with the uniform mean. `depth_average` overrides the bundle's own."""
+    if bundle.backbone is not None:
+        return _model_from(resolve(bundle.backbone), bundle, depth_average)
+    source = bundle.manifest.model.source
+    failures = []
+    for place in _places_of(source):
+        try:
+            return _model_from(find_checkpoint(place, source.revision), bundle, depth_average)
+        except InputError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def _model_from(
+    source: Repository | nn.Module, bundle: Bundle, depth_average: DepthAverage | None
+) -> DenseModel:
     info = bundle.manifest.model
     depth, then = info.depth, Normalisation(info.mean, info.std)
-    source = _recorded(info.source) if bundle.backbone is None else resolve(bundle.backbone)
     if isinstance(source, nn.Module) and is_own_module(source):
         canvases = [Variant.of_graph(bundle, graph).canvas for graph in bundle.manifest.graphs]
         model = wrap_module(source, info.patch_size, canvases, info.task, *then, info.class_names)
@@ -105,17 +121,20 @@ def model_of(bundle: Bundle, depth_average: DepthAverage | None = None) -> Dense
     return model
 
 
-def _recorded(source: Source) -> Repository:
+def _places_of(source: Source) -> Sequence[StrPath]:
     """A bundle names weights, and never code to run."""
     if source.origin == "module":
         raise InputError(
             f"This bundle was exported from an nn.Module ({source.location}), and cannot load it alone. "
             "Give it again: --backbone FILE.py:FUNCTION"
         )
-    where = Path(source.location) if source.origin == "folder" else source.location
-    if isinstance(where, Path) and not Path(split_settings(where)[0]).exists():
-        raise InputError(
-            f"This bundle was exported from {where}, which is not on this machine. "
-            "Name a copy with --backbone."
-        )
-    return find_checkpoint(where, source.revision)
+    known = known_places(source)
+    if source.origin == "hub":  # its name is whole, but for an adapter whose base is a folder
+        return [*known, source.location]
+    paths = dict.fromkeys(map(Path, [*known, source.location]))
+    if there := [path for path in paths if Path(split_settings(path)[0]).exists()]:
+        return there
+    raise InputError(
+        f"This bundle was exported from {source.location}, which was not found on this machine. "
+        "Name a copy with --backbone."
+    )

@@ -64,7 +64,7 @@ class TensorSpec(Record):
 
 
 class Source(Record):
-    """Where the weights came from. `location` is a hub id, an absolute folder, or a module's class."""
+    """Where the weights came from. `location` is a hub id, a file's or folder's name, or a module's class."""
 
     origin: Literal["hub", "folder", "module"]
     location: str

@@ -5,7 +5,7 @@ stay within 1e-2. So a sample also holds the error that each such fault would ca
 Rounding noise is uncorrelated with a signature, and the fault itself contains all of it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
@@ -65,6 +65,13 @@ class Agreement:
         return not self.failures
 
 
+def worst_of(verdicts: Iterable[Agreement]) -> Agreement:
+    """One that failed, or else the nearest to its gate."""
+    return max(
+        verdicts, key=lambda v: (not v.passed, (v.relative_l2 or 0) / v.gate, -(v.label_agreement or 0))
+    )
+
+
 def relative_l2(actual: np.ndarray, expected: np.ndarray) -> float:
     expected = expected.astype(np.float64)
     return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), 1e-30))
@@ -115,6 +122,12 @@ def compare(
         if labels_equal < gates.label_gate:
             failures.append(f"label agreement {labels_equal:.1%} is under {gates.label_gate:.1%}")
         if "dense" not in outputs and sample.shifted_labels is not None and sample.dropped_labels is not None:
+            # Labels cannot hold a NaN, and where one class is most of the picture, all of it would pass.
+            if (
+                not np.ptp(outputs["labels"])
+                and np.sum(outputs["labels"] != sample.labels) >= MIN_TELLING_LABELS
+            ):
+                failures.append("every label is the same, as after an overflow")
             signature_gate = gates.label_signature_gate
             shift = _label_share(outputs["labels"], sample.labels, sample.shifted_labels)
             loss = _label_share(outputs["labels"], sample.labels, sample.dropped_labels)

@@ -12,7 +12,7 @@ from ..bundle.manifest import Graph
 from ..bundle.precisions import FP32, PRECISIONS
 from ..errors import BundleError, CheckFailed
 from ..files import digest_of, user_cache, write_atomic
-from .agreement import Agreement, Sample, compare, relative_l2, take_sample
+from .agreement import Agreement, Sample, compare, relative_l2, take_sample, worst_of
 
 Reference = tuple[np.ndarray, Sample]
 """uint8 [I, H, W, 3] images, and the reference's outputs for them."""
@@ -32,8 +32,9 @@ def check_session(session: Session, reference: Reference, tolerance: float | Non
     """The worst verdict. A variable batch is run full, with one image, and at a size between."""
     graph = session.graph
     counts = {1, min(PART_BATCH, graph.batch - 1), graph.batch} if graph.variable_batch else {graph.batch}
-    verdicts = [one for count in sorted(counts) for one in _verdicts(session, reference, count, tolerance)]
-    worst = max(verdicts, key=lambda verdict: (not verdict.passed, verdict.relative_l2 or 0.0))
+    worst = worst_of(
+        one for count in sorted(counts) for one in _verdicts(session, reference, count, tolerance)
+    )
     if graph.variable_batch and _images_leak(session, reference[0], worst.gate):
         return replace(worst, failures=(*worst.failures, "one image of a batch affects another"))
     return worst

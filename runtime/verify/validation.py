@@ -1,7 +1,7 @@
 """Check every graph and engine of a bundle that a backend can run."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -20,7 +20,7 @@ from ..bundle.precisions import PRECISIONS
 from ..errors import BackendUnavailable, InputError
 from ..progress import Progress, no_progress
 from ..sizes import format_size
-from .agreement import Agreement, Sample
+from .agreement import Agreement, Sample, worst_of
 from .first_load import Reference, check_session, stored_reference
 
 NO_BACKEND = "none"
@@ -85,7 +85,7 @@ def validate(
     *,
     backend: str = "auto",
     placement: Placement | None = None,
-    reference_for: Callable[[Graph], Reference] | None = None,
+    references_for: Callable[[Graph], Sequence[Reference]] | None = None,
     tolerance: float | None = None,
     true_arithmetic: bool = False,
     progress: Progress = no_progress,
@@ -107,9 +107,9 @@ def validate(
             return Check(graph, checker.name, skipped=shortage)
         with closing(_open(bundle, graph, checker, placement, true_arithmetic)) as session:
             progress(f"Checking {graph.label} on {checker.name}")
-            reference = reference_for(graph) if reference_for else stored_reference(bundle, graph)
-            agreement = check_session(session, reference, tolerance)
-            if _lost_its_labels(reference[1]):
+            references = references_for(graph) if references_for else [stored_reference(bundle, graph)]
+            agreement = worst_of(check_session(session, reference, tolerance) for reference in references)
+            if _lost_its_labels(references[0][1]):
                 agreement = replace(agreement, failures=(*agreement.failures, LOST_LABELS))
             return Check(graph, checker.name, agreement, None, session.rounded)
 

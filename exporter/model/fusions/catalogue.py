@@ -134,5 +134,6 @@ def _load(model: DenseModel, path: Path, variants: Sequence[Variant]) -> Trained
         if not tensors[name].isfinite().all():
             raise InputError(f"{path} is damaged: its tensor {name} holds NaN or infinity.")
         targets[name].copy_(tensors[name])
-    fusion.record = record
+    # A fusion file may name the backbone by a path, which no bundle may hold.
+    fusion.record = record.model_copy(update={"backbone": model.info.source.location})
     return fusion

@@ -50,11 +50,13 @@ def load_head(
     _check_tensors(path, record, weight, bias, batch_norm)
     _check_backbone(path, record, weight.shape[1], backbone)
     taps = Taps(record.layers, record.normed)
+    # The weights are the same, and a head file may name them by a path, which no bundle may hold.
+    trained_on = record.backbone and record.backbone.model_copy(update={"location": backbone.source.location})
     if record.task == "segmentation":
         if depth_range or depth_average:
             raise InputError(f"--depth-range and --depth-average need a depth head; {path} segments.")
         return SegmentationHead(
-            weight, bias, batch_norm, taps, record.class_names, record.backbone, record.labelling
+            weight, bias, batch_norm, taps, record.class_names, trained_on, record.labelling
         )
     return DepthHead(
         weight,
@@ -65,7 +67,7 @@ def load_head(
         class_token=record.class_token,
         upsample=record.upsample,
         average=depth_average,
-        trained_on=record.backbone,
+        trained_on=trained_on,
     )
 
 

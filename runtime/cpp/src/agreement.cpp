@@ -112,6 +112,10 @@ void judge_labels(const Taken& taken, const Reference& reference, double gate, A
     if (share < gate)
         verdict.failures.push_back(text("label agreement ", 100 * share, "% is under ", 100 * gate, "%"));
     if (taken.dense.empty()) {
+        // Labels cannot hold a NaN, and where one class is most of the picture, all of it would pass.
+        const auto [least, most] = std::minmax_element(taken.labels.begin(), taken.labels.end());
+        if (*least == *most && double(taken.labels.size()) - equal >= double(kFewestTellingLabels))
+            verdict.failures.emplace_back("every label is the same, as after an overflow");
         verdict.edge_shift = label_share(taken, reference, reference.shifted_labels);
         verdict.phase_loss = label_share(taken, reference, reference.dropped_labels);
     }
