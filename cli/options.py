@@ -47,6 +47,10 @@ ClassesOption = Annotated[
     Path | None,
     typer.Option(help="A text file with a class a line: its name, and any number or colour. Or a data.yaml."),
 ]
+BitDepthOption = Annotated[
+    int | None,
+    typer.Option(help="How many bits your 16-bit images use, such as 12. A head and a bundle remember it."),
+]
 GpuOption = Annotated[
     str | None, typer.Option(help="Build with TensorRT-RTX for these GPUs, such as sm86,sm89.")
 ]

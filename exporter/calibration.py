@@ -28,7 +28,7 @@ def stock_photos(names: Sequence[str] = STOCK) -> list[np.ndarray]:
     return [load_image(Image.fromarray(getattr(data, name)())) for name in names]
 
 
-def load_photos(images: Photos, limit: int | None = None) -> list[np.ndarray]:
+def list_photos(images: Photos, limit: int | None = None) -> list[ImageLike]:
     """The user's images, up to `limit` spread evenly over them."""
     if isinstance(images, str | PathLike):
         items: Sequence[ImageLike] = list_images(Path(images).expanduser())
@@ -37,7 +37,7 @@ def load_photos(images: Photos, limit: int | None = None) -> list[np.ndarray]:
     if not items:
         raise InputError("The list of images is empty.")
     count = min(len(items), limit or len(items))
-    return [load_image(items[index * len(items) // count]) for index in range(count)]
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 def fill_size(photo: np.ndarray, size: Size) -> np.ndarray:

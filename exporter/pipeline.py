@@ -14,12 +14,13 @@ from ..engines.build import build_engines
 from ..engines.targets import BuildTarget, resolve_targets
 from ..runtime.bundle import DEFAULT_K, Bundle
 from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.manifest import UINT8_NHWC, DepthAverage, Phase, Task
+from ..runtime.bundle.manifest import UINT8_NHWC, DepthAverage, Phase, Task, check_bit_depth
 from ..runtime.bundle.precisions import Precision
 from ..runtime.errors import BackendUnavailable, InputError
 from ..runtime.extras import require
 from ..runtime.files import StrPath
 from ..runtime.gpu.devices import NO_GPU, has_gpu
+from ..runtime.media.images import load_image
 from ..runtime.progress import Progress, no_progress
 from ..runtime.sizes import Size
 from ..runtime.verify.validation import Report
@@ -27,7 +28,7 @@ from . import options
 from .bundling.assembly import write_bundle
 from .bundling.checks import check_refinable, check_tensor_sizes
 from .bundling.staging import check_destination, staged
-from .calibration import Photos, load_photos
+from .calibration import Photos, list_photos
 from .checkpoints.hub import split_settings
 from .checkpoints.module_file import split_function
 from .checkpoints.preprocessing import Rgb
@@ -70,6 +71,7 @@ def export(
     input: str = UINT8_NHWC,
     images: Photos | None = None,
     store_images: bool = False,
+    bit_depth: int | None = None,
     out: StrPath | None = None,
     phases: str | Sequence[Phase] | None = None,
     outputs: str | Sequence[str] | None = None,
@@ -111,6 +113,7 @@ def export(
     sizes, chosen = options.read_sizes(size), options.read_precision(precision)
     metres = None if depth_range is None else options.read_depth_range(depth_range)
     options.check_refine(refine)
+    check_bit_depth(bit_depth)
     options.check_scale(scale, sizes)
     batch, variable_batch = options.read_batch(batch, max_batch)
     planar = options.is_planar(input)
@@ -123,7 +126,7 @@ def export(
     destination = Path(_default_folder(backbone) if out is None else out).expanduser().resolve()
     check_destination(destination)
     targets, why_no_engines = _build_targets(gpu, chosen) if engines else ([], "none were asked for.")
-    photos = [] if images is None else load_photos(images, CALIBRATION_PHOTOS)
+    photos = [] if images is None else list_photos(images, CALIBRATION_PHOTOS)
     if chosen.quantized and images is None:
         logger.warning(
             "With no --images, %s is calibrated on two stock photos. Give your own for its best accuracy.",
@@ -164,9 +167,12 @@ def export(
     if rolling:
         variants += _rolling_variants(model, variants)
     check_tensor_sizes(model, variants, targets)
+    if bit_depth:
+        model.info = model.info.model_copy(update={"bit_depth": bit_depth})
+    pixels = [load_image(photo, model.info.bit_depth) for photo in photos]
 
     with staged(destination) as folder:
-        report = write_bundle(folder, model, variants, chosen, photos, store_images, progress)
+        report = write_bundle(folder, model, variants, chosen, pixels, store_images, progress)
     built = build_engines(Bundle(destination), targets, progress=progress)
     return Exported(destination, report, tuple(built), why_no_engines, store_images)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..runtime.bundle import Bundle
 from ..runtime.bundle.manifest import DepthAverage, Graph
+from ..runtime.media.images import ImageLike, load_image
 from ..runtime.verify.first_load import Reference, stored_reference
 from .bundling.sampling import Sampler
 from .calibration import fill_size
@@ -28,14 +29,14 @@ def fused_model_of(bundle: Bundle) -> DenseModel:
     )
 
 
-def fresh_references(bundle: Bundle, photos: Sequence[np.ndarray]) -> Callable[[Graph], list[Reference]]:
+def fresh_references(bundle: Bundle, photos: Sequence[ImageLike]) -> Callable[[Graph], list[Reference]]:
     """References from PyTorch, now, on the given photos."""
-    manifest = bundle.manifest
+    manifest, pixels = bundle.manifest, [load_image(photo, bundle.bit_depth) for photo in photos]
     sample = Sampler(fused_model_of(bundle), manifest.reference_precision == "fp64", manifest.beyond_fp32)
 
     @cache
     def for_variant(variant: Variant) -> Reference:
-        images = np.stack([fill_size(photo, variant.size) for photo in photos])
+        images = np.stack([fill_size(photo, variant.size) for photo in pixels])
         return images, sample(images, variant)
 
     return lambda graph: [for_variant(Variant.of_graph(bundle, graph))]
@@ -58,6 +59,7 @@ def export_again(
         "outputs": like.output_names,
         "images": list(stored_reference(bundle, like)[0]),
         "store_images": True,
+        "bit_depth": bundle.bit_depth,
         "engines": False,
     }
     return Bundle(export(model_of(bundle, depth_average), out=out, **settings | changes), bundle.backbone)

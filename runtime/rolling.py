@@ -32,7 +32,9 @@ class Rolling:
         k: int,
         fit: Callable[[Size], Framing],
         session: Callable[[Size, int], Session],
+        bit_depth: int | None = None,
     ) -> None:
+        self._bit_depth = bit_depth
         self.outputs = ("dense", "labels") if model.task == "segmentation" else ("dense",)
         self._task, self._reach = model.task, PATCH_REACH * model.patch_size
         self._k, self._framing, self._session = k, fit, session
@@ -56,7 +58,7 @@ class Rolling:
         names = choose_outputs(outputs, self.outputs)
         if unit_length:
             check_unit_length(self._task)
-        image = load_image(frame)
+        image = load_image(frame, self._bit_depth)
         framing = replace(self._framing(image.shape[:2]), native=native_grid)
         if "dense" in names:
             check_dense_size(self._session(framing.graph, 0).graph, framing, "labels" in self.outputs)

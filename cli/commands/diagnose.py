@@ -7,7 +7,7 @@ import typer
 from ...runtime.bundle import Bundle
 from ...runtime.errors import InputError
 from ...runtime.extras import require_exporter
-from ..options import BundleArgument, SourceOption
+from ..options import BitDepthOption, BundleArgument, SourceOption
 from ..output import steps
 
 
@@ -16,12 +16,13 @@ def command(
     image: Annotated[Path, typer.Argument(metavar="IMAGE")],
     out: Annotated[Path, typer.Option(help="The picture to write, such as phases.png.")],
     k: Annotated[int | None, typer.Option(help="2, 4, 8 or 16.", show_default="the bundle's")] = None,
+    bit_depth: BitDepthOption = None,
     backbone: SourceOption = None,
 ) -> None:
     """Draw where the phases disagree on one image, K=1 beside K=4, and where refinement looks."""
     from ...evaluation.figures import check_figure_path
 
-    opened, image, out = Bundle(bundle, backbone), image.expanduser(), out.expanduser()
+    opened, image, out = Bundle(bundle, backbone, bit_depth), image.expanduser(), out.expanduser()
     if out.exists() and image.exists() and out.samefile(image):
         raise InputError(f"--out is the image itself, {image}. Give another name.")
     check_figure_path("--out", out)

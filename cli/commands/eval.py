@@ -10,6 +10,7 @@ from ...runtime.lists import read_numbers, split_list
 from ...runtime.sizes import format_size, parse_size
 from ..options import (
     BACKEND_CHOICES,
+    BitDepthOption,
     CacheDirOption,
     ClassesOption,
     DeviceOption,
@@ -37,6 +38,7 @@ def command(
     ignore_index: IgnoreIndexOption = None,
     classes: ClassesOption = None,
     layout: LayoutOption = "auto",
+    bit_depth: BitDepthOption = None,
     depth_scale: Annotated[
         float | None,
         typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),
@@ -79,7 +81,8 @@ def command(
     from ...evaluation.figures import check_figure_path
     from ...runtime.backends.placement import Placement
 
-    opened, plot = [Bundle(one, backbone) for one in bundles], plot and check_figure_path("--plot", plot)
+    opened = [Bundle(one, backbone, bit_depth) for one in bundles]
+    plot = plot and check_figure_path("--plot", plot)
     check_comparable(opened)
     sizes = [] if size is None else [parse_size(item) for item in split_list(size) or [size]]
     ks = read_numbers("--k", k or "", int, "2,4")

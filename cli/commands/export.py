@@ -10,7 +10,7 @@ import typer
 from ...runtime.bundle.manifest import FLOAT_NCHW, UINT8_NHWC
 from ...runtime.extras import require_exporter
 from ..export_summary import print_export
-from ..options import PRECISION_CHOICES, BackboneOption, ClassesOption, GpuOption
+from ..options import PRECISION_CHOICES, BackboneOption, BitDepthOption, ClassesOption, GpuOption
 from ..output import steps
 from ..tables import print_checks, print_engines
 
@@ -45,6 +45,7 @@ def command(
             "--store-images", help="Keep up to 4 of the --images in the bundle, to check its engines on."
         ),
     ] = False,
+    bit_depth: BitDepthOption = None,
     out: Annotated[
         Path | None, typer.Option(help="The bundle's folder.", show_default="bundles/BACKBONE")
     ] = None,

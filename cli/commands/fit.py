@@ -8,6 +8,7 @@ from ...runtime.extras import require_exporter
 from .. import output
 from ..options import (
     BackboneOption,
+    BitDepthOption,
     ClassesOption,
     IgnoreIndexOption,
     ImagesOption,
@@ -25,6 +26,7 @@ def command(
     ignore_index: IgnoreIndexOption = None,
     classes: ClassesOption = None,
     layout: LayoutOption = "auto",
+    bit_depth: BitDepthOption = None,
     depth_range: Annotated[
         str | None, typer.Option(help="MIN,MAX in metres.", show_default="that of the labels")
     ] = None,

@@ -10,6 +10,7 @@ from ...runtime.sizes import format_size
 from .. import output
 from ..options import (
     BackboneOption,
+    BitDepthOption,
     ClassesOption,
     IgnoreIndexOption,
     ImagesOption,
@@ -34,6 +35,7 @@ def command(
     ignore_index: IgnoreIndexOption = None,
     classes: ClassesOption = None,
     layout: LayoutOption = "auto",
+    bit_depth: BitDepthOption = None,
     depth_range: Annotated[
         str | None, typer.Option(help="MIN,MAX in metres, for one of Meta's depth heads.")
     ] = None,

@@ -24,6 +24,8 @@ def command(bundle: BundleArgument, cache_dir: CacheDirOption = None, json: Json
     print(f"{model.task}{relative}, patch size {model.patch_size}, output stride {manifest.output_stride}")
     first = manifest.graphs[0]
     print(f"Input: {first.input_form}, in batches of {first.batch_text}")
+    if model.bit_depth:
+        print(f"16-bit images are read as {model.bit_depth} bits.")
     print(f"From {source.location}" + (f" at {source.revision}" if source.revision else ""))
     if source.licence:
         print(f"Licence of the original weights: {source.licence}")

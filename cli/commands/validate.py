@@ -9,6 +9,7 @@ from ...runtime.extras import require_exporter
 from ...runtime.verify.validation import validate
 from ..options import (
     BackendOption,
+    BitDepthOption,
     BundleArgument,
     CacheDirOption,
     DeviceOption,
@@ -30,6 +31,7 @@ def command(
         Path | None,
         typer.Option(help=f"Compare with PyTorch on these photos (up to {MAX_FRESH_PHOTOS}, evenly spread)."),
     ] = None,
+    bit_depth: BitDepthOption = None,
     tolerance: Annotated[float | None, typer.Option(help="Replace the relative L2 gates.")] = None,
     true_arithmetic: Annotated[
         bool,
@@ -43,16 +45,16 @@ def command(
     json: JsonOption = False,
 ) -> None:
     """Compare every graph with PyTorch's outputs. Needs no torch, unless --images is given."""
-    opened = Bundle(bundle, backbone)
+    opened = Bundle(bundle, backbone, bit_depth)
     with steps() as progress:
         references = None
         if images is not None:
             require_exporter("A fresh reference for --images")
             progress("Loading the PyTorch model")
-            from ...exporter.calibration import load_photos
+            from ...exporter.calibration import list_photos
             from ...exporter.replay import fresh_references
 
-            references = fresh_references(opened, load_photos(images, MAX_FRESH_PHOTOS))
+            references = fresh_references(opened, list_photos(images, MAX_FRESH_PHOTOS))
         report = validate(
             opened,
             backend=backend,

@@ -68,9 +68,11 @@ def make_scorer(
             ignore_index=ignore_index,
             layout=layout,
         )
+        data.bit_depth = bundle.bit_depth
         return SegmentationScorer(data, count or MAX_CLASSES)
     if model.task == "depth":
         depths = DepthData(images, labels, scale=depth_scale, depth_range=depth_range)
+        depths.bit_depth = bundle.bit_depth
         return DepthScorer(depths, model.depth or Depth(unit="relative"))
     if model.task != "descriptors":
         raise InputError("This bundle's maps have no stated meaning to score. Export the module with a task.")

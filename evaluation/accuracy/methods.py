@@ -91,6 +91,7 @@ class Opener:
             size,
             placement.with_threads(backend.name),
             self.precision,
+            bundle.bit_depth,
         )
 
     @property

@@ -136,7 +136,7 @@ class MatchingScorer(Scorer):
     def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
         @lru_cache(maxsize=2)  # a sequence's first image is in each of its pairs
         def describe(path: Path) -> Described:
-            image = load_image(path)
+            image = load_image(path, predictor.bit_depth)
             return Described(_finite(predictor(image, ["dense"]).dense, path), image.shape[:2])
 
         for pair in self.pairs[start:]:

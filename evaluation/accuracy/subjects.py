@@ -45,7 +45,7 @@ def subjects_of(
             _check_held(bundle, bundles, ks, sizes)
         except InputError as error:
             raise InputError(f"{bundle.root}: {error}") from None
-    image = load_image(scored[0][1].images[0]).shape[:2]
+    image = load_image(scored[0][1].images[0], bundles[0].bit_depth).shape[:2]
     chosen = [
         (bundle, scorer, size)
         for bundle, scorer in scored

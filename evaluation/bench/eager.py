@@ -20,6 +20,7 @@ from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Graph
 from ...runtime.bundle.precisions import FP32, PRECISIONS, Precision
+from ...runtime.cpu import has_bf16_products
 from ...runtime.errors import BackendUnavailable
 from ...runtime.progress import Progress
 from ...runtime.verify.first_load import stored_reference
@@ -140,7 +141,7 @@ class EagerModels:
     def _has_bf16_kernels(self) -> bool:
         if self._device.type == "cuda":
             return torch.cuda.get_device_capability(self._device) >= (8, 0)
-        return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        return torch.backends.mkldnn.is_available() and has_bf16_products()
 
     def _calibration(self) -> Calibration:
         bundle = self._bundle

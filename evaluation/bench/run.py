@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 EAGER_ROWS = ("eager-loop", "eager-batched", "compiled")
 ROW_NAMES = (*EAGER_ROWS, *BACKENDS)
-DEFAULT_ROWS = tuple(name for name in ROW_NAMES if name != "compiled")
+_ONLY_WHEN_NAMED = ("compiled", *(name for name, backend in BACKENDS.items() if backend.only_when_named))
+DEFAULT_ROWS = tuple(name for name in ROW_NAMES if name not in _ONLY_WHEN_NAMED)
 MAX_ROUNDS = 1000
 
 

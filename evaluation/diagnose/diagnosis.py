@@ -59,7 +59,7 @@ def diagnose(
         k = bundle.default_k if bundle.default_k > 1 else DEFAULT_K
     if k < 2 or k not in (2, 4, 8, 16, *bundle.ks):
         raise InputError(f"--k must be 2, 4, 8 or 16, so that there are phases to compare; got {k}.")
-    pixels = load_image(image)
+    pixels = load_image(image, bundle.bit_depth)
     framing = Framing(pixels.shape[:2], nearest_size(pixels.shape[:2], bundle.sizes), stride)
     held = Variant.of_graph(
         bundle, bundle.exact_graph(k if k in bundle.ks else bundle.default_k, framing.graph)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import FORMAT_WITH_GRAPH_OPTIONS, Target
+from ...runtime.bundle.manifest import FORMAT_WITH_BIT_DEPTH, FORMAT_WITH_GRAPH_OPTIONS, Target
 from ...runtime.bundle.precisions import FP32, Precision
 from ...runtime.progress import Progress
 from ...runtime.verify.agreement import Sample
@@ -50,7 +50,11 @@ def write_bundle(
     plans = model.plans(list(dict.fromkeys([FP32, precision])), calibration)
     in_fp64 = plans[FP32].largest_logit > FP64_REFERENCE_LOGIT
     beyond_fp32 = in_fp64 and plans[FP32].largest_baked_logit > FP64_REFERENCE_LOGIT
-    version = max(precision.format_version, 1 if variants[0].fits_first_format else FORMAT_WITH_GRAPH_OPTIONS)
+    version = max(
+        precision.format_version,
+        1 if variants[0].fits_first_format else FORMAT_WITH_GRAPH_OPTIONS,
+        FORMAT_WITH_BIT_DEPTH if model.info.bit_depth else 1,
+    )
     writer, sample = BundleWriter(folder, model), Sampler(model, in_fp64, beyond_fp32)
     unstored: dict[str, Reference] = {}
 

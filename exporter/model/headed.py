@@ -35,6 +35,7 @@ class HeadedBackbone(DenseModel):
             std=backbone.std,
             class_names=head.class_names,
             labelling=head.labelling,
+            bit_depth=head.trained_on.bit_depth if head.trained_on else None,
             depth=head.depth,
         )
         super().__init__(info, head.channels)

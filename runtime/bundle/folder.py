@@ -12,7 +12,7 @@ from ..files import StrPath, digest_of, file_sha256
 from ..lists import spell_choices
 from ..sizes import Size, SizeLike, format_size, parse_size
 from .consistency import contradiction_in
-from .manifest import FORMAT, FORMAT_VERSION, MANIFEST_NAME, Graph, Manifest, Target
+from .manifest import FORMAT, FORMAT_VERSION, MANIFEST_NAME, Graph, Manifest, Target, check_bit_depth
 from .precisions import FP32
 
 DEFAULT_K = 4
@@ -23,11 +23,12 @@ _REMEDY = "Copy the bundle again, or export it again."
 class Bundle:
     """Opening checks that every file is there at its full length; `file` checks content on first use."""
 
-    def __init__(self, root: StrPath, backbone: Any = None) -> None:
+    def __init__(self, root: StrPath, backbone: Any = None, bit_depth: int | None = None) -> None:
         self.backbone = backbone
         """What stands for the recorded source, wherever the PyTorch model is run again."""
         self.root = Path(root).expanduser().resolve()
         self.manifest = read_manifest(self.root)
+        self.bit_depth = check_bit_depth(bit_depth) or self.manifest.model.bit_depth
         self._verified: dict[str, tuple[int, int]] = {}
         for name in self._named_files():
             self._check_present(name)

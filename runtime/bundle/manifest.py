@@ -4,16 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
 
+from ..errors import InputError
 from ..lists import spell_choices
 from ..sizes import Size, format_size
 from .precisions import PRECISIONS, Precision
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = "phasebake-bundle"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The newest that is read. A bundle is written in the oldest format that holds it."""
 FORMAT_WITH_GRAPH_OPTIONS = 2
 """The first whose graphs can have `scale`, `refine`, `variable_batch` or a planar input."""
+FORMAT_WITH_BIT_DEPTH = 3
 UINT8_NHWC, FLOAT_NCHW = INPUT_FORMS = ("uint8-nhwc", "float-nchw")
 
 Task = Literal["segmentation", "depth", "descriptors", "dense"]
@@ -24,6 +26,8 @@ Phase = tuple[int, int]
 """(dx, dy)"""
 _Byte = Annotated[int, Field(ge=0, le=255)]
 Colour = tuple[_Byte, _Byte, _Byte]
+BitDepth = Annotated[int, Field(ge=8, le=16)]
+"""How many bits the user's 16-bit images use."""
 
 
 def _known_precision(name: str) -> str:
@@ -33,6 +37,12 @@ def _known_precision(name: str) -> str:
 
 
 PrecisionName = Annotated[str, AfterValidator(_known_precision)]
+
+
+def check_bit_depth(bits: int | None) -> int | None:
+    if bits is not None and not (isinstance(bits, int) and 8 <= bits <= 16):
+        raise InputError(f"--bit-depth is how many bits your 16-bit images use, from 8 to 16; got {bits!r}.")
+    return bits
 
 
 def class_count(logits: int) -> int:
@@ -113,6 +123,7 @@ class ModelInfo(Record):
     class_names: tuple[str, ...] | None = None
     # Stored results hold a digest of this record's text, which a new field must not change.
     labelling: Labelling | None = Field(default=None, repr=False)
+    bit_depth: BitDepth | None = Field(default=None, repr=False)
     depth: Depth | None = None
 
     @property
@@ -204,7 +215,7 @@ class Graph(Record):
 
 class Manifest(Record):
     format: Literal["phasebake-bundle"] = FORMAT
-    format_version: Literal[1, 2] = 1
+    format_version: Literal[1, 2, 3] = 1
     model: ModelInfo
     channel_order: Literal["RGB"] = "RGB"
     output_stride: PositiveInt

@@ -8,6 +8,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from ..errors import InputError
 from ..sizes import Size, format_size
+from .bit_depth import WHOLE, deep_colour, stretched_bits, to_8_bits
 from .listing import HEIC, HEIC_SUFFIXES
 from .tiff import tiff_form
 
@@ -33,8 +34,11 @@ _TO_UPRIGHT = {
 }
 
 
-def load_image(image: ImageLike) -> np.ndarray:
-    """An upright uint8 H x W x 3 RGB array. One that is already so is returned as it is."""
+def load_image(image: ImageLike, bit_depth: int | None = None) -> np.ndarray:
+    """An upright uint8 H x W x 3 RGB array. One that is already so is returned as it is.
+
+    `bit_depth` is how many bits a 16-bit image uses.
+    """
     if isinstance(image, np.ndarray):
         return _checked(image)
     if not isinstance(image, str | PathLike | Image.Image):
@@ -42,12 +46,12 @@ def load_image(image: ImageLike) -> np.ndarray:
     name = "the image" if isinstance(image, Image.Image) else str(image)
     try:
         if isinstance(image, Image.Image):
-            return _decode(image, name)
+            return _decode(image, name, bit_depth)
         with Image.open(image, formats=_FORMATS) as opened:
             # A JPEG's further pictures are previews and gain maps.
             if opened.format != "MPO" and getattr(opened, "is_animated", False):
                 logger.warning("%s has several frames or pages, and only the first is read.", name)
-            return _decode(opened, name)
+            return _decode(opened, name, bit_depth)
     except InputError:
         raise
     except UnidentifiedImageError as error:
@@ -65,7 +69,7 @@ def check_pixels(size: Size, name: str) -> None:
         raise InputError(f"Cannot read {name}: it is {format_size(size)}; {_LIMIT}")
 
 
-def _decode(image: Image.Image, name: str) -> np.ndarray:
+def _decode(image: Image.Image, name: str, bit_depth: int | None) -> np.ndarray:
     check_pixels((image.height, image.width), name)
     tiff = tiff_form(image)
     if tiff and tiff.scrambled:
@@ -73,12 +77,15 @@ def _decode(image: Image.Image, name: str) -> np.ndarray:
             f"Cannot read {name}: it is an uncompressed {tiff.bits}-bit TIFF with separate planes. "
             "Save it interleaved, or as PNG."
         )
+    declared = tiff.bits if tiff and tiff.bits < WHOLE else stretched_bits(image)
+    deep = deep_colour(image, bool(tiff and tiff.in_planes), bit_depth, name)
     image.load()  # first, because Pillow turns a TIFF as it loads it, and then drops the tag
     turn = _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if deep is not None:
+        image = Image.fromarray(to_8_bits(deep, bit_depth, name))
     # Pillow opens 16-bit PGM in its 32-bit mode.
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
-        # It keeps the high byte of 16-bit colour, but would clip 16-bit grey.
-        grey = (np.asarray(image) >> ((tiff.bits if tiff else 16) - 8)).astype(np.uint8)
+    elif image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM"):
+        grey = to_8_bits(np.asarray(image), declared or bit_depth, name)
         image = Image.fromarray(~grey if tiff and tiff.white_is_zero else grey)
     elif image.mode in ("I", "F") or (tiff and tiff.signed):
         raise InputError(

@@ -11,6 +11,7 @@ class TiffForm(NamedTuple):
     bits: int
     white_is_zero: bool
     signed: bool
+    in_planes: bool
     scrambled: bool
     """Pillow reads each byte of its planes as a pixel."""
 
@@ -26,5 +27,6 @@ def tiff_form(image: Image.Image) -> TiffForm | None:
         bits=bits,
         white_is_zero=tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0,
         signed=_SIGNED in tags.get(TiffImagePlugin.SAMPLEFORMAT, ()),
+        in_planes=in_planes,
         scrambled=in_planes and is_raw and bits > 8,
     )

@@ -13,11 +13,12 @@ import torch
 
 from phasebake.cli.output import figure, print_table
 from phasebake.exporter.bundling.sampling import reference_sample
-from phasebake.exporter.calibration import REFERENCE_PHOTOS, fill_size, load_photos
+from phasebake.exporter.calibration import REFERENCE_PHOTOS, fill_size, list_photos
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.dense import DenseModel
 from phasebake.exporter.model.sources import model_of
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.media.images import load_image
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.agreement import Agreement, compare, take_sample
 from phasebake.runtime.verify.first_load import stored_reference
@@ -41,7 +42,7 @@ def rows_of(bundle: Bundle, backend: str, photos: str | None) -> Iterator[tuple[
         graph, images = session.graph, stored_reference(bundle, session.graph)[0]
         if photos:
             images = np.stack(
-                [fill_size(photo, graph.size) for photo in load_photos(photos, REFERENCE_PHOTOS)]
+                [fill_size(load_image(one), graph.size) for one in list_photos(photos, REFERENCE_PHOTOS)]
             )
         maps = [session.run(image[None], ["dense"])["dense"][0] for image in images]
     variant = Variant.of_graph(bundle, graph)

@@ -45,7 +45,7 @@ from .subject import write_head
 from .synthetic import planted, tiny
 
 GPU_BACKENDS = [backend for backend in BACKENDS.values() if backend.on_gpu]
-GPU_ROWS = [name for name in DEFAULT_ROWS if name not in BACKENDS or BACKENDS[name].on_gpu]
+GPU_ROWS = [name for name in DEFAULT_ROWS if name not in BACKENDS] + [b.name for b in GPU_BACKENDS]
 PLANTS = ("unplanted", "key_bias", "query_key_weights", "residual_stream")
 METHODS: dict[str, dict[str, Any]] = {
     "refinement": {"refine": 1},

@@ -16,7 +16,7 @@ def every_graph(change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: m.update(format_version=3), "newer bundle (format 3)"),
+        (lambda m: m.update(format_version=4), "newer bundle (format 4)"),
         (lambda m: m.update(format="other"), "not a phasebake manifest"),
         (lambda m: m.update(channel_order="BGR"), "channel_order is 'BGR'"),
         (lambda m: m.update(graphs=[]), "no graphs"),

@@ -5,9 +5,9 @@ import torch
 from PIL import Image
 
 from phasebake.evaluation.bench.eager import without_tf32
-from phasebake.evaluation.bench.run import bench
+from phasebake.evaluation.bench.run import DEFAULT_ROWS, bench
 from phasebake.evaluation.bench.timing import Timing
-from phasebake.runtime import Predictor
+from phasebake.runtime import Predictor, cpu
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
@@ -50,7 +50,6 @@ def test_every_row_is_measured_or_listed_with_its_reason(segmentation_bundle, cl
     assert rows["eager-loop", 4]["speedup_over_eager"] == rows["ort-cpu", 1]["ratio_to_k1"] == 1
     assert {row["name"] for row in results["skipped"] if row["device"] == "gpu" and row["reason"]} == {
         "tensorrt",
-        "ort-tensorrt",
         "ort-cuda",
     }
     assert {"onnxruntime", "torch"} <= set(results["versions"])
@@ -61,6 +60,28 @@ def test_every_row_is_measured_or_listed_with_its_reason(segmentation_bundle, cl
     assert {line["cpu"] for line in lines} == {results["hardware"]["cpu"]}
     assert Image.open(tmp_path / "bench.png").width > 500
     assert Predictor.load(segmentation_bundle, backend="ort-cpu", max_latency_ms=1e6).k == 4
+
+
+def test_ort_tensorrt_runs_only_when_it_is_named(segmentation_bundle, cli, no_gpu):
+    results = cli("bench", segmentation_bundle, "--rows", "ort-tensorrt", "--k", 1, "--json").json
+    assert [row["name"] for row in results["skipped"]] == ["ort-tensorrt"]
+    assert "ort-tensorrt" not in DEFAULT_ROWS
+
+
+@pytest.mark.parametrize(
+    ("flags", "limit", "runs"),
+    [
+        ("avx2 avx512f avx512_vnni", None, False),
+        ("avx2 avx512f avx512_bf16", "avx512_core", False),
+        ("avx2 avx512f avx512_bf16", "AVX512_CORE_BF16", True),
+        ("avx2 avx512f avx512_bf16", None, True),
+    ],
+)
+def test_the_bf16_row_needs_bf16_instructions(segmentation_bundle, no_gpu, monkeypatch, flags, limit, runs):
+    monkeypatch.setattr(cpu, "_cpuinfo", lambda: {"flags": flags})
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit or "ALL")
+    results = bench(Bundle(segmentation_bundle), rows=["eager-loop"], ks=[1], rounds=1)
+    assert [row.precision for row in results.rows] == ["fp32", "bf16"][: 1 + runs]
 
 
 def test_the_librarys_model_may_be_wrong_in_half_precision_only(segmentation_bundle, no_gpu):

@@ -19,19 +19,23 @@ REPOSITORY, REVISION = "phasebake-tests/tiny-dinov2", "1" * 40
 SIZE, PHOTO_TIME_NS = (28, 42), 10**18
 FUSIONS = {"lattice": "segmentation", "tuned-spatial": "segmentation", "gated-residual": "depth"}
 _PLAIN = ["--k", "2", "--precision", "fp32"]
+_SEGMENTS = ["--head", "segmentation-head.safetensors"]
 EXPORTS = {
-    "segmentation": ["--head", "segmentation-head.safetensors", "--k", "1,4", "--outputs", "variance"],
+    "segmentation": [*_SEGMENTS, "--k", "1,4", "--outputs", "variance"],
     "depth": ["--head", "depth-head.safetensors", *_PLAIN],
     **{
         name: ["--head", f"{task}-head.safetensors", "--fusion", f"{name}.safetensors", *_PLAIN]
         for name, task in FUSIONS.items()
     },
+    "int8": [*_SEGMENTS, "--k", "2", "--precision", "int8"],
+    "refined": [*_SEGMENTS, "--refine", "1", "--scale", "1.5", "--precision", "fp32"],
+    "any-batch": [*_SEGMENTS, *_PLAIN, "--max-batch", "3", "--input", "float-nchw"],
 }
 # Of the others, only the results are kept.
-BUNDLES = ("segmentation", "depth", "lattice")
+BUNDLES = ("segmentation", "lattice", "int8", "refined", "any-batch")
 EXPORT_FLAGS = ["--backbone", REPOSITORY, "--size", "28x42", "--images", "data/images/0.png", "--no-engines"]
 EVAL_FLAGS = ["--images", "data/images", "--labels", "data/labels", "--backend", "ort-cpu", "--json"]
-PREDICT_FLAGS = ["photo.png", "--npy", "--backend", "ort-cpu"]
+PREDICT_FLAGS = ["--npy", "--backend", "ort-cpu"]
 PACKAGES = ("phasebake.runtime", "phasebake.exporter", "phasebake.exporter.fusion")
 DOCUMENTED = ("phasebake.evaluation.fusion.fitting.fit_fusion",)
 
@@ -85,17 +89,20 @@ def _parameters(function):
 def write_inputs(out):
     from scripts.benchmarks.synthetic import tiny
     from tests.evaluation.scenes import save, write_scenes
+    from tests.runtime.predict.clips import write_clip
 
     tiny.save_backbone(tiny.make_backbone("dinov2", hidden_size=16, image_size=42), out / "backbone")
     settings = {"image_mean": [0.5, 0.45, 0.4], "image_std": [0.25, 0.2, 0.3]}
     (out / "backbone/preprocessor_config.json").write_text(json.dumps(settings) + "\n")
-    write_scenes(out / "data", 3, size=SIZE)
-    (out / "data/classes.txt").write_text("red\ngreen\nblue\n")
-    os.utime(save(out / "photo.png", tiny.photo(SIZE)), ns=(PHOTO_TIME_NS, PHOTO_TIME_NS))
+    write_scenes(out / "data", 6, size=SIZE)
+    (out / "data/classes.txt").write_text("red,220,40,40\ngreen,40,200,60\nblue,50,60,230\n")
+    clip = write_clip(out / "clip.mp4", list(tiny.photos(SIZE, 2)))
+    for path in (clip, save(out / "photo.png", tiny.photo(SIZE))):
+        os.utime(path, ns=(PHOTO_TIME_NS, PHOTO_TIME_NS))
 
 
 def write_files(out, scratch):
-    # A backbone in the hub's cache is recorded by its id, and one in a folder by this machine's path.
+    # A backbone in the hub's cache is recorded by its id, which any machine can look up.
     cached = scratch / "hub" / f"models--{REPOSITORY.replace('/', '--')}"
     shutil.copytree(out / "backbone", cached / "snapshots" / REVISION)
     (cached / "refs").mkdir()
@@ -117,15 +124,19 @@ def write_files(out, scratch):
         phasebake("fit-fusion", *fit, *labels, *fusion, *files)
     for name, flags in EXPORTS.items():
         phasebake("export", *EXPORT_FLAGS, *flags, "--out", f"bundles/{name}")
-        phasebake("predict", f"bundles/{name}", *PREDICT_FLAGS, "--out", f"results/{name}")
+        phasebake("predict", f"bundles/{name}", "photo.png", *PREDICT_FLAGS, "--out", f"results/{name}")
         if name not in BUNDLES:
             shutil.rmtree(out / "bundles" / name)
     phasebake("build", "bundles/segmentation", "--gpu", "sm89")
     (out / "eval.json").write_bytes(phasebake("eval", "bundles/segmentation", *EVAL_FLAGS))
+    phasebake("predict", "bundles/segmentation", "clip.mp4", *PREDICT_FLAGS, "--out", "results/segmentation")
+    search = ["--task", "segmentation", "--max-latency-ms", "50", "--backend", "ort-cpu", "--json"]
+    (out / "tune.json").write_bytes(phasebake("tune", *fit, *classes, *search, "--out", "tuned"))
+    shutil.rmtree(out / "tuned")
 
 
 def make_portable(out):
-    for path in out.glob("results/*/*.result.json"):
+    for path in (*out.glob("results/*/*.result.json"), out / "tune.json"):
         path.write_text(path.read_text().replace(f"{out}/", ""))
     for lock in out.glob("bundles/*/engines/*.lock"):
         lock.unlink()

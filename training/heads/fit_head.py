@@ -86,6 +86,7 @@ def fit(
     ignore_index: int | None = None,
     classes: StrPath | None = None,
     layout: str = "auto",
+    bit_depth: int | None = None,
     depth_range: str | tuple[float, float] | None = None,
     depth_scale: float | None = None,
     size: str | Size | None = None,
@@ -113,7 +114,8 @@ def fit(
         raise InputError("--class-balance, --iou-loss and --refine go with --task segmentation.")
 
     progress("Checking the labels")
-    data = DataOptions(images, labels, ignore_index, classes, layout, depth_scale).for_new_head(task, metres)
+    given = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth)
+    data = given.for_new_head(task, metres)
     progress("Loading the backbone")
     model = load_backbone(backbone).to(where)
     options.check_count("--layers", layers, model.depth)
@@ -142,6 +144,7 @@ def train_head(
         weights_sha256=model.source.weights_sha256,
         mean=model.mean,
         std=model.std,
+        bit_depth=data.bit_depth,
     )
 
     def each_image(doing: str) -> Iterator[int]:

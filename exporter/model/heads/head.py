@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ....runtime.bundle.manifest import Depth, Labelling, Task
 from ....runtime.sizes import Size
 from ...vit.layers import Features, Taps
+from .head_file import TrainedOn
 
 
 class Head(nn.Module, ABC):
@@ -20,6 +21,7 @@ class Head(nn.Module, ABC):
     class_names: tuple[str, ...] | None = None
     labelling: Labelling | None = None
     depth: Depth | None = None
+    trained_on: TrainedOn | None = None
 
     @property
     def finish(self) -> nn.Module | None:

@@ -2,31 +2,33 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ....runtime.bundle.manifest import Labelling, Record
+from ....runtime.bundle.manifest import BitDepth, Labelling, Record
 from ....runtime.errors import InputError
 
 METADATA_KEY = "phasebake-head"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds `bit_depth`. A head with none is written in format 1."""
 
 
 class TrainedOn(Record):
-    """The backbone that a head was fitted on."""
+    """The backbone that a head was fitted on, and how its pixels were read."""
 
     location: str
     weights_sha256: str
     mean: tuple[float, float, float] | None = None
     std: tuple[float, float, float] | None = None
+    bit_depth: BitDepth | None = None
 
 
 class HeadRecord(Record):
-    format_version: Literal[1] = FORMAT_VERSION
+    format_version: Literal[1, 2] = 1
     task: Literal["segmentation", "depth"]
     backbone: TrainedOn | None = None
     layers: Annotated[tuple[int, ...], Field(min_length=1)]
@@ -40,7 +42,12 @@ class HeadRecord(Record):
 
 def head_to_bytes(record: HeadRecord, tensors: dict[str, Tensor]) -> bytes:
     # A head with nothing to remember keeps its bytes, and so its checksum.
-    text = record.model_dump_json(exclude=None if record.labelling else {"labelling"})
+    unused: dict[str, Any] = {} if record.labelling else {"labelling": True}
+    if record.backbone and record.backbone.bit_depth:
+        record = record.model_copy(update={"format_version": FORMAT_VERSION})
+    else:
+        unused["backbone"] = {"bit_depth"}
+    text = record.model_dump_json(exclude=unused)
     return save({name: t.contiguous() for name, t in tensors.items()}, {METADATA_KEY: text})
 
 

@@ -141,6 +141,10 @@ const std::vector<std::string>& Bundle::class_names() const {
     return manifest_->class_names;
 }
 
+std::optional<int> Bundle::bit_depth() const {
+    return manifest_->bit_depth;
+}
+
 void Bundle::verify() const {
     for (const auto& file : manifest_->files) manifest_->file(file.first);
 }

@@ -13,7 +13,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kNewestFormat = 2;
+constexpr int kNewestFormat = 3;
 constexpr double kMostElements = 1e12;
 
 struct Malformed : std::runtime_error {
@@ -143,6 +143,10 @@ Manifest read_fields(const json& record, const fs::path& root) {
     manifest.task = one_of(model, "task", {"segmentation", "depth", "descriptors", "dense"});
     if (has(model, "class_names"))
         manifest.class_names = field<std::vector<std::string>>(model, "class_names");
+    if (has(model, "bit_depth")) {
+        manifest.bit_depth = field<int>(model, "bit_depth");
+        if (manifest.bit_depth < 8 || manifest.bit_depth > 16) throw Malformed("bit_depth is not from 8 to 16");
+    }
     for (const auto& graph : field<json::array_t>(record, "graphs")) {
         if (!has(graph, "rolling_phase")) manifest.graphs.push_back(read_graph(graph));
     }

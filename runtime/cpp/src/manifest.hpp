@@ -58,6 +58,7 @@ struct Manifest {
     fs::path root;
     std::string task;
     std::vector<std::string> class_names;
+    std::optional<int> bit_depth;
     std::string precision;
     std::vector<Graph> graphs;  ///< Without the single-phase graphs of rolling mode.
     std::map<std::string, FileEntry> files;

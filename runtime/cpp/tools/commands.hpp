@@ -13,6 +13,7 @@ struct Arguments {
     std::vector<std::filesystem::path> images;
     std::filesystem::path out;
     bool npy = false;
+    std::optional<int> bit_depth;
 
     std::optional<double> tolerance;
 

@@ -59,6 +59,8 @@ int dispatch(int argc, char** argv) {
     predict.add_option("images", arguments.images, "Image files")->required();
     predict.add_option("--out", arguments.out, "Folder for the results")->required();
     predict.add_flag("--npy", arguments.npy, "Write the dense map and the variance beside the labels");
+    predict.add_option("--bit-depth", arguments.bit_depth, "How many bits 16-bit images use, such as 12")
+        ->check(CLI::Range(8, 16));
 
     auto& validate =
         add_command(app, "validate", "Check each K and size against the reference outputs", arguments);

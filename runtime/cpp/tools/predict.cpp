@@ -58,11 +58,31 @@ void check_paths(const Arguments& arguments, const std::vector<const char*>& suf
     }
 }
 
+/// Cameras keep 10, 12 or 14 bits in 16-bit files, which do not say so.
+cv::Mat to_8_bits(const cv::Mat& image, std::optional<int> bits, const fs::path& path) {
+    if (image.depth() != CV_16U)
+        throw InputError(text("Cannot read the image ", path, ": its pixels are not unsigned 8 or 16 bits."));
+    const int peak = int(cv::norm(image, cv::NORM_INF));
+    if (!bits && peak <= 4095) {
+        throw InputError(text("Cannot read the image ", path, ": it has 16 bits and no value over 4095. ",
+                              "Give --bit-depth: 12 for such a camera, or 16 if the picture is that dark."));
+    }
+    if (bits && peak >> *bits) {
+        throw InputError(text("Cannot read the image ", path, " as ", *bits, " bits: it has the value ", peak,
+                              ". Give its own --bit-depth."));
+    }
+    const double step = 1 << (bits.value_or(16) - 8);
+    cv::Mat bytes;
+    image.convertTo(bytes, CV_8U, 1 / step, (1 - step) / (2 * step));  // the offset makes it round down
+    return bytes;
+}
+
 /// Upright by its EXIF orientation, 8-bit BGR, and stretched to the graph's size.
-cv::Mat read_image(const fs::path& path, Size size) {
-    cv::Mat image = cv::imread(path.string(), cv::IMREAD_COLOR);
+cv::Mat read_image(const fs::path& path, Size size, std::optional<int> bit_depth) {
+    cv::Mat image = cv::imread(path.string(), cv::IMREAD_COLOR | cv::IMREAD_ANYDEPTH);
     if (image.empty())
         throw InputError(text("Cannot read the image ", path, ": it is damaged, or not an image."));
+    if (image.depth() != CV_8U) image = to_8_bits(image, bit_depth, path);
     if (const Size found{image.rows, image.cols}; found != size) {
         std::cerr << text(path, " is ", found, "; resized to ", size, ".\n");
         const bool shrinks = found.height >= size.height && found.width >= size.width;
@@ -98,7 +118,9 @@ void write_npy(const fs::path& path, const std::string& shape, std::string_view 
 
 int predict(const Arguments& arguments) {
     cv::utils::logging::setLogLevel(cv::utils::logging::LOG_LEVEL_SILENT);
-    Predictor predictor(Bundle(arguments.bundle), arguments.options);
+    const Bundle bundle(arguments.bundle);
+    const auto bit_depth = arguments.bit_depth ? arguments.bit_depth : bundle.bit_depth();
+    Predictor predictor(bundle, arguments.options);
     const auto& graph = predictor.info();
     if (arguments.npy && !graph.dense && !graph.variance) {
         throw InputError("--npy needs a dense map, and this bundle was exported with labels alone.");
@@ -120,7 +142,7 @@ int predict(const Arguments& arguments) {
         std::vector<cv::Mat> decoded;
         std::vector<Image> images;
         for (std::size_t slot = 0; slot < count; ++slot) {
-            const auto& pixels = decoded.emplace_back(read_image(files[start + slot], graph.size));
+            const auto& pixels = decoded.emplace_back(read_image(files[start + slot], graph.size, bit_depth));
             images.push_back({pixels.data, graph.size, ChannelOrder::Bgr, pixels.step});
         }
         predictor.run(images.data(), int(count), {labels, dense, variance});

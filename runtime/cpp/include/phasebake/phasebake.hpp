@@ -148,6 +148,8 @@ public:
     const std::string& task() const;
     /// Empty if the bundle names no classes.
     const std::vector<std::string>& class_names() const;
+    /// How many bits the model's 16-bit images use, if that was given. Their top 8 are the graph's input.
+    std::optional<int> bit_depth() const;
     /// Check the SHA-256 of every file.
     void verify() const;
 
