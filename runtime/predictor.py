@@ -1,6 +1,5 @@
 """The runtime's front door."""
 
-import logging
 import os
 import threading
 from collections.abc import Iterable, Sequence
@@ -26,8 +25,6 @@ from .result import Result, check_unit_length, choose_outputs, make_unit_length
 from .rolling import Rolling
 from .selection import Selection, select_session
 from .sizes import Size, SizeLike, parse_size
-
-logger = logging.getLogger("phasebake")
 
 
 class DeviceImage(Protocol):
@@ -92,11 +89,6 @@ class Predictor:
         else:
             raise InputError("Give either K or a latency budget, not both.")
         selections[-1].announce(sizes)
-        depth = opened.manifest.model.depth
-        if sizing == "tile" and depth and depth.unit == "relative":
-            logger.warning(
-                "This model's depth is relative, so each window of a tiled image has its own scale."
-            )
         return cls(opened, selections[-1], sizes, placement, sizing)
 
     @property
@@ -157,8 +149,9 @@ class Predictor:
             if "dense" in names:
                 check_dense_size(self._graph, framing, "labels" in self.outputs)
             if tiled and framing.image != framing.graph:
-                session = self._session(framing.graph)
-                maps = tile(image, session, names, manifest.model.patch_size, framing.stride)
+                session, model = self._session(framing.graph), manifest.model
+                relative = model.task == "depth" and not (model.depth and model.depth.unit == "metres")
+                maps = tile(image, session, names, model.patch_size, framing.stride, relative)
                 results[index] = Result(maps, framing.cell_size)
                 continue
             waiting.setdefault(framing.graph, []).append((index, framing, framing.apply(image)))

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import chain, islice, pairwise, product
 
 import numpy as np
 
 from ..backends.session import Session
 from ..sizes import Size
-from .framing import output_size, reflect_to
+from .depth_guide import DepthGuide
+from .framing import Framing, output_size, reflect_to
 from .resampling import Axis, argmax_labels, resample, resample_labels
 
 # How far a pixel, or a window's padding, shows in the upsampled map of the patches that hold it, in patches.
@@ -86,9 +87,12 @@ class Blender:
 
 
 def tile(
-    image: np.ndarray, session: Session, names: Sequence[str], patch: int, stride: int
+    image: np.ndarray, session: Session, names: Sequence[str], patch: int, stride: int, relative: bool = False
 ) -> dict[str, np.ndarray]:
-    """Labels come from blended logits. A graph with none gives each pixel to the window it is deepest in."""
+    """Labels come from blended logits. A graph with none gives each pixel to the window it is deepest in.
+
+    Windows of `relative` depth are first fitted to one resized pass over the whole image.
+    """
     specs = {output.name: output for output in session.graph.outputs}
     blend = "dense" in specs
     fetched = list(dict.fromkeys("dense" if name == "labels" and blend else name for name in names))
@@ -99,7 +103,13 @@ def tile(
     blenders = {
         name: Blender(math.prod(specs[name].shape[1:-2]), rows, width) for name in fetched if name != "labels"
     }
-    for row, column, maps in _run_windows(image, session, rows, columns, fetched):
+    windows = list(product(rows, columns))
+    origins = [(row.origin, column.origin) for row, column in windows]
+    if relative and len(windows) > 1:
+        runs = _run_on_one_scale(image, session, origins, fetched, stride)
+    else:
+        runs = _run_in_batches(session, _crops(image, origins, session.graph.size), fetched)
+    for (row, column), maps in zip(windows, runs, strict=True):
         blocks = {
             name: blender.add(maps[name].reshape(-1, *maps[name].shape[-2:]), row, column)
             for name, blender in blenders.items()
@@ -113,16 +123,26 @@ def tile(
     return results
 
 
-def _run_windows(
-    image: np.ndarray, session: Session, rows: Sequence[Span], columns: Sequence[Span], names: Sequence[str]
-) -> Iterator[tuple[Span, Span, dict[str, np.ndarray]]]:
-    size, batch = session.graph.size, session.graph.batch
-    windows = list(product(rows, columns))
-    for first in range(0, len(windows), batch):
-        group = windows[first : first + batch]
-        crops = [reflect_to(image[r.origin :, c.origin :][: size[0], : size[1]], size) for r, c in group]
-        for (row, column), maps in zip(group, run_images(session, crops, names), strict=True):
-            yield row, column, maps
+def _crops(image: np.ndarray, origins: Sequence[Size], size: Size) -> Iterator[np.ndarray]:
+    return (reflect_to(image[top:, left:][: size[0], : size[1]], size) for top, left in origins)
+
+
+def _run_on_one_scale(
+    image: np.ndarray, session: Session, origins: Sequence[Size], names: Sequence[str], stride: int
+) -> Iterator[dict[str, np.ndarray]]:
+    """The guide's pass shares the first batch with the windows."""
+    framing = Framing(image.shape[:2], session.graph.size, stride)
+    images = chain([framing.apply(image)], _crops(image, origins, framing.graph))
+    runs = _run_in_batches(session, images, list(dict.fromkeys(["dense", *names])))
+    guide = DepthGuide(framing, next(runs)["dense"][0].copy())  # a view would keep its whole batch
+    return map(guide.fit, runs, origins)
+
+
+def _run_in_batches(
+    session: Session, images: Iterator[np.ndarray], names: Sequence[str]
+) -> Iterator[dict[str, np.ndarray]]:
+    while group := list(islice(images, session.graph.batch)):
+        yield from run_images(session, group, names)
 
 
 def run_images(

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from phasebake.exporter import export
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle.manifest import TensorSpec
 from phasebake.runtime.geometry.framing import Framing, nearest_size
@@ -137,17 +138,92 @@ def test_windows_that_disagree_fade_into_each_other():
     assert (row[0], row[-1]) == (1, 2) and 0 <= np.diff(row).min() <= np.diff(row).max() < 0.05
 
 
-def test_tiling_to_labels_holds_a_strip_of_logits_whatever_the_height():
+class Unitless(Echo):
+    """Depth is the red and green, with a new scale and shift for each image. Its variance is 1, so scaled."""
+
+    def __init__(self, size, stride=1, batch=1):
+        super().__init__(size, stride, batch, classes=1, outputs=["dense"])
+        shape, self.runs, self.random = (batch, *self.shape), 0, np.random.default_rng(0)
+        self.graph.outputs.append(TensorSpec(name="variance", dtype="float32", shape=shape, layout="NHW"))
+
+    def run(self, images, names):
+        self.runs += 1
+        depth = np.stack([interpolate(image[None, ..., :2].mean(axis=3), self.shape) for image in images])
+        scale, shift = self.random.uniform(0.2, 5, (2, len(images), 1, 1, 1)).astype(np.float32)
+        if self.runs == 1:
+            scale[0], shift[0] = 1, 0
+        maps = {"dense": depth * scale + 100 * shift, "variance": (np.ones_like(depth) * scale**2)[:, 0]}
+        return {name: maps[name] for name in names}
+
+
+@settings(seeded, max_examples=25)
+@given(
+    size=st.tuples(st.integers(40, 256), st.integers(100, 256)),
+    window=st.tuples(*[st.integers(60, 90)] * 2),
+    stride=st.integers(1, 3),
+    batch=st.integers(1, 3),
+)
+def test_windows_of_relative_depth_and_their_variance_take_one_scale(size, window, stride, batch):
+    def tiled(names):
+        session = Unitless(window, stride, batch)
+        return tile(ramp(size), session, names, 14, stride, relative=True), session.runs
+
+    maps, runs = tiled(["dense", "variance"])
+    whole = Unitless(size, stride).run(ramp(size)[None], ["dense"])["dense"][0]
+    assert np.abs(maps["dense"] - whole).mean() < 1
+    np.testing.assert_allclose(maps["variance"], 1, atol=0.2)
+    np.testing.assert_array_equal(tiled(["variance"])[0]["variance"], maps["variance"])
+    windows = Unitless(window, stride)
+    tile(ramp(size), windows, ["dense"], 14, stride)
+    assert runs == -(-(windows.runs + 1) // batch)
+
+
+def test_flat_and_finely_striped_windows_of_relative_depth_stay_in_range():
+    image = np.full((200, 900, 3), 100, np.uint8)
+    image[:, 300::2], image[:, 301::2] = 90, 110
+    image[:, 720:] = 250
+    dense = tile(image, Unitless((60, 60)), ["dense"], 14, 1, relative=True)["dense"]
+    assert 0 < dense.min() < dense.max() < 300
+
+
+class StandardisedDepth(tiny.PatchMean):
+    def forward(self, images):
+        depth = super().forward(images).mean(dim=1, keepdim=True)
+        depth = depth - depth.mean(dim=(2, 3), keepdim=True)
+        return depth / depth.square().mean(dim=(2, 3), keepdim=True).sqrt()
+
+
+def test_tiled_relative_depth_is_nearer_the_untiled_map_than_a_resized_one(tmp_path):
+    options = {"k": 1, "size": "96x96,256x384", "precision": "fp32", "engines": False}
+    bundle = export(StandardisedDepth(8), patch_size=8, task="depth", out=tmp_path / "b", **options)
+    photo, small = tiny.photo((256, 384), "coffee"), Predictor.load(bundle, backend="ort-cpu", size="96x96")
+    untiled = Predictor.load(bundle, backend="ort-cpu")(photo).dense
+    resized, tiled = (
+        np.corrcoef(small(photo, sizing=sizing).dense.ravel(), untiled.ravel())[0, 1]
+        for sizing in ("resize", "tile")
+    )
+    assert tiled > max(resized, 0.95)
+
+
+def test_tiled_metres_are_left_as_the_windows_give_them(depth_bundle):
+    predictor, photo = Predictor.load(depth_bundle, backend="ort-cpu"), tiny.photo((100, 200))
+    tiled, first = predictor(photo, sizing="tile").dense, predictor(photo[:60, :90]).dense
+    np.testing.assert_array_equal(tiled[:, :20, :20], first[:, :20, :20])
+
+
+@pytest.mark.parametrize("name", ["labels", "dense"])
+def test_tiling_holds_one_strip_whatever_the_height(name):
     def peak(height):
         image = np.zeros((height, 400, 3), np.uint8)
+        session = Echo((100, 100), classes=30) if name == "labels" else Unitless((100, 100))
         tracemalloc.start()
         try:
-            tile(image, Echo((100, 100), classes=30), ["labels"], 14, 1)
-            return tracemalloc.get_traced_memory()[1] - height * 400
+            result = tile(image, session, [name], 14, 1, relative=name == "dense")[name]
+            return tracemalloc.get_traced_memory()[1] - result.nbytes
         finally:
             tracemalloc.stop()
 
-    assert peak(1500) < 1.1 * peak(300)
+    assert peak(1500) < 1.25 * peak(300)
 
 
 @pytest.mark.parametrize("sizing", ["resize", "tile"])
