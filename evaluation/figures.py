@@ -2,9 +2,11 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
 
 from PIL import Image
+from PIL.PdfParser import PdfParser
 
 from ..runtime.errors import InputError
 from ..runtime.extras import require
@@ -13,8 +15,16 @@ from ..runtime.files import atomic_path, check_replaceable
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FIGURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".svg", ".pdf")
 DPI = 130
+MAKER = "phasebake"
+_MARKS: dict[str, dict[str, Any]] = {
+    ".png": {"metadata": {"Software": MAKER}},
+    ".jpg": {"pil_kwargs": {"comment": MAKER}},
+    ".jpeg": {"pil_kwargs": {"comment": MAKER}},
+    ".svg": {"metadata": {"Creator": MAKER}},
+    ".pdf": {"metadata": {"Creator": MAKER}},
+}
+FIGURE_SUFFIXES = tuple(_MARKS)
 
 
 def check_figure_path(flag: str, path: Path) -> Path:
@@ -29,14 +39,22 @@ def check_figure_path(flag: str, path: Path) -> Path:
 
 
 def _is_figure(path: Path) -> bool:
-    """A picture is told by its unusual resolution, and a drawing by its maker's name."""
-    if path.suffix.lower() in (".svg", ".pdf"):
-        return b"Matplotlib" in path.read_bytes()
-    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=("PNG", "JPEG")) as image:
-        return round(image.info.get("dpi", [0])[0]) == DPI
+    with suppress(Exception):  # each reader raises its own kinds for a file that it cannot parse
+        return _maker_of(path) == MAKER
     return False
+
+
+def _maker_of(path: Path) -> object:
+    """From the file's own metadata: a document that holds one of our figures holds that one's mark too."""
+    if path.suffix.lower() == ".svg":
+        return ElementTree.parse(path).findtext("{*}metadata/{*}RDF/{*}Work/{*}creator/{*}Agent/{*}title")
+    if path.suffix.lower() == ".pdf":
+        with path.open("rb") as file, PdfParser(f=file) as document:
+            return document.info.Creator
+    with Image.open(path, formats=("PNG", "JPEG")) as image:
+        return image.info["Software"] if image.format == "PNG" else image.info["comment"].decode()
 
 
 def save_figure(figure: "Figure", path: Path) -> None:
     with atomic_path(path) as partial:
-        figure.savefig(partial, dpi=DPI)
+        figure.savefig(partial, dpi=DPI, **_MARKS[path.suffix.lower()])

@@ -1,26 +1,35 @@
 """A benchmark as CSV and as a plot."""
 
 import csv
+from collections.abc import Iterable
 from pathlib import Path
 
 from ...runtime.files import atomic_path, check_replaceable, first_bytes
 from ..figures import save_figure
-from .results import Figures, Results
+from .results import Figures, Results, describe_hardware
 
 
 def check_csv_path(path: Path) -> Path:
     """Call this before the benchmark."""
     path = path.expanduser()
-    check_replaceable("--csv", path, "a benchmark's table", lambda p: b"ratio_to_k1" in first_bytes(p))
+    check_replaceable("--csv", path, "a benchmark's table", _is_table)
     return path
+
+
+def _is_table(path: Path) -> bool:
+    """A user's digest of a benchmark, or their notes beside one, has other columns."""
+    return first_bytes(path).splitlines()[0] == ",".join(_columns(describe_hardware(None))).encode()
+
+
+def _columns(hardware: Iterable[str]) -> list[str]:
+    return [*(name for name in Figures.model_fields if name != "round_ms"), "reason", *hardware, "versions"]
 
 
 def write_csv(results: Results, path: Path) -> None:
     """One line for each row, skipped ones too. Each line carries the hardware and versions."""
     machine = results.hardware | {"versions": " ".join(f"{k}={v}" for k, v in results.versions.items())}
-    columns = [*(name for name in Figures.model_fields if name != "round_ms"), "reason", *machine]
     with atomic_path(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, columns, extrasaction="ignore")
+        writer = csv.DictWriter(file, _columns(results.hardware), extrasaction="ignore")
         writer.writeheader()
         for row in results.rows:
             writer.writerow(row.model_dump() | {"failures": "; ".join(row.failures)} | machine)
