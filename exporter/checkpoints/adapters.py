@@ -17,6 +17,8 @@ from .unused import report_unused
 
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _WRAPPER = "base_model.model."
+# With bias="all", a whole layer's biases are saved under these too. Those in use have its plain names.
+_WHOLE_LAYER_COPIES = {"modules_to_save", "original_module"}
 
 
 def without_peft_wrapper(module: nn.Module) -> nn.Module:
@@ -84,6 +86,8 @@ def _renamed(
     parts = {name.partition(".")[0] for name in own}
     tensors, old_paths, unused = {}, {}, []
     for key, tensor in saved.items():
+        if _WHOLE_LAYER_COPIES & set(key.split(".")):
+            continue
         old = key.removeprefix(_WRAPPER).replace(".base_layer.", ".")
         # It may have been trained inside a model with a classifier, which holds the backbone under this name.
         bare = old.removeprefix(f"{getattr(model, 'base_model_prefix', '')}.")

@@ -50,6 +50,8 @@ def adapter(tiny_backbone, tmp_path):
         {"use_dora": True},
         {"use_rslora": True, "rank_pattern": {"(v_proj|value)": 4}, "bias": "all"},
         {"target_modules": "all-linear", "modules_to_save": ["layernorm"]},
+        {"bias": "all", "modules_to_save": ["layernorm"]},
+        {"bias": "all", "modules_to_save": ["mlp", "embeddings"], "lora_bias": True},
     ],
     ids=str,
 )
