@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,11 +10,11 @@ from torch import Tensor, nn
 
 from ...runtime.errors import InputError
 from ...runtime.extras import require
-from .hub import Repository
+from .hub import ADAPTER_CONFIG_NAME, Repository
 from .library_errors import failing_as
 from .spelling import respell
 from .tensor_file import read_tensors
-from .unused import report_unused
+from .unused import may_be_dense, report_unused
 
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _WRAPPER = "base_model.model."
@@ -56,7 +57,11 @@ def merge_saved_adapter(model: nn.Module, adapter: Repository) -> nn.Module:
 
     if not (file := next(filter(None, map(adapter.optional_file, WEIGHT_FILES)), None)):
         raise InputError(f"The adapter {adapter.location} has no {WEIGHT_FILES[0]}.")
-    tensors, old_paths = _renamed(read_tensors(file), model, adapter.location)
+    tensors, old_paths, unused = _renamed(read_tensors(file), model, adapter.location)
+    trained_in = (adapter.read_json(ADAPTER_CONFIG_NAME).get("auto_mapping") or {}).get(
+        "base_model_class", ""
+    )
+    report_unused(model, adapter.location, unused, partial(may_be_dense, trained_in))
     own = model.state_dict()
     with failing_as(f"PEFT cannot merge {adapter.location}"):
         config: Any = peft.PeftConfig.from_pretrained(str(adapter.folder))
@@ -77,8 +82,8 @@ def merge_saved_adapter(model: nn.Module, adapter: Repository) -> nn.Module:
 
 def _renamed(
     saved: dict[str, Tensor], model: nn.Module, location: str
-) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors under the model's names; and for each adapted layer, its path when it was saved."""
+) -> tuple[dict[str, Tensor], dict[str, str], list[str]]:
+    """The tensors under the model's names; each adapted layer's path when it was saved; and what is left."""
     own = {respell(name): name for name in model.state_dict()}
     layers = {
         respell(f"{path}."): path for path, layer in model.named_modules() if not list(layer.children())
@@ -105,8 +110,7 @@ def _renamed(
         raise InputError(
             f"The adapter {location} adapts no layer of its base model. It has {min(saved, default='none')}."
         )
-    report_unused(location, unused)
-    return tensors, old_paths
+    return tensors, old_paths, unused
 
 
 def _aim_at(config: Any, old_paths: dict[str, str]) -> None:

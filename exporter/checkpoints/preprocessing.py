@@ -1,7 +1,7 @@
 """How a checkpoint wants its pixels normalised: read from its settings, and checked by running them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -46,35 +46,70 @@ class Normalisation(NamedTuple):
     def is_like(self, other: "Normalisation") -> bool:
         return np.allclose(self, other, rtol=1e-3)
 
+    def as_typed(self) -> tuple[str, ...]:
+        """The mean and the deviation, as on the command line."""
+        return tuple(",".join(f"{value:g}" for value in one) for one in self)
+
     def __str__(self) -> str:
         return f"mean {self.mean} and deviation {self.std}"
 
 
 IMAGENET = Normalisation((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 HALVES = Normalisation((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
+OF_VITS = {"Google's ViTs": HALVES, "DINO and MAE": IMAGENET}
 
 
-def read_image_processor(model: Any, repository: Repository | None, usual: Normalisation) -> Normalisation:
+Usual = Normalisation | Mapping[str, Normalisation]
+"""That of a family's published models; or, where they differ, each with the models that it is for."""
+
+
+def named_normalisation(repository: Repository | None) -> Normalisation | None:
+    """The one that the user added to the checkpoint's name."""
+    given = repository.source.settings if repository else {}
+    if ("mean" in given) != ("std" in given):
+        raise InputError("Give both mean and std, or neither.")
+    return Normalisation.of(given["mean"].split(","), given["std"].split(",")) if "mean" in given else None
+
+
+def ask_for_normalisation(
+    cause: str, repository: Repository | None, choices: Mapping[str, Normalisation]
+) -> InputError:
+    form = "add :mean={}:std={} to its name" if repository else "give --mean {} --std {}"
+    ways = (f"for {models}, {form.format(*one.as_typed())}" for models, one in choices.items())
+    return InputError(f"{cause}, so how its pixels are normalised is unknown: {'; '.join(ways)}.")
+
+
+def home_with_processor(model: Any) -> Repository | None:
+    """The checkpoint that a loaded model came from."""
+    with suppress(DownloadNeeded):
+        if (home := home_of(model)) and _has_processor(home):
+            return home
+    return None
+
+
+def read_image_processor(model: Any, repository: Repository | None, usual: Usual) -> Normalisation:
     """A transformers checkpoint's. `usual` stands where it has no image processor."""
-    if repository is None:
-        with suppress(DownloadNeeded):
-            if (home := home_of(model)) and _has_processor(home):
-                return read_image_processor(model, home, usual)
-        logger.warning(
-            "A loaded model has no image processor, so %s is assumed. Else give mean and std.", usual
+    if named := named_normalisation(repository):
+        return named
+    holders = (repository.adapter, repository) if repository else (home_with_processor(model),)
+    holder = next((one for one in holders if one and _has_processor(one)), None)
+    if holder is None:
+        cause = (
+            f"{repository.location} has no {PROCESSOR_NAME}"
+            if repository
+            else "This model has no image processor"
         )
-        return usual
-    if repository.adapter and _has_processor(repository.adapter):
-        repository = repository.adapter
-    if not _has_processor(repository):
-        logger.warning("%s has no %s, so %s is assumed.", repository.location, PROCESSOR_NAME, usual)
+        if not isinstance(usual, Normalisation):
+            raise ask_for_normalisation(cause, repository, usual)
+        way_out = "add :mean=R,G,B:std=R,G,B to its name" if repository else "give --mean and --std"
+        logger.warning("%s, so its family's %s is assumed. For others, %s.", cause, usual, way_out)
         return usual
 
     def read() -> tuple[Normalisation, Callable[[Image.Image], Any]]:
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
         # It fills in whatever the file leaves out, which differs from one class to the next.
-        own: Any = AutoImageProcessor.from_pretrained(repository.folder, trust_remote_code=False)
+        own: Any = AutoImageProcessor.from_pretrained(holder.folder, trust_remote_code=False)
         white = 255 * own.rescale_factor if own.do_rescale else 255
         mean, std = (own.image_mean, own.image_std) if own.do_normalize else (0, 1)
 
@@ -84,12 +119,14 @@ def read_image_processor(model: Any, repository: Repository | None, usual: Norma
 
         return Normalisation.of(mean, std, white), process
 
-    return _checked(repository.location, read)
+    return _checked(holder.location, read)
 
 
 def read_timm_config(model: Any, repository: Repository | None) -> Normalisation:
+    if named := named_normalisation(repository):
+        return named
     if not getattr(model, "pretrained_cfg", None):
-        return read_image_processor(model, None, IMAGENET)
+        raise ask_for_normalisation("This timm model has no pretrained_cfg", repository, OF_VITS)
 
     def read() -> tuple[Normalisation, Callable[[Image.Image], Any]]:
         from timm.data.config import resolve_model_data_config

@@ -23,13 +23,13 @@ FAMILIES = (
         library(
             _run_clip,
             "CLIPVisionModel",
-            Normalisation.of(OPENAI_CLIP_MEAN, OPENAI_CLIP_STD),
+            lambda _: Normalisation.of(OPENAI_CLIP_MEAN, OPENAI_CLIP_STD),
             _FOR_MATCHING_TEXT,
         ),
     ),
     family(
         "SigLIP",
         ["siglip", "siglip_vision_model"],
-        library(at_any_size, "SiglipVisionModel", HALVES, _FOR_MATCHING_TEXT),
+        library(at_any_size, "SiglipVisionModel", lambda _: HALVES, _FOR_MATCHING_TEXT),
     ),
 )

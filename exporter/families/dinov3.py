@@ -1,15 +1,24 @@
 """DINOv3's ViTs."""
 
 import re
+from typing import Any
 
+from ..checkpoints.preprocessing import IMAGENET, Usual
 from . import from_timm, from_transformers, meta
 
 LICENCE = "DINOv3 License (Meta), https://github.com/facebookresearch/dinov3/blob/main/LICENSE.md"
 # timm's copies need no access request.
 _ON_THE_HUB = "timm/vit_{}_patch16_dinov3.lvd1689m"
+_SATELLITE_WIDTHS = (1024, 4096)
 
+
+def _usual(model: Any) -> Usual:
+    return meta.WEB_OR_SATELLITE if model.config.hidden_size in _SATELLITE_WIDTHS else IMAGENET
+
+
+_IN_TRANSFORMERS = from_transformers.library(from_transformers.last_tokens, usual=_usual)
 FAMILIES = (
-    from_transformers.family("DINOv3", ["dinov3_vit"], licence=LICENCE),
+    from_transformers.family("DINOv3", ["dinov3_vit"], _IN_TRANSFORMERS, licence=LICENCE),
     from_timm.family(
         "DINOv3",
         re.compile("vit_.*dinov3").match,

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from ...runtime.sizes import Size
 from ..checkpoints.preprocessing import read_timm_config
-from ..checkpoints.pretrained import load_timm
-from ..checkpoints.unused import report_unused
+from ..checkpoints.pretrained import load_timm, report_timm_head
 from ..vit.weights import Activation, BlockWeights, Linear, Norm, VitWeights
 from .family import Config, Family, Library
 from .state_dict import StateDict, unsupported
@@ -49,9 +48,8 @@ def _config_of(module: nn.Module) -> Config:
 def _adopt(model: Any) -> Any:
     from timm.layers.format import Format
 
-    report_unused(
-        type(model).__name__, (n for n in model.state_dict() if n.startswith(("head.", "head_dist.")))
-    )
+    head = [name for name in model.state_dict() if name.startswith(("head.", "head_dist."))]
+    report_timm_head(model, type(model).__name__, head)
     model.reset_classifier(0)
     # What `dynamic_img_size=True` does when a model is made.
     model.dynamic_img_size, embed = True, model.patch_embed

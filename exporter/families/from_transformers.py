@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +10,10 @@ import transformers
 from torch import Tensor, nn
 
 from ...runtime.errors import InputError
-from ..checkpoints.preprocessing import IMAGENET, Normalisation, read_image_processor
+from ..checkpoints.preprocessing import IMAGENET, Usual, read_image_processor
 from ..checkpoints.pretrained import load_transformers
 from ..checkpoints.spelling import BLOCKS, respell
-from ..checkpoints.unused import report_unused
+from ..checkpoints.unused import may_be_dense, report_unused
 from ..vit.weights import Activation, BlockWeights, VitWeights
 from .family import Config, Family, Library
 from .state_dict import WAY_OUT, StateDict, unsupported
@@ -34,16 +35,16 @@ _POOLING = ("pooler", "head")
 def library(
     run: Callable[[Any, Tensor], Tensor],
     class_name: str = "AutoModel",
-    usual: Normalisation = IMAGENET,
+    usual: Callable[[Any], Usual] = lambda _: IMAGENET,
     unused: Sequence[str] = (),
 ) -> Library:
-    """`usual` stands in for a missing image processor. A checkpoint may have or lack `unused` weights."""
+    """`usual` is asked where there is no image processor. A checkpoint may have or lack `unused` weights."""
     return Library(
         "transformers",
         load=lambda repository: _without_pooling(
             load_transformers(repository, class_name, ["mask_token", "pooler.", *unused])
         ),
-        preprocessing=lambda model, repository: read_image_processor(model, repository, usual),
+        preprocessing=lambda model, repository: read_image_processor(model, repository, usual(model)),
         run=run,
         config_of=_config_of,
         adopt=_adopt,
@@ -64,8 +65,9 @@ def _adopt(module: Any) -> Any:
         base = module if hasattr(module, "embeddings") else module.base_model
         model = tower if isinstance(tower, transformers.PreTrainedModel) else base
         model.config.name_or_path = module.config.name_or_path
-        used = set(model.parameters())
-        report_unused(type(module).__name__, (name for name, p in module.named_parameters() if p not in used))
+        used, kind = set(model.parameters()), type(module).__name__
+        beside = [name for name, parameter in module.named_parameters() if parameter not in used]
+        report_unused(model, kind, beside, partial(may_be_dense, kind))
         return _without_pooling(model)
     # A `...Backbone` has its `...Model`'s weights, and returns a list of feature maps.
     config = module.config
@@ -89,7 +91,11 @@ def _without_pooling(model: Any) -> Any:
     return model
 
 
-TRANSFORMERS = library(lambda model, views: model(pixel_values=views).last_hidden_state)
+def last_tokens(model: Any, views: Tensor) -> Tensor:
+    return model(pixel_values=views).last_hidden_state
+
+
+TRANSFORMERS = library(last_tokens)
 
 
 def at_any_size(model: Any, views: Tensor, **arguments: Any) -> Tensor:

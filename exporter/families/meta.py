@@ -6,11 +6,18 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..checkpoints.hub import Repository
+from ..checkpoints.preprocessing import IMAGENET, Normalisation, ask_for_normalisation, named_normalisation
 from ..vit.weights import BlockWeights, Linear, Norm, VitWeights
 from .family import Config, Family, Library
 from .meta_file import meta_vit_of, plain_names, read_meta_file
 from .meta_vit import MetaVit, Settings
 from .state_dict import unsupported
+
+WEB_OR_SATELLITE = {
+    "DINOv3 trained on web images (LVD-1689M)": IMAGENET,
+    "satellite images (SAT-493M)": Normalisation((0.430, 0.411, 0.296), (0.213, 0.156, 0.143)),
+}
 
 
 def _config_of(module: nn.Module) -> Config:
@@ -41,10 +48,18 @@ def _adopt(model: Any) -> MetaVit:
     return meta_vit_of(plain_names(model.state_dict()), settings)
 
 
+def _preprocessing(model: MetaVit, repository: Repository | None) -> Normalisation:
+    named = named_normalisation(repository)
+    if model.settings.may_be_satellite and not named:
+        cause = f"{repository.location if repository else 'This'} may be a satellite model"
+        raise ask_for_normalisation(cause, repository, WEB_OR_SATELLITE)
+    return named or IMAGENET
+
+
 META = Library(
     "torch",
     load=read_meta_file,
-    preprocessing=lambda model, _: model.settings.normalisation,
+    preprocessing=_preprocessing,
     run=lambda model, views: model(views),
     config_of=_config_of,
     adopt=_adopt,

@@ -1,6 +1,5 @@
 """Read Meta's DINOv2 and DINOv3 files. The tensors and the user's settings tell the architecture."""
 
-import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,29 +9,60 @@ from torch import Tensor
 
 from ...runtime.errors import InputError
 from ..checkpoints.hub import Repository
-from ..checkpoints.preprocessing import Normalisation
 from ..checkpoints.tensor_file import read_tensors
-from ..checkpoints.unused import report_unused
+from ..checkpoints.unused import OWN_MODULE, is_matrix, report_unused
 from .meta_vit import MetaVit, Settings
 from .state_dict import StateDict
-
-logger = logging.getLogger("phasebake")
 
 # DINOv2's four architectures. Its tensors would be the same with any number of heads.
 _HEADS_BY_WIDTH = {384: 6, 768: 12, 1024: 16, 1536: 24}
 _FOR_TRAINING = ("mask_token", "local_cls_norm.")
 # DINO's first version, MAE and timm use the same names for other arithmetic, and each lacks one of these.
 _MARKS = ("patch_embed.proj.weight", "mask_token", "blocks.0.ls1.gamma")
+# What training saves beside the model that it makes.
+_OF_TRAINING = re.compile(
+    r"(^|[._])(student|gram_teacher|ema|dino_head|ibot_head|loss|criterion|optim[a-z]*)[._]"
+)
+_DEPTH_ANYTHING_SIZES = {768: "Base", 1024: "Large"}
 
 
 def read_meta_file(repository: Repository) -> MetaVit:
     assert repository.file
-    tensors = _backbone_in(plain_names(read_tensors(repository.file)), repository.location)
-    return meta_vit_of(tensors, _settings(tensors, repository))
+    saved = plain_names(read_tensors(repository.file))
+    prefix = _backbone_prefix(saved, repository.location)
+    tensors = {name.removeprefix(prefix): tensor for name, tensor in saved.items() if name.startswith(prefix)}
+    model = meta_vit_of(tensors, _settings(tensors, repository))
+    beside = {name: tensor for name, tensor in saved.items() if not name.startswith(prefix)}
+    _report_beside(model, repository.location, beside, prefix)
+    return model
+
+
+def _may_be_head(name: str, tensor: Tensor, prefix: str) -> bool:
+    """What it shares with the backbone's name says nothing: the backbone may be the student's."""
+    apart = ".".join(part for part in name.split(".") if part not in prefix.split("."))
+    return is_matrix(tensor) and not _OF_TRAINING.search(apart)
+
+
+def _report_beside(model: MetaVit, location: str, beside: Mapping[str, Tensor], prefix: str) -> None:
+    """By parts, as deep in the names as the backbone is."""
+    parts = {name: ".".join(name.split(".")[: prefix.count(".")]) for name in beside}
+    heads = {parts[name] for name, tensor in beside.items() if _may_be_head(name, tensor, prefix)}
+    way_out = OWN_MODULE
+    if any("depth_head" in name.split(".") for name in beside):
+        size = _DEPTH_ANYTHING_SIZES.get(model.embed.out_channels, "Small")
+        way_out = (
+            "If it is Depth Anything, give its transformers checkpoint, such as --backbone "
+            f"depth-anything/Depth-Anything-V2-{size}-hf; the metric models have theirs too. {OWN_MODULE}"
+        )
+    elif any(name.endswith(("conv_seg.weight", "conv_depth.weight")) for name in beside):
+        way_out = f"If that is a linear head, give this file as --head too. {OWN_MODULE}"
+    report_unused(model, location, set(parts.values()), heads.__contains__, way_out)
 
 
 def meta_vit_of(tensors: Mapping[str, Tensor], settings: Settings) -> MetaVit:
     state = StateDict({name: tensor.float() for name, tensor in tensors.items()})
+    # Of Meta's published models, only the satellite ones and their 7B twin have this norm.
+    settings = replace(settings, may_be_satellite=state.has("local_cls_norm.weight"))
     state.drop(*_FOR_TRAINING)
     model = MetaVit(state, settings)
     state.check_empty()
@@ -46,7 +76,7 @@ def plain_names(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return dict(zip(names, tensors.values(), strict=True))
 
 
-def _backbone_in(tensors: dict[str, Tensor], location: str) -> dict[str, Tensor]:
+def _backbone_prefix(tensors: dict[str, Tensor], location: str) -> str:
     prefixes = [name.removesuffix(_MARKS[0]) for name in tensors if name.endswith(_MARKS[0])]
     prefixes = [prefix for prefix in prefixes if all(prefix + mark in tensors for mark in _MARKS)]
     if not prefixes:
@@ -60,10 +90,7 @@ def _backbone_in(tensors: dict[str, Tensor], location: str) -> dict[str, Tensor]
         raise InputError(
             f"{location} holds several backbones, under {' and '.join(prefixes)} Save one alone."
         )
-    (prefix,) = teachers or prefixes
-    depth = prefix.count(".")
-    report_unused(location, {".".join(n.split(".")[:depth]) for n in tensors if not n.startswith(prefix)})
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+    return (teachers or prefixes)[0]
 
 
 def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> Settings:
@@ -81,12 +108,6 @@ def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> Settings
     if (periods := tensors.get("rope_embed.periods")) is not None:
         repository.check_settings("eps", "mean", "std")
         settings = Settings(width // (4 * len(periods)), eps=1e-5)
-        if "local_cls_norm.weight" in tensors and "mean" not in given:
-            logger.warning(
-                "%s may be a satellite model. ImageNet's mean and deviation are assumed; if it is, add "
-                ":mean=0.430,0.411,0.296:std=0.213,0.156,0.143 to its name.",
-                location,
-            )
     else:
         repository.check_settings("heads", "offset", "antialias", "eps", "mean", "std")
         if "heads" not in given and width not in _HEADS_BY_WIDTH:
@@ -101,10 +122,4 @@ def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> Settings
             offset=number("offset", 0.0 if registers else 0.1, float, lambda x: 0 <= x < 1),
             antialias=bool(number("antialias", registers, int, lambda n: n in (0, 1))),
         )
-    settings = replace(settings, eps=number("eps", settings.eps, float, lambda x: 0 < x < 1))
-    if ("mean" in given) != ("std" in given):
-        raise InputError("Give both mean and std, or neither.")
-    if "mean" in given:
-        normalisation = Normalisation.of(given["mean"].split(","), given["std"].split(","))
-        return replace(settings, normalisation=normalisation)
-    return settings
+    return replace(settings, eps=number("eps", settings.eps, float, lambda x: 0 < x < 1))

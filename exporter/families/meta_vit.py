@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..checkpoints.preprocessing import IMAGENET, Normalisation
 from .state_dict import StateDict, unsupported
 
 
@@ -19,7 +18,7 @@ class Settings:
     eps: float
     offset: float = 0.0
     antialias: bool = False
-    normalisation: Normalisation = IMAGENET
+    may_be_satellite: bool = False
 
 
 def _linear(state: StateDict, *names: str) -> nn.Linear:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checkpoints.preprocessing import HALVES
+from ..checkpoints.preprocessing import OF_VITS
 from . import from_timm
 from .from_transformers import at_any_size, family, library
 
@@ -18,7 +18,7 @@ def _run_mae(model: Any, views: Tensor) -> Tensor:
 
 
 FAMILIES = (
-    family("ViT", ["vit"], library(at_any_size, usual=HALVES)),
+    family("ViT", ["vit"], library(at_any_size, usual=lambda _: OF_VITS)),
     family("DeiT", ["deit"], library(at_any_size)),
     family("MAE", ["vit_mae"], library(_run_mae, unused=["decoder."])),
     # timm keeps its CLIP and SigLIP towers in the first of these.

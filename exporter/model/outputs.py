@@ -1,6 +1,6 @@
 """What each task accepts from a module that is traced whole."""
 
-import logging
+from itertools import chain
 
 import torch
 from torch import Tensor, nn
@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from ...runtime.bundle.manifest import ModelInfo
 from ...runtime.errors import InputError
 from ...runtime.sizes import Size, format_size
-
-logger = logging.getLogger("phasebake")
 
 
 class FailsOnCanvas(InputError):
@@ -48,12 +46,20 @@ def checked_shape(module: nn.Module, canvas: Size, info: ModelInfo) -> torch.Siz
         raise InputError(
             f"{returned}, and depth is one channel, [N, 1, h, w]. For other maps, use task='dense'."
         )
-    if info.task == "segmentation" and maps.shape[1] == 1 and maps.min() >= 0 and maps.max() <= 1:
-        logger.warning(
-            "The module's one channel stays within 0 and 1. It is taken for a logit, so every label would be "
-            "1: if it is a probability, remove the last sigmoid."
+    if info.task == "segmentation" and maps.shape[1] == 1 and _stays_within_0_and_1(module, maps, canvas):
+        raise InputError(
+            "The module's one channel stays within 0 and 1, and label 1 is where it is positive, so every "
+            "label would be 1. Remove its last sigmoid; or, for the probabilities with no labels, give "
+            "--task dense and no --classes."
         )
     return maps.shape
+
+
+def _stays_within_0_and_1(module: nn.Module, maps: Tensor, canvas: Size) -> bool:
+    """A logit may do so on one image by chance, so far brighter, darker and harsher ones are tried too."""
+    noise = _noise(canvas)
+    others = (module(image) for image in (noise + 10, noise - 10, 30 * noise))
+    return not any(one.min() < 0 or one.max() > 1 for one in chain([maps], others))
 
 
 def _is_channels_last(module: nn.Module, shape: torch.Size, canvas: Size, patch: int) -> bool:

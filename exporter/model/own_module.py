@@ -9,7 +9,14 @@ from ...runtime.bundle.manifest import ModelInfo, Task, class_count
 from ...runtime.errors import InputError
 from ...runtime.sizes import Size, format_size
 from ..checkpoints.licence import licence_of
-from ..checkpoints.preprocessing import IMAGENET, Normalisation, Rgb
+from ..checkpoints.preprocessing import (
+    IMAGENET,
+    Normalisation,
+    Rgb,
+    ask_for_normalisation,
+    home_with_processor,
+    read_image_processor,
+)
 from ..checkpoints.provenance import describe_source
 from ..families.backbone import patch_embedding
 from ..families.registry import family_of, is_backbone
@@ -41,6 +48,8 @@ def wrap_module(
         IMAGENET.mean if mean is None else mean, IMAGENET.std if std is None else std
     )
     backbone = _backbone_in(module)
+    if backbone is not None and mean is None and std is None:
+        _check_takes_imagenets(backbone)
     family = backbone and family_of(backbone)
     info = ModelInfo(
         source=describe_source(module, None, "torch", family and licence_of(backbone, None, family.licence)),
@@ -58,6 +67,15 @@ def wrap_module(
     for canvas in canvases:
         whole.map_size(canvas)
     return _grafted(whole, canvases) or whole
+
+
+def _check_takes_imagenets(backbone: nn.Module) -> None:
+    """The module may have been trained with its backbone's values or the default, so neither is taken."""
+    home = home_with_processor(backbone)
+    if home and not (own := read_image_processor(backbone, home, IMAGENET)).is_like(IMAGENET):
+        choices = {"that checkpoint's values": own, "ImageNet's": IMAGENET}
+        cause = f"This module holds {home.location}, which does not take ImageNet's mean and deviation"
+        raise ask_for_normalisation(cause, None, choices)
 
 
 def _grafted(whole: WrappedModule, canvases: Sequence[Size]) -> GraftedModule | None:

@@ -7,6 +7,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from phasebake.exporter import export
+from phasebake.exporter.checkpoints.unused import check_no_head_dropped
 from phasebake.exporter.model.sources import load_model, model_of
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError
@@ -71,6 +72,19 @@ def test_one_trained_inside_a_classifier_adapts_the_backbone(tiny_backbone, tmp_
     adapted(classifier, modules_to_save=["classifier"]).save_pretrained(tmp_path)
     assert_gives(load_model(tmp_path), classifier.dinov2(VIEWS).last_hidden_state)
     assert "no part in the result: classifier" in caplog.text
+    check_no_head_dropped(load_model(tmp_path))
+
+
+def test_the_head_of_a_segmenter_that_one_was_trained_in_is_not_dropped(tiny_backbone, tmp_path):
+    class Segmenter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dinov2 = transformers.AutoModel.from_pretrained(tiny_backbone)
+            self.classifier = torch.nn.Conv2d(tiny.WIDTH, 3, 1)
+
+    adapted(Segmenter(), modules_to_save=["classifier"]).save_pretrained(tmp_path / "adapter")
+    with pytest.raises(InputError, match="cannot run the rest: classifier"):
+        export(f"{tmp_path / 'adapter'}:base={tiny_backbone}", size="28x42", out=tmp_path / "b")
 
 
 def test_one_saved_under_older_layer_names_is_still_merged(adapter):
@@ -87,13 +101,14 @@ def test_one_saved_under_older_layer_names_is_still_merged(adapter):
 
 
 def test_a_base_that_is_not_recorded_can_be_named_and_the_bundle_keeps_it(tmp_path):
-    base = tiny.make_backbone("timm-dinov2", dynamic_img_size=True)
+    base = tiny.make_backbone("timm-dinov2", dynamic_img_size=True, num_classes=3)
     tiny.save_backbone(base, tmp_path / "base")
-    adapted(base).save_pretrained(tmp_path / "adapter")
+    adapted(base, modules_to_save=["head"]).save_pretrained(tmp_path / "adapter")
     with pytest.raises(InputError, match=":base=MODEL"):
         load_model(tmp_path / "adapter")
-    name = f"{tmp_path / 'adapter'}:base={tmp_path / 'base'}"
+    name = f"{tmp_path / 'adapter'}:base={tmp_path / 'base'}:mean=0.4:std=0.3"
     bundle = Bundle(export(name, k=1, size=(28, 42), precision="fp32", out=tmp_path / "bundle"))
+    assert bundle.manifest.model.std == (0.3,) * 3
     assert_gives(model_of(bundle), base.forward_features(VIEWS))
 
 

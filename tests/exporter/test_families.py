@@ -5,6 +5,7 @@ import torch
 import transformers
 
 from phasebake.exporter import export
+from phasebake.exporter.checkpoints.unused import check_no_head_dropped
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.bundle.precisions import FP32
@@ -50,6 +51,7 @@ def assert_gives(model, tokens, views, gate=1e-5):
 def test_the_real_vit_matches_transformers_at_another_shape():
     name, views = "google/vit-base-patch16-224", torch.tensor(tiny.photo((80, 144))[None] / 127.5 - 1)
     views, model = views.float().permute(0, 3, 1, 2), load_model(name)
+    check_no_head_dropped(model)
     library = transformers.ViTModel.from_pretrained(name, add_pooling_layer=False)
     assert_gives(model, library(views, interpolate_pos_encoding=True).last_hidden_state, views, 1e-4)
     assert (model.info.mean, model.info.source.licence) == ((0.5, 0.5, 0.5), "apache-2.0")
@@ -78,9 +80,11 @@ def test_the_vision_tower_is_taken_from_a_whole_checkpoint(name, tmp_path, caplo
     whole, views = tiny.randomise(transformers.AutoModel.from_config(config)), torch.randn(1, 3, 32, 48)
     tokens = whole.vision_model(views, interpolate_pos_encoding=True).last_hidden_state
     tokens = whole.vision_model.post_layernorm(tokens) if name == "CLIP" else tokens
-    assert_gives(load_model(tiny.save_backbone(whole, tmp_path)), tokens, views)
+    saved = load_model(tiny.save_backbone(whole, tmp_path))
     assert "NOT used" not in caplog.text
-    assert_gives(load_model(whole), tokens, views)
+    for model in (saved, load_model(whole)):
+        assert_gives(model, tokens, views)
+        check_no_head_dropped(model)
 
 
 @pytest.mark.parametrize(

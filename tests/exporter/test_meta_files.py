@@ -85,13 +85,71 @@ def test_a_training_checkpoint_gives_its_teacher_and_loads_again(tmp_path, caplo
 
     def as_trained(model):
         chunked = {n.replace("blocks.", "blocks.0."): t for n, t in meta_tensors(model).items()}
-        return {f"backbone.{n}": t for n, t in chunked.items()} | {"dino_head.mlp.0.weight": torch.ones(2)}
+        return {f"backbone.{n}": t for n, t in chunked.items()} | {"dino_head.mlp.0.weight": torch.eye(2)}
 
     student = tiny.randomise(tiny.make_backbone("dinov2-registers"), seed=1)
-    path = saved({"student": as_trained(student), "teacher": as_trained(library), "iteration": 9}, tmp_path)
+    state = {"optimizer": {"state": {0: {"exp_avg": torch.eye(2)}}}, "pixel_mean": torch.ones(3, 1, 1)}
+    path = saved(
+        {"student": as_trained(student), "teacher": as_trained(library), "step": 9} | state, tmp_path
+    )
     bundle = Bundle(export(f"{path}:heads=2", k=1, size=(28, 42), precision="fp32", out=tmp_path / "b"))
     assert "student.backbone" in caplog.text and "teacher.dino_head" in caplog.text
     assert_gives(model_of(bundle), library)
+
+
+def under(prefix, tensors):
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+@pytest.mark.parametrize(
+    ("backbone", "head", "way_out"),
+    [
+        ("pretrained", "depth_head.projects.0", "--backbone depth-anything/Depth-Anything-V2-Small-hf"),
+        ("model.module.pretrained", "model.module.depth_head.scratch", "Depth-Anything-V2-Small-hf"),
+        ("state_dict.backbone", "state_dict.decode_head.conv_seg", "as --head too"),
+        ("teacher.backbone", "teacher.decoder.0", "FILE.py:FUNCTION"),
+        ("model_ema.backbone", "model_ema.decoder.0", "FILE.py:FUNCTION"),
+        ("encoder.vit", "classifier", "FILE.py:FUNCTION"),
+    ],
+)
+def test_a_files_decoder_is_not_dropped(backbone, head, way_out, cli, tmp_path):
+    tensors = under(backbone, meta_tensors(tiny.make_backbone("dinov2")))
+    path = saved(tensors | {f"{head}.weight": torch.ones(4, tiny.WIDTH, 1, 1)}, tmp_path)
+    finished = cli("export", "--backbone", f"{path}:heads=2", "--size", "28x42", "--out", tmp_path / "b")
+    assert finished.status == 2 and way_out in finished.err and "--task descriptors" in finished.err
+    assert not (tmp_path / "b").exists()
+
+
+def test_a_decoder_is_left_out_for_descriptors_by_name_or_for_another_head(cli, tiny_head, tmp_path):
+    library = tiny.make_backbone("dinov2-registers")
+    path = saved(under("pretrained", meta_tensors(library)) | {"depth_head.weight": torch.eye(2)}, tmp_path)
+    command = ["export", "--backbone", f"{path}:heads=2", "--k", 1, "--size", "28x42", "--precision", "fp32"]
+    command += ["--no-engines", "--out", tmp_path / "b"]
+    assert cli(*command, "--task", "descriptors").status == 0
+    assert_gives(model_of(Bundle(tmp_path / "b")), library)
+    assert cli(*command, "--head", tiny_head).status == 0
+    assert cli(*command, "--head", tiny_head, "--task", "descriptors").status == 2
+
+
+def test_a_whole_segmenter_as_the_head_needs_its_own_backbone_and_no_neck(tiny_backbone, tiny_head, tmp_path):
+    head, library = torch.load(tiny_head, weights_only=False)["state_dict"], tiny.make_backbone("dinov2")
+    load_model(tiny_backbone, saved(under("backbone", meta_tensors(library)) | head, tmp_path))
+    tuned = under("backbone", meta_tensors(library))
+    tuned["backbone.blocks.1.attn.qkv.weight"] += 1e-3
+    path = saved(tuned | head, tmp_path)
+    with pytest.raises(InputError, match="Give this file as both"):
+        load_model(tiny_backbone, path)
+    assert load_model(f"{path}:heads=2", path).info.task == "segmentation"
+    with pytest.raises(InputError, match=r"also holds neck\.weight"):
+        load_model(tiny_backbone, saved(head | {"neck.weight": torch.eye(tiny.WIDTH)}, tmp_path))
+
+
+def test_a_model_that_may_be_for_satellites_is_given_no_guessed_normalisation(tmp_path):
+    tensors = meta_tensors(tiny.make_backbone("dinov3")) | {"local_cls_norm.weight": torch.ones(tiny.WIDTH)}
+    path, way_out = saved(tensors, tmp_path), ":mean=0.43,0.411,0.296:std=0.213,0.156,0.143"
+    with pytest.raises(InputError, match=way_out):
+        load_model(path)
+    assert load_model(f"{path}{way_out}").info.std == (0.213, 0.156, 0.143)
 
 
 class Runs:

@@ -11,15 +11,19 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from phasebake.exporter import export
 from phasebake.exporter.checkpoints.hub import Repository
 from phasebake.exporter.checkpoints.preprocessing import IMAGENET, read_image_processor, read_timm_config
-from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.checkpoints.unused import check_no_head_dropped
+from phasebake.exporter.model.own_module import wrap_module
+from phasebake.exporter.model.sources import load_model, model_of
 from phasebake.runtime import InputError, Predictor
+from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.training.heads.fit_head import fit
-from scripts.benchmarks.synthetic import tiny
+from scripts.benchmarks.synthetic import decoded, tiny
 from tests.evaluation.scenes import write_scenes
 
 QUICK = {"k": 1, "size": "32x48", "precision": "fp32", "engines": False}
@@ -104,6 +108,45 @@ def test_a_nested_processor_is_read_and_a_missing_one_is_told(tiny_backbone, tmp
     assert load_model(tiny_backbone).info.mean == IMAGENET.mean and "is assumed" in caplog.text
 
 
+def test_a_vit_with_no_processor_is_asked_for_its_normalisation(cli, tmp_path):
+    tiny.make_backbone("vit").save_pretrained(tmp_path / "dino")
+    command = ["export", "--k", 1, "--size", "32x48", "--precision", "fp32", "--out", tmp_path / "b"]
+    finished = cli(*command, "--backbone", tmp_path / "dino")
+    way_out = ":mean=0.485,0.456,0.406:std=0.229,0.224,0.225"
+    assert finished.status == 2 and way_out in finished.err and ":mean=0.5,0.5,0.5:" in finished.err
+    assert cli(*command, "--no-engines", "--backbone", f"{tmp_path / 'dino'}{way_out}").status == 0
+    assert model_of(Bundle(tmp_path / "b")).info.mean == IMAGENET.mean
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: transformers.ViTModel(transformers.ViTConfig(hidden_size=24, num_hidden_layers=1)),
+        lambda: timm.models.VisionTransformer(embed_dim=24, depth=1, num_classes=0),
+        lambda: tiny.make_backbone("dinov3", hidden_size=1024, num_hidden_layers=1),
+    ],
+    ids=["vit", "timm's class", "dinov3 of a satellite model's width"],
+)
+def test_a_loaded_model_whose_family_has_two_normalisations_is_asked_for_its_own(make):
+    model = make()
+    with pytest.raises(InputError, match=r"give --mean 0\.485,0\.456,0\.406 --std"):
+        load_model(model)
+    assert load_model(model, normalisation=IMAGENET._replace(**SATELLITE)).info.std == SATELLITE["std"]
+
+
+def test_a_module_does_not_default_to_other_values_than_its_backbones(tiny_backbone, tmp_path):
+    def wrapped(folder, mean=None, std=None):
+        module = decoded.Decoded(transformers.AutoModel.from_pretrained(folder), classes=3)
+        return wrap_module(module, 14, [(28, 42)], None, mean, std)
+
+    halves = with_processor(tiny_backbone, tmp_path / "halves", image_mean=0.5, image_std=0.5)
+    with pytest.raises(InputError, match=r"give --mean 0\.5,0\.5,0\.5 --std 0\.5,0\.5,0\.5"):
+        wrapped(halves)
+    assert wrapped(halves, *IMAGENET).info.mean == IMAGENET.mean
+    same = with_processor(tiny_backbone, tmp_path / "same", image_mean=IMAGENET.mean, image_std=IMAGENET.std)
+    assert wrapped(same).info.mean == IMAGENET.mean
+
+
 @torch.no_grad()
 def test_a_loaded_backbone_takes_a_mean_and_deviation(tmp_path):
     model = tiny.make_backbone("dinov3")
@@ -130,19 +173,56 @@ def test_unused_weights_are_named(tiny_backbone, tmp_path, caplog):
     assert "NOT used" not in caplog.text
     config = transformers.AutoConfig.from_pretrained(tiny_backbone)
     transformers.Dinov2ForImageClassification(config).save_pretrained(tmp_path / "tuned")
-    load_model(tmp_path / "tuned")
+    check_no_head_dropped(load_model(tmp_path / "tuned"))
     assert "no part in the result: classifier." in caplog.text
     shorter = {
         key: value for key, value in config.to_dict().items() if not key.startswith(("out_", "stage_"))
     }
     shutil.copytree(tiny_backbone, tmp_path / "shorter")
     (tmp_path / "shorter/config.json").write_text(json.dumps(shorter | {"num_hidden_layers": 1}))
-    load_model(tmp_path / "shorter")
+    check_no_head_dropped(load_model(tmp_path / "shorter"))
     assert "no part in the result: encoder.layer.1." in caplog.text
 
     folder = tiny.save_backbone(tiny.make_backbone("timm-dinov2", num_classes=7), tmp_path / "timm")
-    load_model(folder)
+    check_no_head_dropped(load_model(folder))
     assert "no part in the result: head." in caplog.text
+
+
+def with_weight(kind, folder, saved_class, name):
+    """As a class of the user's own saves it."""
+    model = tiny.make_backbone(kind)
+    weights = load_file(tiny.save_backbone(model, folder) / "model.safetensors")
+    save_file(weights | {name: torch.ones(4, tiny.WIDTH)}, folder / "model.safetensors", {"format": "pt"})
+    model.config.architectures = [saved_class]
+    model.config.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("kind", "saved_class", "name"),
+    [
+        ("dinov2", "Dinov2ForSemanticSegmentation", "classifier.weight"),
+        ("dinov2", "Dinov2Model", "decode_head.conv.weight"),
+        ("mae", "Segmenter", "decoder.0.weight"),
+        ("clip", "CLIPVisionModel", "depth_head.weight"),
+    ],
+)
+def test_a_checkpoints_own_head_is_not_dropped(kind, saved_class, name, tmp_path):
+    with pytest.raises(InputError, match=f"cannot run the rest: {name[:7]}.*--task descriptors"):
+        export(with_weight(kind, tmp_path / "model", saved_class, name), **QUICK, out=tmp_path / "b")
+
+
+def test_a_classifier_of_each_patch_is_not_dropped(tmp_path):
+    model = tiny.make_backbone("timm-dinov2", num_classes=7, global_pool="")
+    for given_as in (model, tiny.save_backbone(model, tmp_path / "timm")):
+        with pytest.raises(InputError, match="cannot run the rest: head"):
+            export(given_as, **QUICK, out=tmp_path / "b")
+
+
+@pytest.mark.parametrize("name", ["embeddings.register_tokens", "encoder.layer.1.adapter.weight"])
+def test_a_weight_inside_the_backbone_is_not_dropped(name, tmp_path):
+    with pytest.raises(InputError, match=f"holds {name}, which the model of its config"):
+        load_model(with_weight("dinov2", tmp_path, "Dinov2Model", name))
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from torch import nn
 from phasebake.exporter import export
 from phasebake.exporter.bundling import sampling
 from phasebake.exporter.method import baked
+from phasebake.exporter.model.own_module import wrap_module
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.validation import validate
@@ -61,9 +62,12 @@ def test_a_bundle_that_took_the_argmax_of_one_logit_is_mended_and_named(tmp_path
     assert "export it again" in validate(Bundle(bundle), backend="ort-cpu").checks[0].agreement.failures[0]
 
 
-def test_a_probability_is_not_taken_for_a_logit_in_silence(tmp_path, caplog):
-    export(Module(1, torch.sigmoid), patch_size=14, task="segmentation", k=1, out=tmp_path / "b", **QUICK)
-    assert "remove the last sigmoid" in caplog.text
+def test_a_probability_is_not_taken_for_a_logit(tmp_path):
+    options = {"patch_size": 14, "k": 1, "out": tmp_path / "b", **QUICK}
+    with pytest.raises(InputError, match=r"Remove its last sigmoid.*--task dense"):
+        export(Module(1, torch.sigmoid), task="segmentation", **options)
+    wrap_module(Module(1, torch.sigmoid), 14, [(42, 56)], "dense", None, None)
+    wrap_module(Module(1, lambda maps: 0.5 + maps / 10), 14, [(42, 56)], "segmentation", None, None)
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from ....runtime.errors import InputError
+from ...checkpoints.unused import OWN_MODULE, is_matrix
 from ...families.backbone import Backbone
 from ...families.meta import META
 from .head_file import HeadRecord
 from .linear import BATCH_NORM_PARTS
 
 logger = logging.getLogger("phasebake")
+
+_STEM = "patch_embed.proj.weight"
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ def read_meta_head(
             f"Its tensors include: {', '.join(list(state)[:3]) or 'none'}."
         )
     _check_is_linear(path, state, layout)
+    _check_the_rest(path, state, layout, backbone)
     tensors = {"weight": state[f"{layout.conv}.weight"].flatten(1), "bias": state[f"{layout.conv}.bias"]}
     if any(name.startswith(f"{layout.norm}.") for name in state):
         parts = [state[f"{layout.norm}.{part}"] for part in BATCH_NORM_PARTS]
@@ -90,6 +94,25 @@ def _check_is_linear(path: Path, state: dict[str, Tensor], layout: MetaLayout) -
     if others or state[f"{layout.conv}.weight"].shape[2:] != (1, 1):
         found = f"it also holds {others[0]}" if others else f"{layout.conv} is not a 1x1 convolution"
         raise InputError(f"{path} is not a linear head: {found}.")
+
+
+def _check_the_rest(path: Path, state: dict[str, Tensor], layout: MetaLayout, backbone: Backbone) -> None:
+    """A whole model's checkpoint may also hold a neck, or a backbone that was trained with the head."""
+    inside = tuple(name.removesuffix(_STEM) for name in state if name.endswith(_STEM))
+    known = (f"{layout.conv}.", f"{layout.norm}.", "auxiliary_head.", *inside)
+    if others := [name for name, t in state.items() if is_matrix(t) and not name.startswith(known)]:
+        raise InputError(f"{path} is not a linear head: it also holds {others[0]}. {OWN_MODULE}")
+    if not inside:
+        return
+    # By their first columns, since libraries name the matrices differently, and pack some together.
+    own = torch.cat([t[:, 0] for t in backbone.model.parameters() if t.ndim == 2]).cpu()
+    for name, tensor in state.items():
+        in_block = name.startswith(inside) and ".blocks." in f".{name}" and tensor.ndim == 2
+        if in_block and not torch.isin(tensor[:, 0].float(), own.to(tensor.dtype).float()).all():
+            raise InputError(
+                f"{path} holds the backbone that its head was trained on, and {backbone.source.location} "
+                f"has another {name}. Give this file as both: --backbone {path} --head {path}"
+            )
 
 
 def _layers(count: int, spread: bool, depth: int) -> tuple[int, ...]:
