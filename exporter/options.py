@@ -106,7 +106,10 @@ def read_normalisation(mean: Any, std: Any, is_loaded: bool) -> Normalisation | 
     if mean is None and std is None:
         return None
     if not is_loaded:
-        raise InputError("mean and std go with a loaded model; a checkpoint's come from its own files.")
+        raise InputError(
+            "mean and std go with a loaded model; a checkpoint's come from its own files. "
+            "To replace those, add :mean=R,G,B:std=R,G,B to its name."
+        )
     if mean is None or std is None:
         raise InputError("Give both mean and std, or neither.")
     return Normalisation.of(mean, std)

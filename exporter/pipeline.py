@@ -32,6 +32,7 @@ from .calibration import Photos, list_photos
 from .checkpoints.hub import split_settings
 from .checkpoints.module_file import split_function
 from .checkpoints.preprocessing import Rgb
+from .checkpoints.unused import check_no_head_dropped
 from .families.registry import resolve
 from .method.variant import Variant, check_phases, phase_set
 from .model.dense import DenseModel
@@ -147,13 +148,17 @@ def export(
         if any(option is not None for option in (head, metres, depth_average)):
             raise InputError("An nn.Module is the whole model, and takes no head or depth option.")
         model = wrap_for(source, geometries, patch_size, task, mean, std, class_names)
-    elif task is not None or class_names is not None:
+    elif task not in (None, "descriptors") or class_names is not None:
         raise InputError(
             "A task and class names describe an nn.Module of your own; a backbone's are its head's."
         )
     else:
         given = options.read_normalisation(mean, std, isinstance(source, nn.Module))
         model = load_model(source, head, depth_range=metres, depth_average=depth_average, normalisation=given)
+        if task not in (None, model.info.task):
+            raise InputError(f"--task descriptors is for a backbone alone, and this gives {model.info.task}.")
+        if task is None and model.info.task == "descriptors":
+            check_no_head_dropped(model)
     if patch_size not in (None, model.info.patch_size):
         raise InputError(f"This backbone's patch size is {model.info.patch_size}, not {patch_size}.")
 

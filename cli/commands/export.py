@@ -77,7 +77,11 @@ def command(
     ] = None,
     scale: Annotated[float, typer.Option(help="Resize the image by this, inside the graph.")] = 1.0,
     task: Annotated[
-        str | None, typer.Option(help="Your module's: segmentation, depth, descriptors or dense.")
+        str | None,
+        typer.Option(
+            help="Your module's: segmentation, depth, descriptors or dense. "
+            "For a checkpoint, descriptors leaves its own head out."
+        ),
     ] = None,
     classes: ClassesOption = None,
     patch_size: Annotated[

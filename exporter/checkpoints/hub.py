@@ -121,21 +121,22 @@ def locate(name: Name, short_names: Mapping[str, str], revision: str | None = No
     if found.file:
         return found
     if not (found.folder / ADAPTER_CONFIG_NAME).is_file():
-        found.check_settings()
+        found.check_settings("mean", "std")
         return found
-    found.check_settings("base")
+    found.check_settings("base", "mean", "std")
     config, way_out = found.read_json(ADAPTER_CONFIG_NAME), f"Name it: --backbone {found.location}:base=MODEL"
     if not (named := settings.get("base") or config.get("base_model_name_or_path")):
         raise InputError(f"The adapter {found.location} does not record its base model. {way_out}")
     try:
-        base = _locate(str(named), short_names, None if settings else config.get("revision"))
+        base = _locate(str(named), short_names, None if "base" in settings else config.get("revision"))
     except InputError as error:
         raise InputError(f"Cannot find the base model of the adapter: {error} {way_out}") from error
     if base.file or not (base.folder / CONFIG_NAME).is_file():
         raise InputError(
             f"The adapter's base, {base.location}, is not a model with a {CONFIG_NAME}. {way_out}"
         )
-    return replace(base, adapter=replace(found, settings={"base": base.location} if settings else {}))
+    resolved = {"base": base.location} if "base" in settings else {}
+    return replace(base, adapter=replace(found, settings=settings | resolved))
 
 
 def home_of(model: Any) -> Repository | None:

@@ -1,6 +1,7 @@
 """Models in the real architectures, with every parameter randomised so that a converter's slip shows."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ WIDTH = 32
 _SMALL = {"hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": 2}
 _TIMM_SMALL = {"embed_dim": WIDTH, "depth": 2, "num_heads": 2}
 _PLAIN = {"patch_size": 16, "image_size": 64, "intermediate_size": 64}
+# Plain ViTs differ in their normalisation, so one must come with an image processor.
+_VIT_PROCESSOR = Path(__file__).parent / "vit" / "preprocessor_config.json"
 
 TRANSFORMERS_KINDS = {
     "dinov2": ("Dinov2", {"patch_size": 14, "image_size": 70}),
@@ -85,6 +88,8 @@ def make_backbone(kind: str, **sizes: Any) -> Any:
         return randomise(model)
     family, arguments = TRANSFORMERS_KINDS[kind]
     config = getattr(transformers, f"{family}Config")(**(_SMALL | arguments | sizes))
+    if family == "ViT":
+        config.name_or_path = str(_VIT_PROCESSOR.parent)
     return randomise(getattr(transformers, f"{family}Model")(config))
 
 
@@ -102,6 +107,8 @@ def make_eomt(on: str = "dinov2", **changes: Any) -> Any:
 def save_backbone(model: Any, folder: Path) -> Path:
     if hasattr(model, "save_pretrained"):
         model.save_pretrained(folder)
+        if model.config.model_type == "vit":
+            shutil.copy(_VIT_PROCESSOR, folder)
         return folder
     folder.mkdir(parents=True, exist_ok=True)
     preprocessing = {key: model.pretrained_cfg[key] for key in ("mean", "std", "input_size", "classifier")}
