@@ -13,6 +13,7 @@ from .backends.placement import Placement
 from .backends.registry import BACKENDS
 from .backends.session import Session
 from .bundle import Bundle
+from .bundle.manifest import check_bit_depth
 from .bundle.precisions import FP32
 from .errors import InputError, PhasebakeError
 from .files import StrPath
@@ -44,8 +45,10 @@ class Predictor:
         sizes: Sequence[Size] = (),
         placement: Placement | None = None,
         sizing: str = "resize",
+        bit_depth: int | None = None,
     ) -> None:
         self.bundle = bundle
+        self.bit_depth = bit_depth or bundle.bit_depth
         self.selection = selection
         self.sizing = sizing
         self._graph = selection.session.graph
@@ -69,9 +72,11 @@ class Predictor:
         max_latency_ms: float | None = None,
         allow_host_code: bool = False,
         threads: int | None = None,
+        bit_depth: int | None = None,
     ) -> "Predictor":
         """Open a bundle at `k`, or at the largest K that `phasebake bench` timed within `max_latency_ms`."""
         check_sizing(sizing)
+        check_bit_depth(bit_depth)
         opened = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         placement = Placement.of(device, cache_dir, allow_host_code, threads)
         sizes = opened.sizes if size is None else [parse_size(size)]
@@ -89,7 +94,7 @@ class Predictor:
         else:
             raise InputError("Give either K or a latency budget, not both.")
         selections[-1].announce(sizes)
-        return cls(opened, selections[-1], sizes, placement, sizing)
+        return cls(opened, selections[-1], sizes, placement, sizing, bit_depth)
 
     @property
     def k(self) -> int:
@@ -142,7 +147,7 @@ class Predictor:
                     raise InputError("unit_length works on the host. Normalise a device result yourself.")
                 results[index] = self._run_on_device(cast(DeviceImage, given), names)
                 continue
-            image = load_image(cast(ImageLike, given))
+            image = load_image(cast(ImageLike, given), self.bit_depth)
             framing = self.framing(image.shape[:2])
             if native_grid and not tiled:  # tiles keep the image's scale, so the two grids are one
                 framing = replace(framing, native=True)
@@ -172,7 +177,7 @@ class Predictor:
             raise InputError("Rolling mode resizes each frame; it cannot tile.")
         graph = self._graph
         self.bundle.find_graph(graph.k, graph.size, FP32.name, "ort", rolling_phase=0)
-        return Rolling(self.bundle.manifest.model, self.k, self.framing, self._session)
+        return Rolling(self.bundle.manifest.model, self.k, self.framing, self._session, self.bit_depth)
 
     def framing(self, size: Size) -> Framing:
         """Which of the bundle's sizes an image of this size runs at, and how `resize` scales it."""

@@ -1,4 +1,4 @@
-"""Score and time one method, keeping what is done on disk so that a stopped run goes on from there."""
+"""Score and time one method. Its scores are kept for a later run; its times, which go stale, are not."""
 
 import platform
 import time
@@ -51,21 +51,8 @@ def measure(
     )
     if opener.emulated:  # its time says nothing of any hardware
         return Measurement(conditions, MethodLatency(), statistics)
-    if baseline and baseline is not opener:
-        key = digest_of(key, baseline.digest)[:32]
-    path = folder / f"latency-{key}.json"
-    with suppress(OSError, ValueError):
-        return Measurement(conditions, MethodLatency.model_validate_json(path.read_bytes()), statistics)
     progress("timing")
-    latency = _time(method, opener, conditions.size, output, baseline)
-    write_atomic(path, latency.model_dump_json())
-    return Measurement(conditions, latency, statistics)
-
-
-def forget_latencies(folder: Path) -> None:
-    """The next run times each method again, and keeps its scores."""
-    for path in folder.glob("latency-*.json"):
-        path.unlink()
+    return Measurement(conditions, _time(method, opener, conditions.size, output, baseline), statistics)
 
 
 def _score(

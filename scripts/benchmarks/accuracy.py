@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
-from phasebake.evaluation.accuracy.measuring import forget_latencies
 from phasebake.evaluation.accuracy.report import AccuracyReport
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.files import write_atomic
@@ -136,13 +135,10 @@ def parsed(parser: argparse.ArgumentParser) -> argparse.Namespace:
 def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("--only", choices=list(Pieces(ROOT, ROOT).by_name()), help="run one piece")
-    parser.add_argument("--retime", action="store_true", help="time again, and keep the scores")
     parser.add_argument("--no-fusion", action="store_true", help="do not run scripts/accuracy-fusion")
     parser.add_argument("--no-refinement", action="store_true", help="do not run scripts/accuracy-refinement")
     arguments = parsed(parser)
     pieces = Pieces(arguments.data.resolve(), arguments.work.resolve())
-    if arguments.retime:
-        forget_latencies(pieces.scores)
     if arguments.only:
         pieces.by_name()[arguments.only]()
         return

@@ -11,7 +11,7 @@ from PIL import Image
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from scripts.benchmarks.synthetic import tiny
-from tests.cpp.edits import edit_reference
+from tests.cpp.edits import edit_manifest, edit_reference
 
 ROOT = Path(__file__).resolve().parents[2]
 RED, BLUE = 0, 2
@@ -152,6 +152,26 @@ def test_files_keep_their_colours_across_batches(cpp, colour_bundle, tmp_path):
     assert "is 40x100; resized to 28x42" in done.stderr
     for label, colour in enumerate(colours):
         assert (read_labels(tmp_path / f"{colour}.png") == label).all()
+
+
+def test_12_bits_in_a_16_bit_file_need_their_depth(cpp, own_bundle, tmp_path):
+    grey = tiny.photo((60, 90))[..., 1]
+    Image.fromarray(grey.astype(np.uint16) * 16 + 15).save(tmp_path / "deep.png")
+    command = (
+        "phasebake-run",
+        "predict",
+        own_bundle,
+        tmp_path / "deep.png",
+        "--npy",
+        "--out",
+        tmp_path / "out",
+    )
+    assert "Give --bit-depth" in cpp(*command, status=2).stderr
+    edit_manifest(own_bundle, lambda fields: fields["model"].update(bit_depth=12))
+    assert "as 10 bits" in cpp(*command, "--bit-depth", 10, status=2).stderr
+    cpp(*command)
+    expected = in_python(own_bundle, Image.fromarray(grey)).dense
+    np.testing.assert_allclose(np.load(tmp_path / "out/deep.npy"), expected, rtol=0, atol=1e-5)
 
 
 def test_exif_orientation_is_applied(cpp, colour_bundle, tmp_path):

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
@@ -120,6 +121,19 @@ def test_labels_alone_show_a_fault(judged_alike, many_classes_bundle, tmp_path, 
     bundle = shutil.copytree(many_classes_bundle, tmp_path / "bundle")
     edit_reference(bundle, swap)
     assert failure in judged_alike(bundle)
+
+
+def test_labels_that_are_all_one_fail_though_most_agree(judged_alike, many_classes_bundle, tmp_path):
+    bundle = shutil.copytree(many_classes_bundle, tmp_path / "bundle")
+    (graph,) = Bundle(bundle).manifest.graphs
+    model = onnx.load(bundle / graph.path, load_external_data=False)
+    next(node for node in model.graph.node if "labels" in node.output).output[0] = "right"
+    model.graph.node.append(onnx.helper.make_node("Sub", ["right", "right"], ["labels"]))
+    (bundle / graph.path).write_bytes(model.SerializeToString())
+    record_checksum(bundle, graph.path)
+    few = np.arange(60 * 90) < 12
+    edit_reference(bundle, lambda a: {"labels": np.broadcast_to(few, a["labels"].shape).astype(np.int32)})
+    assert judged_alike(bundle) == "every label is the same, as after an overflow"
 
 
 def test_a_wrong_variance_fails(judged_alike, many_classes_bundle, tmp_path):

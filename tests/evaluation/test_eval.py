@@ -186,9 +186,9 @@ def test_a_stopped_run_resumes_and_changed_labels_are_scored_again(
     with pytest.raises(KeyboardInterrupt):
         run()
     resumed = run()
-    assert (resumed.scores, run(), len(scored)) == (whole.scores, resumed, 5)
-    measuring.forget_latencies(work)
-    assert (run().latency_ms != resumed.latency_ms, len(scored)) == (True, 5)
+    again = run()
+    assert (resumed.scores, again.scores, len(scored)) == (whole.scores, whole.scores, 5)
+    assert again.latency_ms != resumed.latency_ms
     save(data / "labels/0.png", np.zeros(SIZE, np.uint8))
     assert run().scores != whole.scores
 

@@ -1,5 +1,4 @@
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -176,8 +175,8 @@ def test_exporting_again_replaces_the_bundle(tiny_backbone, own_bundle):
     assert list(own_bundle.parent.iterdir()) == [own_bundle]
 
 
-def test_changed_source_weights_are_not_used_as_the_reference(tiny_backbone, tmp_path, cli):
-    folder = shutil.copytree(tiny_backbone, tmp_path / "backbone")
+def test_changed_source_weights_are_not_used_as_the_reference(tmp_path, cli):
+    folder = tiny.save_backbone(tiny.randomise(tiny.make_backbone("dinov2"), seed=4), tmp_path / "backbone")
     bundle = export(folder, k=1, out=tmp_path / "b", **QUICK)
     tiny.save_backbone(tiny.randomise(tiny.make_backbone("dinov2"), seed=5), folder)
     photo = tmp_path / "photo.png"

@@ -75,7 +75,7 @@ def test_fit_fusion_trains_from_its_documented_path(tmp_path):
 @pytest.mark.parametrize(
     ("script", "flags"),
     [
-        ("accuracy", "--data --retime --only"),
+        ("accuracy", "--data --only"),
         ("accuracy-fusion", "--data --retime"),
         ("peers", "speed kernels --rounds"),
         ("planted", ""),
@@ -93,7 +93,7 @@ def test_a_documented_benchmark_starts(script, flags, monkeypatch, capsys):
 
 def test_a_benchmark_starts_from_any_folder(tmp_path):
     usage = subprocess.check_output([sys.executable, ROOT / "scripts/accuracy", "--help"], cwd=tmp_path)
-    assert b"--retime" in usage
+    assert b"--only" in usage
 
 
 @pytest.mark.parametrize("commands", sorted({readme_commands("phasebake "), RELEASED_README_COMMANDS}))

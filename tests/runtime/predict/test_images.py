@@ -51,6 +51,57 @@ def test_16_bit_colour_gives_the_result_of_its_8_bit_twin(segmenter, tmp_path):
     np.testing.assert_array_equal(segmenter(path).dense, segmenter(PHOTO).dense)
 
 
+def save_deep(path, values):
+    """As cameras write them: 16 bits a channel, of which the low ones are used."""
+    height, width = values.shape[:2]
+    if path.suffix == ".png":
+        kind = {(): 0, (3,): 2, (4,): 6}[values.shape[2:]]
+        return write_png(path, width, height, 16, kind, values.astype(">u2"))
+    if path.suffix == ".ppm":
+        path.write_bytes(
+            b"P%d %d %d 65535\n" % (values.ndim + 3, width, height) + values.astype(">u2").tobytes()
+        )
+    else:
+        options = {"zip": {"compression": "zlib"}, "big": {"byteorder": ">"}}.get(path.stem, {})
+        tifffile.imwrite(path, values, rowsperstrip=7, **options)
+    return path
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+@pytest.mark.parametrize("picture", [GREY, PHOTO], ids=["grey", "colour"])
+@pytest.mark.parametrize("name", ["a.png", "a.ppm", "plain.tif", "zip.tif", "big.tif"])
+def test_fewer_bits_in_a_16_bit_file_are_read_once_their_number_is_given(tmp_path, name, picture, bits):
+    picture = picture.copy()
+    picture[0, 0] = 255
+    path = save_deep(tmp_path / name, (picture.astype(np.uint16) + 1 << bits - 8) - 1)
+    with pytest.raises(InputError, match=r"no value over 4095.*--bit-depth"):
+        load_image(path)
+    with pytest.raises(InputError, match=f"as 9 bits: it has the value {2**bits - 1}"):
+        load_image(path, 9)
+    expected = load_image(Image.fromarray(picture))
+    np.testing.assert_array_equal(load_image(path, bits), expected)
+    np.testing.assert_array_equal(load_image(path, 16), expected >> 16 - bits)
+    with Image.open(path) as opened:
+        np.testing.assert_array_equal(load_image(opened, bits), expected)
+
+
+def test_a_bit_depth_leaves_alpha_8_bit_files_and_declared_whites_alone(tmp_path):
+    opaque = np.dstack([PHOTO.astype(np.uint16) * 16, np.full_like(GREY, 65535, np.uint16)])
+    np.testing.assert_array_equal(load_image(save_deep(tmp_path / "a.png", opaque), 12), PHOTO)
+    np.testing.assert_array_equal(load_image(Image.fromarray(PHOTO), 12), PHOTO)
+    (tmp_path / "a.pgm").write_bytes(b"P5 2 1 4095\n" + np.array([160, 4095], ">u2").tobytes())
+    assert load_image(tmp_path / "a.pgm", 12)[0, :, 0].tolist() == [10, 255]
+
+
+def test_low_bits_that_cannot_be_reached_are_refused(tmp_path):
+    planes = PHOTO.transpose(2, 0, 1).astype(np.uint16) * 16
+    tifffile.imwrite(
+        tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate", compression="zlib"
+    )
+    with pytest.raises(InputError, match="low bits"):
+        load_image(tmp_path / "a.tif", 12)
+
+
 @pytest.mark.parametrize("compression", [None, "zlib"])
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize("kind", ["u1", "u2", "i1", "i2"])
