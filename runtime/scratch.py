@@ -28,7 +28,7 @@ def scratch_path(
     while True:
         path = parent / f"{prefix}-{secrets.token_hex(8)}{suffix}"
         path.mkdir() if folder else path.touch(exist_ok=False)
-        with _locked(path, wait=True):
+        with locked(path, wait=True):
             if not path.exists():  # another run took it for a leftover before it was locked
                 continue
             try:
@@ -58,13 +58,13 @@ def temporary_folder(content: str) -> Generator[Path]:
 def clear_leftovers(parent: Path) -> None:
     with suppress(OSError):
         for path in [path for path in parent.iterdir() if _NAME.fullmatch(path.name)]:
-            with _locked(path, wait=False) as abandoned:
+            with locked(path, wait=False) as abandoned:
                 if abandoned:
                     _remove(path)
 
 
 @contextmanager
-def _locked(path: Path, wait: bool) -> Generator[bool]:
+def locked(path: Path, wait: bool) -> Generator[bool]:
     """False where another run holds the lock, or where the file system has no locks."""
     descriptor, held = None, False
     try:

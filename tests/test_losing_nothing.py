@@ -1,5 +1,6 @@
 """Across the commands: what they refuse to replace, and what a killed one leaves."""
 
+import json
 import resource
 import shutil
 import signal
@@ -17,7 +18,7 @@ from phasebake.runtime.scratch import clear_leftovers, scratch_path
 from scripts.benchmarks.synthetic import tiny
 from tests.evaluation.scenes import write_scenes
 from tests.released.frozen import FROZEN
-from tests.runtime.predict.clips import write_clip
+from tests.runtime.predict.clips import read_clip, write_clip
 
 PHASEBAKE = [sys.executable, "-m", "phasebake.cli"]
 KILLED = """
@@ -124,15 +125,17 @@ def test_a_living_runs_files_are_left_alone(tmp_path):
         assert len(list(tmp_path.iterdir())) == 3
 
 
-def test_a_hangup_during_a_video_leaves_nothing(segmentation_bundle, tmp_path):
+def test_a_hangup_during_a_video_leaves_its_frames_so_far(segmentation_bundle, tmp_path):
     clip = write_clip(tmp_path / "a.mp4", [tiny.photo((48, 64))] * 3000)
     arguments = ["predict", segmentation_bundle, clip, "--out", tmp_path / "out", "--backend", "ort-cpu"]
     usual = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may be running under nohup
     with subprocess.Popen([*PHASEBAKE, *arguments]) as run:
         signal.signal(signal.SIGHUP, usual)
-        wait_for(lambda: len(list(tmp_path.glob("out/.partial-*"))) == 2)
+        wait_for(lambda: (tmp_path / "out/a.unfinished.overlay.mp4").exists())
         run.send_signal(signal.SIGHUP)
-    assert run.returncode == 128 + signal.SIGHUP and not list((tmp_path / "out").iterdir())
+    assert run.returncode == 128 + signal.SIGHUP and not list(tmp_path.glob("out/.*"))
+    record = json.loads((tmp_path / "out/a.unfinished.result.json").read_text())
+    assert len(read_clip(tmp_path / "out/a.unfinished.overlay.mp4")[0]) == record["frames"] > 0
 
 
 def test_the_builder_ends_with_its_parent(own_bundle):

@@ -29,6 +29,8 @@ def command(
         list[str],
         typer.Argument(
             metavar="INPUT...",
+            # Checked first: an option that lacks its value takes the address, and its error would show it.
+            is_eager=True,
             help="Images, videos, folders or quoted patterns; or one camera, or RTSP or HTTP stream.",
         ),
     ],

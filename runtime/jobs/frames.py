@@ -7,11 +7,11 @@ from functools import partial
 from ..media.video import FrameTiming
 from ..result import Result
 from ..sizes import Size
+from .in_place import InPlace
 from .overlap import behind
 from .products import Painter
 from .recipe import Prepared, Recipe
-from .staging import Staging
-from .writers import FrameWriter, write_legend
+from .writers import FrameWriter
 
 SECONDS_BETWEEN_REPORTS = 2
 
@@ -20,7 +20,7 @@ def run_frames(
     recipe: Recipe,
     groups: Iterable[list[tuple[int, Prepared]]],
     timing: FrameTiming,
-    staging: Staging,
+    target: InPlace,
     report: Callable[[int, float], None],
     written: Callable[[int], None] = lambda stamp: None,
 ) -> Size:
@@ -31,11 +31,12 @@ def run_frames(
     count, size = 0, recipe.graph.size
 
     def write(stamp: int, item: Prepared, result: Result) -> None:
-        writer.write(stamp, painter(item.pixels, result, item.size), result if recipe.npy else None)
-        staging.facts |= recipe.facts(item, result)
+        products = painter(item.pixels, result, item.size)
+        products.facts |= recipe.facts(item, result)
+        writer.write(stamp, products, result if recipe.npy else None)
         written(stamp)
 
-    with FrameWriter(staging, timing) as writer, behind() as start:
+    with FrameWriter(target, timing, painter.class_legend) as writer, behind() as start:
         for group in groups:
             results = recipe.predict([item for _, item in group], rolling)
             for (stamp, item), result in zip(group, results, strict=True):
@@ -44,5 +45,4 @@ def run_frames(
             if (now := time.monotonic()) - reported >= SECONDS_BETWEEN_REPORTS:
                 reported = now
                 report(count, count / (now - began))
-    write_legend(staging, painter.class_legend())
     return size

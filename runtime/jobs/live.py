@@ -8,14 +8,14 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from ..errors import PhasebakeError
+from ..errors import InputError, PhasebakeError
 from ..media.address import Address
 from ..media.stream import Arrival, LiveStream
 from ..media.video import USUAL_RATE, FrameTiming, Upright
 from .frames import run_frames
+from .in_place import result_in_place
 from .recipe import Prepared, Recipe
 from .records import Job
-from .staging import staged_result
 
 _MILLISECOND = Fraction(1, 1000)
 
@@ -51,16 +51,24 @@ def run_live(
         def written(stamp: int) -> None:
             nonlocal longest_delay
             longest_delay = max(longest_delay, 1e3 * (time.monotonic() - first.time) - stamp)
+            count_losses()
+
+        def count_losses() -> None:
+            result.facts |= {
+                "dropped_frames": stream.dropped,
+                "reconnections": stream.reconnections,
+                "longest_delay_ms": round(longest_delay),
+            }
 
         rate, aspect = stream.stream_facts
         timing = FrameTiming(Fraction(rate or USUAL_RATE), _MILLISECOND, upright.pixel_aspect(aspect))
         name = f"stream-{started:%Y%m%d-%H%M%S}"
         source = {"path": str(address), "started": started.isoformat()}
-        with staged_result(Job(Path(name), out, name), source, recipe.settings(is_video=True)) as staging:
-            run_frames(recipe, groups(), timing, staging, report, written)
-            staging.facts |= {
-                "dropped_frames": stream.dropped,
-                "reconnections": stream.reconnections,
-                "longest_delay_ms": round(longest_delay),
-            }
-    return staging.job, staging.facts
+        with result_in_place(Job(Path(name), out, name), source, recipe.settings(is_video=True)) as result:
+            try:
+                run_frames(recipe, groups(), timing, result, report, written)
+            except InputError as error:  # whose status would say that nothing could be read
+                raise (PhasebakeError(str(error)) if result.facts["frames"] else error) from None
+            count_losses()
+            result.save_record(is_finished=True)
+    return result.job, result.facts

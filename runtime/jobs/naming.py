@@ -19,6 +19,7 @@ def name_jobs(sources: Sequence[Path], out: Path, suffixes: Sequence[str]) -> li
     present = list(out.iterdir()) if out.is_dir() else []
     taken = {_folded(path.name) for path in present}
     records = [(p, record) for p in present if p.name.endswith(RECORD_SUFFIX) and (record := read_record(p))]
+    records = [(path, record) for path, record in records if not record.get("unfinished")]
     # An input whose result had to move has two records, and the later one counts.
     records.sort(key=lambda pair: pair[0].stat().st_mtime_ns)
     earlier = {record["input"]["path"]: path.name.removesuffix(RECORD_SUFFIX) for path, record in records}

@@ -1,4 +1,4 @@
-"""`NAME.result.json`: written last, it says whose result NAME is, how to read it, and that it is whole."""
+"""`NAME.result.json`: it says whose result NAME is, how to read it, and whether it is whole."""
 
 import json
 import re
@@ -32,6 +32,11 @@ class Job:
                 and all((self.out / name).stat().st_size == size for name, size in record["files"].items())
             )
         return False
+
+
+def record_text(source: Mapping[str, Any], fields: Mapping[str, Any]) -> str:
+    head = {"format": FORMAT, "format_version": FORMAT_VERSION, "input": source}
+    return json.dumps({**head, **fields}, indent=1) + "\n"
 
 
 def identity(source: Path) -> str:

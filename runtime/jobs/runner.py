@@ -12,13 +12,14 @@ from ..media.video import Video, read_video
 from ..result import Result
 from ..sizes import Size, format_size
 from .frames import run_frames
+from .in_place import InPlace, video_result
 from .inputs import is_video
 from .overlap import behind, groups_ahead
 from .products import Painter
 from .recipe import Prepared, Recipe
 from .records import Job, describe_input
-from .staging import Staging, staged_result
-from .writers import write_image, write_legend
+from .staging import staged_result
+from .writers import LEGEND, write_image, write_legend
 
 
 @dataclass(frozen=True)
@@ -90,31 +91,32 @@ class Runner:
         products = painter(item.pixels, result, item.size)
         with staged_result(job, source, self._settings(job)) as staging:
             write_image(staging, products, result if self._recipe.npy else None)
-            write_legend(staging, painter.class_legend())
+            if (legend := painter.class_legend()) is not None:
+                write_legend(staging.path(LEGEND), legend)
             staging.facts |= self._recipe.facts(item, result)
         self.summary.written[staging.job] = item.graph
 
     def _run_video(self, job: Job, step: str) -> None:
         with (
-            staged_result(job, _describe(job), self._settings(job)) as staging,
+            video_result(job, _describe(job), self._settings(job)) as result,
             read_video(job.source) as video,
         ):
-            size, promise = self._run_frames(video, staging, step), video.promise
+            size, promise = self._run_frames(video, result, step), video.promise
             if promise.is_broken:
-                staging.facts["promised_frames"] = promise.expected_frames
-        if promised := staging.facts.get("promised_frames"):
-            self.summary.incomplete.append(Incomplete(staging.job, promise.frames, promised))
+                result.facts["promised_frames"] = promise.expected_frames
+        if promised := result.facts.get("promised_frames"):
+            self.summary.incomplete.append(Incomplete(result.job, promise.frames, promised))
             raise InputError(str(self.summary.incomplete[-1]))
-        self.summary.written[staging.job] = size
+        self.summary.written[result.job] = size
 
-    def _run_frames(self, video: Video, staging: Staging, step: str) -> Size:
+    def _run_frames(self, video: Video, result: InPlace, step: str) -> Size:
         def report(count: int, rate: float) -> None:
             length = f" of {expected}" if (expected := video.promise.expected_frames) else ""
             self._progress(f"{step}: frame {count}{length}, {rate:.1f} a second")
 
         frames = ((stamp, self._recipe.prepare(frame)) for stamp, frame in video.frames)
         with groups_ahead(frames, self._recipe.graph.batch) as groups:
-            return run_frames(self._recipe, groups, video.timing, staging, report)
+            return run_frames(self._recipe, groups, video.timing, result, report)
 
     def _announce(self, job: Job, size: Size | None = None) -> str:
         self._started += 1

@@ -1,18 +1,26 @@
 """Put products into files."""
 
-from contextlib import ExitStack
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from ..files import atomic_path
 from ..media.drawing import label_palette
+from ..media.growing import GrowingFile
 from ..media.video import FrameTiming, VideoWriter
 from ..result import Result
+from .in_place import InPlace
 from .products import KINDS, Products
 from .staging import Staging
 
+SECONDS_BETWEEN_RECORDS = 1
+LEGEND = ".legend.png"
 _ARRAYS = {"dense": ".npy", "labels": ".labels.npy", "variance": ".variance.npy"}
 SUFFIXES = (*(f".{kind}.{form}" for kind in KINDS for form in ("png", "mp4", "mkv")), *_ARRAYS.values())
 """All that a result can have."""
@@ -37,56 +45,65 @@ def write_image(staging: Staging, products: Products, result: Result | None) -> 
     staging.facts |= products.facts
 
 
-def write_legend(staging: Staging, legend: np.ndarray | None) -> None:
-    if legend is not None:
-        Image.fromarray(legend).save(staging.path(".legend.png"), compress_level=1)
+def write_legend(path: Path, legend: np.ndarray) -> None:
+    Image.fromarray(legend).save(path, compress_level=1)
 
 
 class FrameWriter(ExitStack):
-    """Opens a video's files at its first frame, and closes them on exit."""
+    """Opens a video's files at its first frame, keeps its record and legend up to date, and closes them."""
 
-    def __init__(self, staging: Staging, timing: FrameTiming) -> None:
+    def __init__(self, target: InPlace, timing: FrameTiming, legend: Callable[[], np.ndarray | None]) -> None:
         super().__init__()
-        self._staging, self._timing = staging, timing
-        self._videos: dict[str, VideoWriter] = {}
-        self._stacks: dict[str, _ArrayStack] = {}
+        self._target, self._timing, self._legend = target, timing, legend
+        self._files: dict[str, VideoWriter | _ArrayStack] = {}
+        self._recorded, self._classes = time.monotonic(), None
+        self.callback(self._count_frames)
 
     def write(self, stamp: int, products: Products, result: Result | None) -> None:
-        for kind, plane in products.planes.items():
-            if kind not in self._videos:
-                path = self._staging.path(f".{kind}.{'mp4' if plane.ndim == 3 else 'mkv'}")
-                self._videos[kind] = self.enter_context(VideoWriter(path, self._timing, plane))
-            self._videos[kind].write(stamp, plane)
-        for suffix, array in _arrays(result).items():
-            if suffix not in self._stacks:
-                self._stacks[suffix] = _ArrayStack(self._staging.path(suffix), array)
-                self.callback(self._stacks[suffix].close)
-            self._stacks[suffix].append(array)
-        self._staging.facts |= products.facts | {"frames": self._staging.facts.get("frames", 0) + 1}
+        parts = {f".{kind}.{'mp4' if p.ndim == 3 else 'mkv'}": p for kind, p in products.planes.items()}
+        parts |= _arrays(result)
+        target, classes = self._target, products.facts.get("classes")
+        target.facts |= products.facts
+        if not self._files:
+            target.begin([*parts, LEGEND] if classes else [*parts])
+            self._files = {suffix: self._open(target.job.path(suffix), p) for suffix, p in parts.items()}
+        for suffix, part in parts.items():
+            self._files[suffix].write(stamp, part)
+        self._count_frames()
+        if classes != self._classes or time.monotonic() - self._recorded >= SECONDS_BETWEEN_RECORDS:
+            if classes != self._classes and (legend := self._legend()) is not None:
+                with atomic_path(target.job.path(LEGEND)) as path:
+                    write_legend(path, legend)
+            target.save_record()
+            self._recorded, self._classes = time.monotonic(), classes
+
+    def _open(self, path: Path, first: np.ndarray) -> "VideoWriter | _ArrayStack":
+        if path.suffix == ".npy":
+            return self.enter_context(closing(_ArrayStack(path)))
+        return self.enter_context(VideoWriter(path, self._timing, first))
+
+    def _count_frames(self) -> None:
+        self._target.facts["frames"] = min((file.frames for file in self._files.values()), default=0)
 
 
 class _ArrayStack:
     """A .npy file that grows along its first axis. NumPy's header leaves room to rewrite that axis."""
 
-    def __init__(self, path: Path, first: np.ndarray) -> None:
-        self._file = path.open("wb")
-        self._header: dict[str, Any] = {"descr": first.dtype.str, "fortran_order": False}
-        self._shape, self._count = first.shape, 0
-        self._write_header()
+    def __init__(self, path: Path) -> None:
+        self._file: Any = GrowingFile(path)
+        self.frames = 0
 
-    def append(self, array: np.ndarray) -> None:
+    def write(self, _stamp: int, array: np.ndarray) -> None:
+        header = {"descr": array.dtype.str, "fortran_order": False, "shape": (self.frames + 1, *array.shape)}
+        self._file.seek(0)
+        np.lib.format.write_array_header_1_0(self._file, header)
+        self._file.seek(0, os.SEEK_END)
         self._file.write(np.ascontiguousarray(array).data)
-        self._count += 1
+        self._file.commit()
+        self.frames += 1
 
     def close(self) -> None:
-        with self._file:
-            self._file.seek(0)
-            self._write_header()
-
-    def _write_header(self) -> None:
-        np.lib.format.write_array_header_1_0(
-            self._file, self._header | {"shape": (self._count, *self._shape)}
-        )
+        self._file.close()
 
 
 def _arrays(result: Result | None) -> dict[str, np.ndarray]:

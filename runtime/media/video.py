@@ -1,7 +1,8 @@
 """Read and write video with PyAV, which is imported only when a video is opened."""
 
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from importlib import import_module
@@ -13,6 +14,7 @@ import numpy as np
 
 from ..errors import BackendUnavailable, InputError, PhasebakeError
 from ..extras import install_command, require
+from .growing import GrowingFile
 from .images import check_pixels
 from .promise import Promise
 
@@ -23,6 +25,11 @@ OLDEST_AV = 17
 USUAL_RATE = Fraction(25)
 # FFmpeg's code for BT.601, the matrix by which it converts RGB unless told otherwise.
 _BT601 = 6
+# Each frame is a part of its own, which plays without the file's end. Closing makes an MP4 an ordinary one.
+_IN_PARTS = {
+    "mp4": {"movflags": "hybrid_fragmented+frag_every_frame+empty_moov", "flush_packets": "1"},
+    "matroska": {"cluster_size_limit": "0", "flush_packets": "1"},
+}
 
 
 def import_av() -> Any:
@@ -102,15 +109,20 @@ class Upright:
 
 
 class VideoWriter:
-    """RGB frames become H.264. Frames of one uint8 or uint16 plane are kept exactly, in FFV1."""
+    """RGB frames become H.264. Frames of one uint8 or uint16 plane are kept exactly, in FFV1.
+
+    At any moment the file plays its first `frames` frames, which are all but the newest.
+    """
 
     def __init__(self, path: Path, timing: FrameTiming, first: np.ndarray) -> None:
         self._av, self._timing = import_av(), timing
         lossless = first.ndim == 2
         self._format = "rgb24" if not lossless else "gray" if first.dtype == np.uint8 else "gray16le"
         self._reformatter = self._av.video.reformatter.VideoReformatter()
+        self._file, self._muxed, self.frames = GrowingFile(path), 0, 0
+        form = "matroska" if lossless else "mp4"
         with self._errors():
-            self._container = self._av.open(str(path.absolute()), "w")
+            self._container = self._av.open(self._file, "w", form, container_options=_IN_PARTS[form])
             self._stream = self._container.add_stream("ffv1" if lossless else "libx264", rate=timing.rate)
         codec = self._stream.codec_context
         codec.height, codec.width = first.shape[:2]
@@ -122,22 +134,41 @@ class VideoWriter:
             # 4:2:0 plays everywhere, but cannot hold an odd height or width.
             codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
             codec.colorspace = _BT601
-            codec.options = {"crf": "18", "preset": "veryfast"}
+            # Without zerolatency, the encoder holds back a dozen frames or more.
+            codec.options = {"crf": "18", "preset": "veryfast", "tune": "zerolatency"}
 
     def write(self, stamp: int, pixels: np.ndarray) -> None:
         with self._errors():
             frame = self._av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format=self._format)
             frame = self._reformatter.reformat(frame, format=self._stream.codec_context.pix_fmt)
             frame.pts, frame.time_base = stamp, self._timing.time_base
-            self._container.mux(self._stream.encode(frame))
+            self._mux(frame)
+        if self._muxed > 1:  # a part ends as the next begins, and a file with none may not open
+            self._file.commit()
+            self.frames = self._muxed - 1
 
     def __enter__(self) -> "VideoWriter":
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        with self._errors(), self._container:
-            if failure is None:
-                self._container.mux(self._stream.encode())
+        # The error that ended the run says more than one that follows from it.
+        later_errors = (OSError, PhasebakeError) if failure else ()
+        # On this thread, Ctrl-C could be raised inside PyAV's call of `write`, which would drop those bytes.
+        with suppress(*later_errors), ThreadPoolExecutor(1) as pool:
+            pool.submit(self._finish).result()
+
+    def _finish(self) -> None:
+        with closing(self._file):
+            with self._errors(), self._container:
+                self._mux(None)
+            if self._muxed and not self._file.has_failed:
+                self._file.commit()
+                self.frames = self._muxed
+
+    def _mux(self, frame: Any) -> None:
+        packets = self._stream.encode(frame)
+        self._container.mux(packets)
+        self._muxed += len(packets)
 
     def _errors(self) -> Any:
         return _errors(self._av, PhasebakeError, "write a video")

@@ -4,11 +4,12 @@ import base64
 import io
 import socket
 import socketserver
+import ssl
 import struct
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from typing import Any
 
@@ -35,11 +36,18 @@ def number_in(frame: np.ndarray) -> int:
 
 
 class Camera:
-    """Serves `scheme` behind a password: MJPEG over HTTP, or H.264 over RTSP. It can be restarted."""
+    """Serves `scheme` behind a password: MJPEG over HTTP, or H.264 over RTSP. It can be restarted.
 
-    def __init__(self, scheme: str, size: Size = (96, 128), rate: int = 100) -> None:
+    For https and rtsps, `tls` has its certificate.
+    """
+
+    def __init__(
+        self, scheme: str, size: Size = (96, 128), rate: int = 100, tls: ssl.SSLContext | None = None
+    ) -> None:
         self.scheme, self.size, self.rate, self.port = scheme, size, rate, 0
-        self.sent = 0
+        self.sent = self.requests = 0
+        self.moved_to: str | None = None
+        self._tls, self._is_rtsp = tls, scheme.startswith("rtsp")
         self.paused = False
         self._began = time.monotonic()
         self.start()
@@ -84,12 +92,16 @@ class Camera:
 
     def _serve(self, connection: socket.socket, stopped: threading.Event) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        with suppress(OSError), connection.makefile("rb") as requests:
+        with suppress(OSError), ExitStack() as stack:
+            if self._tls:
+                connection = stack.enter_context(self._tls.wrap_socket(connection, server_side=True))
+            requests = stack.enter_context(connection.makefile("rb"))
             while lines := list(iter(lambda: requests.readline().strip(), b"")):
+                self.requests += 1
                 fields = dict(line.split(b": ", 1) for line in lines[1:])
                 if not self._reply(lines[0].split()[0], fields, connection.sendall):
                     continue
-                encode = _rtp_packets if self.scheme == "rtsp" else _jpeg_parts
+                encode = _rtp_packets if self._is_rtsp else _jpeg_parts
                 for content in encode(self._frames(stopped), self.size, self.rate):
                     connection.sendall(content)
                 return
@@ -97,7 +109,10 @@ class Camera:
     def _reply(self, method: bytes, fields: dict[bytes, bytes], send: Callable[[bytes], None]) -> bool:
         """Whether frames follow."""
         allowed, body = fields.get(b"Authorization") == _AUTHORIZATION, b""
-        lines = [b"RTSP/1.0" if self.scheme == "rtsp" else b"HTTP/1.0", b"CSeq: " + fields.get(b"CSeq", b"0")]
+        lines = [b"RTSP/1.0" if self._is_rtsp else b"HTTP/1.0", b"CSeq: " + fields.get(b"CSeq", b"0")]
+        if self.moved_to:
+            send(b"%b 302 Found\r\n%b\r\nLocation: %b\r\n\r\n" % (*lines, self.moved_to.encode()))
+            return False
         lines[0] += b" 200 OK" if allowed else b" 401 Unauthorized"
         if not allowed:
             lines += [b'WWW-Authenticate: Basic realm="camera"', b"Content-Length: 0"]

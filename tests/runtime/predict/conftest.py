@@ -1,10 +1,14 @@
+import os
+
 import pytest
 import torch
 from PIL import Image
 
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
+from phasebake.runtime.jobs.recipe import Recipe
 from scripts.benchmarks.synthetic import tiny
+from scripts.benchmarks.synthetic.cameras import number_in
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +36,40 @@ def depth_bundle(tmp_path_factory, tiny_backbone):
     head = {"head": folder / "head.pth", "depth_range": "0.001,10", "outputs": "dense,variance"}
     options = {"k": 2, "size": "60x90", "precision": "fp32", "engines": False}
     return export(tiny_backbone, out=folder / "bundle", **head, **options).path
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def at_frames(monkeypatch):
+    """Do something as the model takes its nth frame. Gives the numbers that the frames showed."""
+
+    def arrange(actions, each=lambda: None):
+        numbers, prepare = [], Recipe.prepare
+
+        def watched(self, image):
+            numbers.append(number_in(image))
+            each()
+            actions.get(len(numbers), lambda: None)()
+            return prepare(self, image)
+
+        monkeypatch.setattr(Recipe, "prepare", watched)
+        return numbers
+
+    return arrange
+
+
+@pytest.fixture
+def started():
+    """Gives back a server, and stops it after the test."""
+    servers = []
+    yield lambda server: servers.append(server) or server
+    for server in servers:
+        server.stop()
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -22,51 +21,20 @@ from phasebake.runtime.jobs.recipe import Recipe
 from phasebake.runtime.media import stream as stream_module
 from phasebake.runtime.media.address import is_address, read_address
 from scripts.benchmarks.synthetic import tiny
-from scripts.benchmarks.synthetic.cameras import PASSWORD, USER, Camera, number_in
+from scripts.benchmarks.synthetic.cameras import PASSWORD, USER, Camera
 from tests.runtime.predict.clips import read_clip, write_clip
+from tests.runtime.predict.sites import Site, assert_no_secret, playlist, segment
 
 SCHEMES = pytest.mark.parametrize("scheme", ["http", "rtsp"])
 
 
-@pytest.fixture(autouse=True)
-def no_proxy(monkeypatch):
-    monkeypatch.delenv("http_proxy", raising=False)
-
-
 @pytest.fixture
-def camera(scheme):
-    served = Camera(scheme)
-    yield served
-    served.stop()
-
-
-@pytest.fixture
-def at_frames(monkeypatch):
-    """Do something as the model takes its nth frame. Gives the numbers that the frames showed."""
-
-    def arrange(actions, each=lambda: None):
-        numbers, prepare = [], Recipe.prepare
-
-        def watched(self, image):
-            numbers.append(number_in(image))
-            each()
-            actions.get(len(numbers), lambda: None)()
-            return prepare(self, image)
-
-        monkeypatch.setattr(Recipe, "prepare", watched)
-        return numbers
-
-    return arrange
+def camera(scheme, started):
+    return started(Camera(scheme))
 
 
 def send(number):
     return partial(os.kill, os.getpid(), number)
-
-
-def assert_no_secret(finished, folder):
-    files = [os.fsencode(path) + path.read_bytes() for path in folder.glob("*")]
-    for text in (finished.out.encode(), finished.err.encode(), *files):
-        assert PASSWORD.encode() not in text and USER.encode() not in text
 
 
 @SCHEMES
@@ -81,7 +49,7 @@ def test_a_slow_model_keeps_to_the_newest_frame_through_a_restart(predict, camer
         threading.Timer(0.6, camera.start).start()
 
     numbers = at_frames({6: restart, 20: send(signal.SIGINT)}, fall_behind)
-    finished = predict(f"{camera.url}?token={PASSWORD}", "--json")
+    finished = predict(f"{camera.url}/{PASSWORD}/a?token={PASSWORD}", "--json")
     assert finished.status == 0, finished.err
     (written,) = finished.json["written"]
     assert (written["frames"], written["reconnections"]) == (20, 1)
@@ -94,7 +62,7 @@ def test_a_slow_model_keeps_to_the_newest_frame_through_a_restart(predict, camer
     assert len(overlays) == len(read_clip(out / f"{name}.labels.mkv", "gray")[0]) == 20
     assert np.diff(times).max() > 0.5  # the outage keeps its length
     record = json.loads((out / f"{name}.result.json").read_text())
-    assert record["input"]["path"] == f"{camera.scheme}://127.0.0.1:{camera.port}/live?***"
+    assert record["input"]["path"] == f"{camera.scheme}://127.0.0.1:{camera.port}"
     assert record["dropped_frames"] == written["dropped_frames"]
     assert {path.name for path in out.iterdir()} == {*record["files"], f"{name}.result.json"}
     assert_no_secret(finished, out)
@@ -148,6 +116,7 @@ class TestOverHttp:
         refusals = [
             predict(camera.url, save("a.png")),
             predict(camera.url, "--resume"),
+            predict("--duration", camera.url),
             predict(camera.url, "--duration", 0),
             predict(save("a.png"), "--duration", 5),
             predict(save("a.png"), bundle=camera.url),
@@ -172,13 +141,38 @@ def test_a_camera_that_cannot_be_opened_is_an_error(predict, camera, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_recording_is_not_played_as_a_stream(predict, tmp_path):
-    write_clip(tmp_path / "a.mp4", [tiny.photo((60, 90))] * 5, options={"movflags": "faststart"})
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        refused = predict(f"http://127.0.0.1:{server.server_port}/a.mp4")
-        server.shutdown()
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.m3u8"])
+def test_a_recording_is_not_played_as_a_stream(predict, started, tmp_path, name):
+    site = started(Site())
+    site.pages["/a.mp4"] = write_clip(tmp_path / "a.mp4", [tiny.photo((60, 90))] * 5).read_bytes()
+    site.pages |= {"/a.ts": segment(), "/a.m3u8": playlist("a.ts", "#EXT-X-ENDLIST")}
+    refused = predict(f"{site.url}/{name}", "--duration", 1)
     assert refused.status == 2 and "is a recording" in refused.err
+
+
+def assert_ended_whole(finished, out):
+    assert finished.status == 0 and "has ended" in finished.err, finished.err
+    (written,) = finished.json["written"]
+    record = json.loads((out / f"{written['name']}.result.json").read_text())
+    assert "unfinished" not in record and record["frames"] == written["frames"] > 0
+    assert len(read_clip(out / f"{written['name']}.overlay.mp4")[0]) == record["frames"]
+    assert_no_secret(finished, out)
+
+
+def test_a_playlist_that_ends_leaves_whole_files(predict, started, at_frames, tmp_path):
+    site, folder = started(Site()), f"/live/{PASSWORD}"
+    site.pages |= {f"{folder}/{index}.ts": segment(index) for index in range(3)}
+    site.pages[f"{folder}/a.m3u8"] = playlist("0.ts", "1.ts")
+    ended = {f"{folder}/a.m3u8": playlist("0.ts", "1.ts", "2.ts", "#EXT-X-ENDLIST")}
+    at_frames({1: partial(site.pages.update, ended)})
+    assert_ended_whole(predict(f"{site.url}{folder}/a.m3u8", "--json"), tmp_path / "out")
+
+
+def test_a_camera_that_comes_back_as_a_clip_leaves_whole_files(predict, started, at_frames, tmp_path):
+    camera, site = started(Camera("http")), started(Site())
+    site.pages = {"/a": camera.url, "/clip.ts": segment()}
+    at_frames({3: lambda: (site.pages.update({"/a": "/clip.ts"}), camera.stop())})
+    assert_ended_whole(predict(f"{site.url}/a", "--json"), tmp_path / "out")
 
 
 def test_a_camera_that_is_not_there(predict):
@@ -194,6 +188,7 @@ def test_a_camera_that_is_not_there(predict):
             "rtsp://admin:{}@camera:554/live",
             " RTSP:/admin:{}@camera/live ",
             "https://camera/video?user=admin&password={}",
+            "http://camera/live/{}/a.m3u8",
             "rtsp://camera/user=admin_password={}_channel=1.sdp",
         ]
     ),

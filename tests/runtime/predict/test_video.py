@@ -124,14 +124,15 @@ def test_decoding_and_writing_go_on_during_inference():
 
 
 @pytest.mark.parametrize("damage", ["empty", "text", "no index", "cut short"])
-def test_a_damaged_video_fails_alone_and_leaves_nothing(predict, tmp_path, damage):
+def test_a_damaged_video_fails_alone_and_leaves_only_what_could_be_read(predict, tmp_path, damage):
     good, bad = write_clip(tmp_path / "good.mp4", pan(2)), tmp_path / "bad.mp4"
     index_first = {"movflags": "faststart"} if damage == "cut short" else {}
     whole = write_clip(bad, pan(20), options=index_first).read_bytes()
     bad.write_bytes({"empty": b"", "text": b"not a video\n"}.get(damage, whole[: len(whole) // 2]))
     finished = predict(bad, good)
     assert finished.status == 1 and f"error: Cannot read {bad}" in finished.err
-    assert {path.name.split(".")[0] for path in (tmp_path / "out").iterdir()} == {"good"}
+    kept = {"bad.unfinished"} if damage == "cut short" else set()
+    assert {path.name.rsplit(".", 2)[0] for path in (tmp_path / "out").iterdir()} == {"good", *kept}
 
 
 @pytest.mark.parametrize(("suffix", "lost"), [("avi", (0.5, 1)), ("mkv", (0.5, 1)), ("mkv", (0.3, 0.5))])
