@@ -1,45 +1,68 @@
 """What a set of masks holds, before any meaning is given to it."""
 
 from collections import Counter
+from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
 
 import numpy as np
 
-from ...runtime.bundle.manifest import Colour
-from ...runtime.errors import InputError
 from .labels import Mask
+from .palettes import Palettes
 
 
 class Census:
     def __init__(self) -> None:
         self.pixels: Counter[int] = Counter()
+        self.inside: Counter[int] = Counter()
+        """The pixels whose eight neighbours have their value."""
+        self.on_slopes: Counter[int] = Counter()
+        """The pixels that lie between a darker neighbour and a lighter one."""
         self.first_file: dict[int, Path] = {}
         self.combinations: set[frozenset[int]] = set()
         """The sets of values that occur together in one file."""
         self.in_bytes, self.by_colour = True, False
-        self._colours: dict[int, tuple[list[int], Path]] = {}
+        self.palettes = Palettes()
 
     def add(self, path: Path, mask: Mask) -> None:
-        values, counts = (array.tolist() for array in np.unique(mask.values, return_counts=True))
-        self.pixels.update(dict(zip(values, counts, strict=True)))
-        self.first_file = dict.fromkeys(values, path) | self.first_file
-        self.combinations.add(frozenset(values))
+        held = _count(mask.values)
+        self.pixels.update(held)
+        self.first_file = dict.fromkeys(held, path) | self.first_file
+        self.combinations.add(frozenset(held))
         self.in_bytes &= mask.values.itemsize == 1
         self.by_colour |= mask.by_colour
-        if mask.palette is not None:
-            for value in values:
-                self._check_colour(value, mask.palette[value].tolist(), path)
+        self.palettes.add(path, mask, held)
+        self.inside.update(held)
+        self.inside.subtract(_count(mask.values[~_is_inside(mask.values)]))
+        self.on_slopes.update(_count(mask.values[_is_on_slope(mask.values)]))
 
-    @property
-    def palette(self) -> dict[int, Colour]:
-        """The colour of each value that a palette showed."""
-        return {value: (red, green, blue) for value, ((red, green, blue), _) in self._colours.items()}
+    def relabelled(self, label_of: Mapping[int, int]) -> "Census":
+        """As if the files held these labels in place of their values."""
+        other = copy(self)
+        other.pixels, other.palettes = Counter(), Palettes()
+        for value, count in self.pixels.items():
+            other.pixels[label_of[value]] += count
+        other.first_file = {label_of[value]: path for value, path in self.first_file.items()}
+        other.combinations = {frozenset(label_of[value] for value in held) for held in self.combinations}
+        return other
 
-    def _check_colour(self, index: int, colour: list[int], path: Path) -> None:
-        earlier, first = self._colours.setdefault(index, (colour, path))
-        if earlier != colour:
-            raise InputError(
-                f"The palettes differ: index {index} is {tuple(earlier)} in {first} and {tuple(colour)} in "
-                f"{path}, so it may not be one class. Give --classes a table of names and colours, with "
-                "lines such as: sky,128,128,128"
-            )
+
+def _count(values: np.ndarray) -> dict[int, int]:
+    found, counts = np.unique(values, return_counts=True)
+    return dict(zip(found.tolist(), counts.tolist(), strict=True))
+
+
+def _is_inside(values: np.ndarray) -> np.ndarray:
+    level = (values[:, :-2] == values[:, 1:-1]) & (values[:, 1:-1] == values[:, 2:])
+    alike = values[:-1, 1:-1] == values[1:, 1:-1]
+    inside = np.zeros(values.shape, bool)
+    inside[1:-1, 1:-1] = level[:-2] & level[1:-1] & level[2:] & alike[:-1] & alike[1:]
+    return inside
+
+
+def _is_on_slope(values: np.ndarray) -> np.ndarray:
+    sloped = np.zeros(values.shape, bool)
+    for lines, marks in ((values, sloped), (values.T, sloped.T)):
+        rises, falls = lines[:-1] < lines[1:], lines[:-1] > lines[1:]
+        marks[1:-1] |= (rises[:-1] & rises[1:]) | (falls[:-1] & falls[1:])
+    return sloped

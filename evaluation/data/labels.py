@@ -16,12 +16,15 @@ from ...runtime.sizes import Size
 
 MILLIMETRES = 1000.0
 USUAL_IGNORE_INDEX = 255
+WHITES = (255, 65535)
 
 _FORMATS = ("PNG", "TIFF", "BMP", "PPM", "GIF", "WEBP", "JPEG", "AVIF")
 _UNREADABLE = (*DECODING_ERRORS, Image.DecompressionBombError)
 # Nobody picks such greys to look at: they are the labels, which an optimiser has moved into a palette.
 _DARKEST_SHOWN_GREY = 64
 _VOC_BORDER = (224, 224, 192)
+# Metres. Renderers mark the sky with float16's largest value, or with more.
+_FARTHEST = 65_000
 
 
 class Mask(NamedTuple):
@@ -30,6 +33,8 @@ class Mask(NamedTuple):
     palette: np.ndarray | None = None
     """[n, 3], where `values` are a palette's indices."""
     by_colour: bool = False
+    unlisted: str = ""
+    """Why a palette was not read by colour. It is a fault, unless the set's colours turn out to be random."""
 
 
 class ColourKey(NamedTuple):
@@ -38,24 +43,35 @@ class ColourKey(NamedTuple):
     """What lists the colours, for messages."""
 
 
+def greys_of(colours: Mapping[Colour, int]) -> dict[int, int]:
+    """The label of each grey, if every colour is one."""
+    greys = {red: label for (red, green, blue), label in colours.items() if red == green == blue}
+    return greys if len(greys) == len(colours) else {}
+
+
 def read_mask(path: Path, key: ColourKey | None = None) -> Mask:
     """A palette gives its indices, unless there is a key."""
     values, palette = _read_array(path, "class indices")
-    if palette is not None and _holds_grey_labels(palette):
+    if palette is not None and _is_grey(palette) and _holds_grey_labels(palette, values):
         values, palette = palette[values, 0], None
     if key:
         if palette is not None and tuple(palette[USUAL_IGNORE_INDEX]) == _VOC_BORDER:
             key = key._replace(labels={_VOC_BORDER: USUAL_IGNORE_INDEX, **key.labels})  # no class list has it
         pixels = values if palette is None else palette[values]
         if pixels.ndim == 3 and pixels.shape[2] in (3, 4):
+            if greys_of(key.labels) and _is_grey(pixels):  # only the whole set shows what greys mean
+                return Mask(_whole(path, _plane(path, pixels, "class indices")))
             greys = {colour[0] for colour in key.labels if len(set(colour)) == 1}
             # Indices that were saved as RGB are grey too.
             if not _is_grey(pixels) or greys.issuperset(np.unique(pixels[..., 0]).tolist()):
-                return Mask(_by_colour(path, pixels, key), by_colour=True)
+                try:
+                    return Mask(_by_colour(path, pixels, key), by_colour=True)
+                except InputError as error:
+                    if palette is None:
+                        raise
+                    return Mask(values, palette, unlisted=str(error))
     values = _plane(path, values, "class indices", ", or --classes must give each class's colour")
-    if values.dtype.kind == "f":
-        raise InputError(f"{path} holds fractions ({values.dtype}), not class indices.")
-    return Mask(values.astype(np.uint8) if values.dtype == bool else values, palette)
+    return Mask(_whole(path, values), palette)
 
 
 def read_depth(path: Path, scale: float | None = None) -> np.ndarray:
@@ -65,8 +81,23 @@ def read_depth(path: Path, scale: float | None = None) -> np.ndarray:
         raise InputError(
             f"{path} has 8 bits a pixel, too few for millimetres. Give --depth-scale, its units to the metre."
         )
-    metres = values.astype(np.float32) / (scale or (1 if values.dtype.kind == "f" else MILLIMETRES))
-    return np.where(np.isfinite(metres) & (metres > 0), metres, 0).astype(np.float32)
+    with np.errstate(over="ignore"):
+        metres = values.astype(np.float32) / (scale or (1 if values.dtype.kind == "f" else MILLIMETRES))
+    known = (metres > 0) & (metres < _FARTHEST) & ~np.isin(values, _no_reading(values.dtype))
+    return np.where(known, metres, 0).astype(np.float32)
+
+
+def _no_reading(dtype: np.dtype) -> list[float]:
+    """Sensors write the largest value that they can. That of 16 bits outlives a change to a wider type."""
+    if dtype.kind == "f":
+        return [float(np.finfo(dtype).max), WHITES[1]]
+    return [np.iinfo(dtype).max, WHITES[1]] if dtype.kind in "iu" else []
+
+
+def _whole(path: Path, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "f":
+        raise InputError(f"{path} holds fractions ({values.dtype}), not class indices.")
+    return values.astype(np.uint8) if values.dtype == bool else values
 
 
 def stored_sides(path: Path) -> list[int] | None:
@@ -143,9 +174,12 @@ def _is_grey(colours: np.ndarray) -> bool:
     return not (colours[..., 1:3] != colours[..., :1]).any()
 
 
-def _holds_grey_labels(palette: np.ndarray) -> bool:
+def _holds_grey_labels(palette: np.ndarray, indices: np.ndarray) -> bool:
     greys = palette[:, 0]
-    return _is_grey(palette) and 0 < greys.max(where=greys < 255, initial=0) < _DARKEST_SHOWN_GREY
+    if 0 < greys.max(where=greys < 255, initial=0) < _DARKEST_SHOWN_GREY:
+        return True
+    # Nor greys that are one apart, as along a smooth edge. A full ramp is only a viewer's default.
+    return len(set(greys)) < len(greys) and 1 in np.diff(np.unique(greys[indices]))
 
 
 def _by_colour(path: Path, pixels: np.ndarray, key: ColourKey) -> np.ndarray:

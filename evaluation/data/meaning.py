@@ -1,6 +1,7 @@
 """Decide which class each value in the masks stands for, or refuse where that is in doubt."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,14 +9,14 @@ from ...runtime.bundle.manifest import Colour
 from ...runtime.errors import InputError
 from .census import Census
 from .class_table import MAX_CLASSES, ClassTable
-from .labels import USUAL_IGNORE_INDEX
+from .greys import cut_smooth_edges, label_greys
+from .labels import USUAL_IGNORE_INDEX, WHITES
 from .layouts import Layout
 from .names import find_name, means_void, some
 
 logger = logging.getLogger("phasebake")
 
 VOID = -1
-_WHITES = (255, 65535)
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,23 @@ class Meaning:
     """Values."""
     value_names: Mapping[int, str] = field(default_factory=dict)
     value_colours: Mapping[int, Colour] = field(default_factory=dict)
+    of_labels: "Meaning | None" = None
+    """Where the values are greys, the same for the labels that they stand for."""
 
     def class_of(self, value: int) -> int:
         return VOID if value in self.voids else self.places[value]
+
+    def of_greys(self, label_of: Mapping[int, int]) -> "Meaning":
+        return replace(
+            self,
+            places={grey: self.places[label] for grey, label in label_of.items() if label in self.places},
+            voids=frozenset(grey for grey, label in label_of.items() if label in self.voids)
+            | (self.voids - label_of.keys()),
+            value_names={
+                g: self.value_names[label] for g, label in label_of.items() if label in self.value_names
+            },
+            of_labels=self.of_labels or self,
+        )
 
 
 @dataclass(frozen=True)
@@ -45,12 +60,45 @@ class Known:
     """The labels that were void when the model's head was fitted."""
 
     @property
+    def named_classes(self) -> int | None:
+        """How many the masks should have."""
+        return len(self.table.names) if self.table else self.classes
+
+    @property
     def void_classes(self) -> set[int]:
         """A head keeps its labels' numbers, so those of them that it has a class for."""
         return {label for label in self.remembered_voids if 0 <= label < (self.classes or 0)}
 
 
 def decide(census: Census, layout: Layout, known: Known) -> Meaning:
+    census.palettes.check(known.named_classes)
+    if layout.drawings or census.by_colour:
+        return _of_labels(census, layout, known)
+    count = len(layout.class_values) if layout.class_values else known.named_classes
+    if cut := cut_smooth_edges(census, known.table, count):
+        return _of_hard_edges(census.relabelled(cut), layout, known).of_greys(cut)
+    return _of_hard_edges(census, layout, known)
+
+
+def _of_hard_edges(census: Census, layout: Layout, known: Known) -> Meaning:
+    if layout.class_values:
+        return _of_labels(census, layout, known)
+    voids = _given_void(known) | known.remembered_voids
+    known = replace(known, table=known.table and _fitting_reading(census, known.table, voids))
+    if not (greys := label_greys(census, known.table, known.classes, known.names, voids)):
+        return _of_labels(census, layout, known)
+    meaning = _of_table(census.relabelled(greys.labels), layout, greys.table, known)
+    return _with_void_classes(meaning, known).of_greys(greys.labels)
+
+
+def _fitting_reading(census: Census, table: ClassTable, voids: Collection[int]) -> ClassTable:
+    """Numbers that may be part of the names are labels if they are the masks' own."""
+    values = census.pixels.keys() - {*voids, *WHITES}
+    readings = sorted(filter(None, (table, table.other)), key=lambda reading: not reading.numbered)
+    return next((reading for reading in readings if values and values <= reading.names.keys()), table)
+
+
+def _of_labels(census: Census, layout: Layout, known: Known) -> Meaning:
     white = None if layout.drawings else _white_in(census, known)
     if layout.class_values:
         meaning = _of_layout(census, layout, layout.class_values, known)
@@ -60,14 +108,18 @@ def decide(census: Census, layout: Layout, known: Known) -> Meaning:
         meaning = _of_table(census, layout, known.table, known)
     else:
         meaning = _of_numbers(census, layout, known)
+    return _with_void_classes(meaning, known)
+
+
+def _with_void_classes(meaning: Meaning, known: Known) -> Meaning:
     void_classes = known.void_classes
     return replace(meaning, voids=meaning.voids | {v for v, c in meaning.places.items() if c in void_classes})
 
 
 def _white_in(census: Census, known: Known) -> int | None:
-    if known.ignore_index is not None:
+    if known.ignore_index in (*WHITES, *census.pixels):
         return None
-    return next((w for w in _WHITES if w in census.pixels and w not in known.remembered_voids), None)
+    return next((w for w in WHITES if w in census.pixels and w not in known.remembered_voids), None)
 
 
 def _is_binary(census: Census, white: int, known: Known) -> bool:
@@ -170,6 +222,13 @@ def _of_table(census: Census, layout: Layout, table: ClassTable, known: Known) -
         _check_values(census, values, list(named), f"{advice}--ignore-index {len(named)}.")
     values = _labelled_values(census, layout, voids)
     _check_values(census, values, list(named))
+    may_be_headed = not (table.numbered or table.colours or known.names or 0 in voids)
+    if may_be_headed and (last := max(named)) not in {*values, *voids} and 0 in values:
+        logger.warning(
+            "%r, the last name in %s, has no pixel. If the first line, %r, is a heading, remove it: "
+            "every name is then off by one.",
+            *(named[last], table.path, named[0]),
+        )
 
     if known.classes is None:
         # The head keeps the files' numbers, so that its labels are the user's own.
@@ -217,9 +276,12 @@ def _by_name(
     census: Census, named: Mapping[int, str], voids: Collection[int], names: Sequence[str], ignore: int | None
 ) -> dict[int, int]:
     places = {}
+    found = {v: v if name in names[v : v + 1] else find_name(name, names) for v, name in named.items()}
+    # What one file lists apart stays apart, so a loose match serves only where it has no rival.
+    rivals = Counter(place for place, _ in {(found[value], name) for value, name in named.items()})
     for value, name in named.items():
-        place = value if name in names[value : value + 1] else find_name(name, names)
-        if place is not None:
+        place = found[value]
+        if place is not None and (name == names[place] or rivals[place] == 1 or value in voids):
             places[value] = place
         elif value in census.pixels and value not in voids:
             raise InputError(

@@ -9,7 +9,7 @@ from .class_table import ClassTable, check_count, read_class_table
 from .labels import ColourKey, Mask, read_mask
 from .layouts import Layout, Pair
 from .names import BACKGROUND, find_name, loosely
-from .remembering import remembered_colours
+from .remembering import remembered_colours, with_remembered_greys
 from .shapes import number_names
 
 logger = logging.getLogger("phasebake")
@@ -33,7 +33,7 @@ class MaskReader:
                 table = None
             else:
                 logger.info("The classes are those in %s.", table.path)
-        self.table = table
+        self.table = table = with_remembered_greys(table, names, labelling)
         if table is None:
             self._key = remembered_colours(labelling)
         else:

@@ -1,14 +1,22 @@
 """What a head keeps of its labels, so that `--classes` and `--ignore-index` are typed once."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
 from ...runtime.bundle.manifest import Colour, Labelling, NamedVoid
 from .census import Census
-from .labels import ColourKey
+from .class_table import ClassTable
+from .greys import look_like_greys
+from .labels import ColourKey, greys_of
 from .layouts import Layout
 from .meaning import Meaning
+from .names import find_name
 
 
 def remember(meaning: Meaning, census: Census, layout: Layout, ignore_index: int | None) -> Labelling | None:
     """None if the defaults read these labels as well."""
+    meaning = meaning.of_labels or meaning
     shown = meaning.value_colours or _palette_colours(census)
     colour_of = {place: shown[value] for value, place in meaning.places.items() if value in shown}
     void_label = ignore_index
@@ -43,6 +51,23 @@ def remembered_colours(labelling: Labelling | None) -> ColourKey | None:
     return ColourKey(labels, "the class file of the head")
 
 
+def with_remembered_greys(
+    table: ClassTable | None, names: Sequence[str] | None, labelling: Labelling | None
+) -> ClassTable | None:
+    """A head that was fitted on greys knows the grey of each name, though these masks may lack some."""
+    key = remembered_colours(labelling)
+    if not (labelling and names and key and greys_of(key.labels)) or (table and table.colours):
+        return table
+    named = dict(enumerate(names)) | {void.label: void.name for void in labelling.named_voids}
+    if table is None:
+        return ClassTable(Path(key.source), dict(sorted(named.items())), key.labels, numbered=True)
+    labels, own = list(table.names), list(table.names.values())
+    places = {grey: find_name(named[label], own) for grey, label in key.labels.items()}
+    colours = {grey: labels[place] for grey, place in places.items() if place is not None}
+    is_complete = len(set(colours.values())) == len(places) and not look_like_greys(labels)
+    return replace(table, colours=colours) if is_complete else table
+
+
 def _is_worth_keeping(void: int, meaning: Meaning, layout: Layout, ignore_index: int | None) -> bool:
     if void in meaning.places:  # if it was only typed, another --ignore-index must undo it
         return void != ignore_index
@@ -52,4 +77,5 @@ def _is_worth_keeping(void: int, meaning: Meaning, layout: Layout, ignore_index:
 
 def _palette_colours(census: Census) -> dict[int, Colour]:
     """Greys were not chosen to be looked at."""
-    return census.palette if any(len(set(colour)) > 1 for colour in census.palette.values()) else {}
+    colours = census.palettes.colours
+    return colours if any(len(set(colour)) > 1 for colour in colours.values()) else {}

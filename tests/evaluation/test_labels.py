@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from phasebake.evaluation.data.class_table import read_class_table
-from phasebake.evaluation.data.datasets import VOID, SegmentationData
+from phasebake.evaluation.data.datasets import VOID, DepthData, SegmentationData
 from phasebake.exporter import export
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
@@ -73,12 +72,30 @@ def test_any_mix_of_forms_gives_the_classes_that_were_meant(tmp_path_factory, ma
         assert [data.class_names[c].lower() for c in example.target.flat] == [NAMES[c] for c in mask.flat]
 
 
-def test_palettes_that_differ_are_refused_without_their_colours(tmp_path):
+def test_a_palette_with_an_unlisted_colour_is_refused(tmp_path):
     masks = [optimised(MASK, COLOURS, order) for order in ((0, 1, 2), (2, 0, 1))]
-    with pytest.raises(InputError, match=r"palettes differ.*0\.png.*1\.png.*--classes"):
-        read(tmp_path, *masks)
     with pytest.raises(InputError, match=r"0\.png has the colour \(0, 64, 192\)"):
         read(tmp_path, *masks, table=CVAT.replace("192", "193"))
+
+
+@pytest.mark.parametrize("table", [None, "\n".join(NAMES), CVAT])
+def test_random_palettes_are_read_by_index(tmp_path, caplog, table):
+    palettes = np.random.default_rng(0).integers(0, 256, (3, 3, 3), np.uint8)
+    if table:  # which shows that there are more colours than classes
+        palettes[:, 0] = 0
+    data = read(tmp_path, *(optimised(MASK, colours, range(3)) for colours in palettes), table=table)
+    assert [example.target.tolist() for example in data] == [MASK.tolist()] * 3
+    assert "read by index" in caplog.text
+    assert table == CVAT or data.labelling is None
+
+
+@pytest.mark.parametrize("table", [None, "\n".join(NAMES)])
+def test_palettes_that_share_a_colour_are_never_read_by_index(tmp_path, table):
+    each_with_one_class = [optimised(MASK % 2, COLOURS[[0, index]], range(2)) for index in (1, 2)]
+    reordered = [optimised(MASK, COLOURS, order) for order in ((0, 1, 2), (2, 0, 1))]
+    for masks in (each_with_one_class, reordered):
+        with pytest.raises(InputError, match=r"palettes differ.*0\.png.*1\.png.*--classes"):
+            read(tmp_path, *masks, table=table)
 
 
 @pytest.mark.parametrize("table", ["labelmap.txt", "label_colors.txt"])
@@ -156,81 +173,57 @@ def test_a_name_that_the_model_lacks_is_refused(tmp_path):
     assert read(tmp_path, MASK, table=CVAT, classes=2, names=NAMES[:2], ignore_index=2).void_share == 1 / 3
 
 
-@pytest.mark.parametrize(
-    ("header", "line", "first"),
-    [
-        ("", "{name}", 0),
-        ("\ufeff\n", " {name}\t\r", 0),
-        ("__ignore__\n", "{name}", 0),
-        ("# my classes\n", '"{name}",,', 0),
-        ("", "{one},{name}", 1),
-        ("id;name\n", "{zero};{name}", 0),
-        ("", "{zero}: {name}", 0),
-        ("", "{one} {name}", 1),
-        ("", "{one}. {name}", 1),
-        ("Class Name,Pixel Value\n", "{name},{zero}", 0),
-        ("# label:color_rgb:parts:actions\n", "{name}:{r},{g},{b}::", 0),
-        ("", "{r} {g} {b}\t{name}", 0),
-        ("name, r, g, b\n", "{name}, {r}, {g}, {b}", 0),
-        ("id,name,r,g,b\n", "{one},{name},{r},{g},{b}", 1),
-        ("B;G;R;Class Name;Notes\n", "{b};{g};{r};{name};seen 3 times\n", 0),
-        ("category,name,id,red,green,blue\n", "flat,{name},{one},{r},{g},{b}", 1),
-        ("label,name,r,g,b\n", "{one},{name},{r},{g},{b}", 1),
-        ("", "{zero} {r} {g} {b} {name}", 0),
-        ("", '{name},{one},"({r}, {g}, {b})"', 1),
-        ("", "{name},#{r:02x}{g:02x}{b:02x}", 0),
-        ("", "#{r:02X}{g:02X}{b:02X} {name}", 0),
-    ],
-)
-def test_class_files_as_tools_write_them(tmp_path, header, line, first):
-    rows = [
-        line.format(name=name, zero=index, one=index + 1, r=r, g=g, b=b)
-        for index, (name, (r, g, b)) in enumerate(zip(NAMES, COLOURS.tolist(), strict=True))
-    ]
-    (tmp_path / "classes").write_bytes((header + "\n".join(rows) + "\n\n").encode())
-    table = read_class_table(tmp_path / "classes")
-    assert table.names == dict(enumerate(NAMES, first))
-    assert table.colours == (
-        {tuple(c): i for i, c in enumerate(COLOURS.tolist(), first)} if "{r" in line else {}
-    )
+def test_names_that_one_file_lists_apart_stay_apart(tmp_path):
+    names = ("R", "r", "HER2-")
+    assert read(tmp_path, MASK, table="\n".join(names)).class_names == names
+    model = {"classes": 4, "names": ("HER2", "HER2-", "r", "R")}
+    assert read(tmp_path, MASK, table="\n".join(names), **model)[0].target[0].tolist() == [3, 2, 1]
+    for table, lacking in [("R\nr\nHER2", "r"), ("R\nHER2-\nHER2", "HER2-")]:
+        with pytest.raises(InputError, match=f"has the class '{lacking}', which is not one of the model's"):
+            read(tmp_path, MASK, table=table, classes=2, names=("HER2", "R"))
 
 
 @pytest.mark.parametrize(
-    "names",
+    ("table", "values", "names"),
     [
-        ("30 mph", "50 mph"),
-        ("red", "green"),
-        ("number", "2 wheeler"),
-        ("person, individual", "2 wheeler", "#1 screw"),
+        ("3 bolt\n9 nut\n5 pin", (3, 5, 9), ("bolt", "pin", "nut")),
+        ("3 bolt\n9 nut\n5 pin", (0, 1, 2), ("3 bolt", "9 nut", "5 pin")),
+        ("1 day\n7 days\n2 weeks", (0, 1, 2), ("1 day", "7 days", "2 weeks")),
+        ("name,Nummer\nc,2\nb,1\na,0", (0, 1, 2), "abc"),
+        ("name,priority\na,3\nb,1\nc,2", (0, 1, 2), "abc"),
     ],
 )
-def test_numbers_and_commas_in_plain_names_stay(tmp_path, names):
-    (tmp_path / "classes").write_text("\n".join(names))
-    assert tuple(read_class_table(tmp_path / "classes").names.values()) == names
+def test_numbers_in_doubt_are_labels_only_if_the_masks_hold_them(tmp_path, table, values, names):
+    data = read(tmp_path, np.uint8(values)[MASK], table=table)
+    assert [data.class_names[label] for label in data[0].target[0]] == list(names)
+
+
+def test_a_heading_that_cannot_be_told_from_a_class_is_warned_of(tmp_path, caplog):
+    read(tmp_path, MASK, table="floor\nbolt\nnut")
+    assert "heading" not in caplog.text
+    read(tmp_path, MASK, table="Klasse\nfloor\nbolt\nnut")
+    assert "'nut', the last name" in caplog.text and "'Klasse', is a heading" in caplog.text
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("dtype", "mark", "scale"),
     [
-        (b"sky\n\nroad", "blank line after 'sky'"),
-        ("sky\nroad".encode("utf-16"), "not UTF-8"),
-        ("sky\nroad".encode("utf-16-le"), "not UTF-8"),
-        (b"sky, road", "one a line"),
-        (b"name\nsky\nroad", "a heading or a class"),
-        (b"0,sky\nroad\n2,car", "'road' is not laid out"),
-        (b"0,sky\n0,road", "number in '0,road' is repeated"),
-        (b"sky,1,2,3\nroad,1,2,3", "colour in 'road,1,2,3' is repeated"),
-        (b"0.0,sky,1.0,2.0,3.0\n1.0,road,4.0,5.0,6.0", "cannot tell the name, number and colour"),
-        (b"sky,0,1,2,3,4\nroad,1,4,5,6,7", "cannot tell the name, number and colour"),
-        (b"name,r,g,b\nsky,about 1,2,3\nroad,4,5,6", "has 'about 1' for its red"),
-        (b"1 2 3\tsky\tchecked\n4 5 6\troad\tchecked", "cannot tell the name, number and colour"),
-        (b"a\n" + b"b, " * 999 + b"c", "over 300 characters"),
+        ("u2", 65535, None),
+        ("u2", 65535, 256),
+        ("u1", 255, 10),
+        ("i2", 32767, None),
+        ("i4", 65535, None),
+        ("f2", 65504, 100),
+        ("f4", 1e10, None),
+        ("f8", 1e300, None),
     ],
 )
-def test_a_doubtful_class_file_is_refused(tmp_path, content, message):
-    (tmp_path / "classes").write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        read_class_table(tmp_path / "classes")
+def test_a_mark_for_no_reading_is_no_depth(tmp_path, dtype, mark, scale):
+    save(tmp_path / "images/a.png", np.zeros((1, 2, 3), np.uint8))
+    (tmp_path / "depth").mkdir()
+    np.save(tmp_path / "depth/a.npy", np.array([[120, mark]], dtype))
+    data = DepthData(tmp_path / "images", tmp_path / "depth", scale=scale)
+    assert (data.void_share, data[0].target[0, 1], data.extent[0]) == (0.5, 0, data.extent[1])
 
 
 def test_every_command_reads_white_as_a_class_and_says_what_it_found(cli, tiny_backbone, tmp_path):
