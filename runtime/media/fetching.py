@@ -84,6 +84,7 @@ class Fetcher:
             text = (start.getvalue() + _whole(response)).decode(errors="replace")
             text = _LINK.sub(lambda link: urljoin(response.url, link[0]), text)
             return Body(name, io.BytesIO(text.encode()).read, format="hls")
+        self.cause = None  # FFmpeg has stepped over any segment that failed
         kind = response.headers.get_content_maintype()
         return Body(
             name,

@@ -135,7 +135,7 @@ class VideoWriter:
             codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
             codec.colorspace = _BT601
             # Without zerolatency, the encoder holds back a dozen frames or more.
-            codec.options = {"crf": "18", "preset": "veryfast", "tune": "zerolatency"}
+            codec.options = {"crf": "20", "preset": "veryfast", "tune": "zerolatency"}
 
     def write(self, stamp: int, pixels: np.ndarray) -> None:
         with self._errors():
