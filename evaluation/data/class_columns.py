@@ -76,9 +76,11 @@ def _find_heading(lines: Sequence[str]) -> tuple[int, str | None]:
     """Its place below any title, and its separator."""
     for place, line in enumerate(lines[: _TITLE_LINES + 1]):
         mark = _mark_in_heading(line)
-        # The lines above "label name" may be classes, as it may be itself.
-        if (mark and (mark != " " or place == 0)) or re.search(r"[,;\t]\s*\w", line):
+        # Further down a list, "label, tag" is a class, unless a table follows.
+        if mark and (place == 0 or (mark != " " and mark in "".join(lines[place + 1 : place + 2]))):
             return place, mark
+        if re.search(r"[,;\t]\s*\w", line):  # which no title has
+            break
     return 0, None
 
 

@@ -50,5 +50,5 @@ def _is_name(value: Any) -> bool:
 
 
 def _as_text(value: Any) -> str:
-    parts = value if isinstance(value, list) and len(value) > 1 else [value]
+    parts: list[Any] = value if isinstance(value, list) and len(value) > 1 else [value]
     return ",".join(parts) if all(isinstance(part, str) for part in parts) else ""

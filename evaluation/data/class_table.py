@@ -14,8 +14,8 @@ from .documents import YAML_SUFFIXES, read_text, read_yaml
 
 MAX_CLASSES = 4096
 
-# A comment, Excel's note of its separator, or LabelMe's void, which has no number.
-_NO_CLASS = re.compile(r"#(?![0-9a-fA-F]{6}(?:[0-9a-fA-F]{2})?\b|\d).*|sep=.?|__ignore__")
+# A comment, Excel's note of its separator, Markdown's fence, or LabelMe's void, which has no number.
+_NO_CLASS = re.compile(r"#(?![0-9a-fA-F]{6}(?:[0-9a-fA-F]{2})?\b|\d).*|sep=.?|```\w*|__ignore__")
 # They would drive a terminal, break or reverse a line, or not encode.
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PADDING = ",; \t"

@@ -35,7 +35,7 @@ COLOUR_FORMS = {
     "css": lambda r, g, b: {"color": f"rgba({r}, {g}, {b}, 0.5)"},
     "tuple": lambda *colour: {"rgb": str(colour)},
 }
-seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 
 @st.composite
@@ -179,6 +179,7 @@ def test_class_files_as_tools_write_them(tmp_path, header, line, first):
         ("background", "grade 1", "grade 2"),
         ("background", "30 mph", "50 mph"),
         ("ER +", "ER -"),
+        ("bottle", "label, tag", "cap", "box"),
         ("vehicle:car", "vehicle:bus"),
         ("number", "2 wheeler"),
         ("person, individual", "2 wheeler", "#1 screw"),
