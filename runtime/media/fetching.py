@@ -155,11 +155,9 @@ class Fetcher:
         offers = [offer.partition(" ") for offer in response.headers.get_all("WWW-Authenticate", [])]
         for fields in (fields for kind, _, fields in offers if kind.lower() == "digest"):
             with suppress(ValueError, LookupError, OSError):  # another offer may have a known algorithm
-                challenge, digest = (
-                    web.parse_keqv_list(web.parse_http_list(fields)),
-                    web.HTTPDigestAuthHandler(),
-                )
-                digest.add_password(challenge["realm"], request.full_url, *login)
+                challenge, passwords = web.parse_keqv_list(web.parse_http_list(fields)), web.HTTPPasswordMgr()
+                passwords.add_password(challenge["realm"], request.full_url, *login)
+                digest = web.HTTPDigestAuthHandler(passwords)
                 return {"Authorization": f"Digest {digest.get_authorization(request, challenge)}"}
         if any(kind.lower() == "basic" for kind, *_ in offers):
             return {"Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"}

@@ -96,14 +96,14 @@ def test_each_server_that_a_playlist_names_is_checked(started, tls, capfd, first
     at = {part: other.url}
     key = f'#EXT-X-KEY:METHOD=AES-128,URI="{at.get("key", "")}/key",IV=0x{IV}'
     pages["/a.m3u8"] = playlist(key, *(at.get("segments", "") + name for name in pages))
-    pages["/all"] = f"#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\n{at.get('playlist', '')}/a.m3u8\n".encode()
+    pages["/all.m3u8"] = f"#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\n{at.get('playlist', '')}/a.m3u8\n".encode()
     site.pages = other.pages = pages | {"/key": KEY}
     if second == "signed":
-        assert plays(logged_in(f"{site.url}/all"))
+        assert plays(logged_in(f"{site.url}/all.m3u8"))
         assert {login for _, login in other.requests} == {None}
     else:
         with pytest.raises(InputError, match=f"certificate of {other.url} is not trusted"):
-            plays(logged_in(f"{site.url}/all"))
+            plays(logged_in(f"{site.url}/all.m3u8"))
         assert not other.requests
     assert not capfd.readouterr().err
 
