@@ -12,6 +12,7 @@ from ...runtime.media.address import is_address
 from ..options import (
     PRECISION_CHOICES,
     BackendOption,
+    BitDepthOption,
     BundleArgument,
     CacheDirOption,
     DeviceOption,
@@ -59,6 +60,7 @@ def command(
     resume: Annotated[
         bool, typer.Option("--resume", help="Skip inputs whose results are up to date.")
     ] = False,
+    bit_depth: BitDepthOption = None,
     backend: BackendOption = "auto",
     precision: Annotated[
         str | None,
@@ -94,6 +96,7 @@ def command(
             max_latency_ms=max_latency_ms,
             allow_host_code=allow_host_code,
             threads=threads,
+            bit_depth=bit_depth,
         ) as predictor:
             if npy and "dense" not in predictor.outputs:
                 say("This bundle was exported without a dense map, so --npy writes NAME.labels.npy.")

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from ...runtime.bundle.manifest import Colour
 from ...runtime.errors import InputError
+from ...runtime.media.bit_depth import WHOLE
 from ...runtime.media.images import DECODING_ERRORS, check_pixels, load_image
 from ...runtime.media.tiff import tiff_form
 from ...runtime.sizes import Size
@@ -114,7 +115,7 @@ def upright_size(path: Path) -> Size:
         if image.format != "TIFF":  # which Pillow turns itself
             turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             return image.size if turned else (image.height, image.width)
-    return load_image(path).shape[:2]
+    return load_image(path, WHOLE).shape[:2]
 
 
 def _read_array(path: Path, content: str) -> tuple[np.ndarray, np.ndarray | None]:

@@ -33,7 +33,8 @@ def run_live(
     with LiveStream(address) as stream:
         if (first := stream.newest(is_stopped)) is None:
             raise PhasebakeError(f"Stopped before {address} gave a frame. Nothing was written.")
-        started, upright = datetime.now().astimezone(), Upright(first.frame, str(address))
+        started = datetime.now().astimezone()
+        upright = Upright(first.frame, str(address), recipe.predictor.bit_depth)
         end, longest_delay = first.time + (duration or math.inf), 0.0
 
         def groups() -> Iterator[list[tuple[int, Prepared]]]:

@@ -73,7 +73,13 @@ class Recipe:
         """All that a result depends on, apart from its input."""
         predictor, model = self.predictor, self.model
         # Only where they are set, so that a stored result's settings still match.
-        form = {name: True for name in ("native_grid", "unit_length") if getattr(self, name)}
+        relative = model.depth is not None and model.depth.unit == "relative"
+        form = {
+            "native_grid": self.native_grid,
+            "unit_length": self.unit_length,
+            "bit_depth": predictor.bit_depth,
+            "tiles_share_a_scale": relative and predictor.sizing == "tile",
+        }
         return {
             "model": digest_of(predictor.bundle.graph_digest(self.graph), model, *model.class_colours),
             "task": model.task,
@@ -85,7 +91,7 @@ class Recipe:
             "backend": predictor.backend,
             "rolling": self.rolling and is_video,
             "npy": self.npy,
-            **form,
+            **{name: value for name, value in form.items() if value},
         }
 
     def _outputs(self, held: tuple[str, ...]) -> tuple[str, ...]:

@@ -79,7 +79,8 @@ class Runner:
     def _load(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, dict[str, Any], Prepared]]:
         for job in jobs:
             try:
-                loaded = job, _describe(job), self._recipe.prepare(load_image(job.source))
+                source, image = _describe(job), load_image(job.source, self._recipe.predictor.bit_depth)
+                loaded = job, source, self._recipe.prepare(image)
             except InputError as error:
                 self.summary.failures[job.source] = _naming(job, error)
                 self._total -= 1
@@ -99,7 +100,7 @@ class Runner:
     def _run_video(self, job: Job, step: str) -> None:
         with (
             video_result(job, _describe(job), self._settings(job)) as result,
-            read_video(job.source) as video,
+            read_video(job.source, self._recipe.predictor.bit_depth) as video,
         ):
             size, promise = self._run_frames(video, result, step), video.promise
             if promise.is_broken:

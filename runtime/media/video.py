@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import BackendUnavailable, InputError, PhasebakeError
 from ..extras import install_command, require
+from .bit_depth import WHOLE, to_8_bits
 from .growing import GrowingFile
 from .images import check_pixels
 from .promise import Promise
@@ -23,6 +24,8 @@ VIDEO_SUFFIXES = frozenset(
 )
 OLDEST_AV = 17
 USUAL_RATE = Fraction(25)
+# As with images, cameras keep fewer bits in these.
+_DEEP_FORMATS = ("gray16", "rgb48", "bgr48", "gbrp16")
 # FFmpeg's code for BT.601, the matrix by which it converts RGB unless told otherwise.
 _BT601 = 6
 # Each frame is a part of its own, which plays without the file's end. Closing makes an MP4 an ordinary one.
@@ -59,7 +62,7 @@ class Video:
 
 
 @contextmanager
-def read_video(path: Path) -> Generator[Video]:
+def read_video(path: Path, bit_depth: int | None = None) -> Generator[Video]:
     av = import_av()
     with _errors(av, InputError, f"read {path}"):
         # A playlist under a video's name must not make FFmpeg open the addresses in it.
@@ -77,7 +80,7 @@ def read_video(path: Path) -> Generator[Video]:
         first = next(decoded, None)
         if first is None:
             raise InputError(f"Cannot read {path}: it has no frames.")
-        upright = Upright(first, str(path))
+        upright = Upright(first, str(path), bit_depth)
         timing = FrameTiming(
             rate, Fraction(stream.time_base), upright.pixel_aspect(stream.sample_aspect_ratio)
         )
@@ -88,23 +91,28 @@ def read_video(path: Path) -> Generator[Video]:
 class Upright:
     """Frames to RGB pixels, turned and sized as the first: a stream may change size, and a file cannot."""
 
-    def __init__(self, first: Any, name: str) -> None:
+    def __init__(self, first: Any, name: str, bit_depth: int | None) -> None:
         self._av, self._name, self._turn = import_av(), name, _Turn.of(first)
-        self._width, self._height = first.width, first.height
+        self._width, self._height, self._bit_depth = first.width, first.height, bit_depth
         self._reformatter = self._av.video.reformatter.VideoReformatter()
 
     def pixel_aspect(self, stated: Fraction | None) -> Fraction:
         return Fraction(stated or 1) ** (-1 if self._turn.transposed else 1)
 
     def __call__(self, frame: Any) -> np.ndarray:
+        is_deep = frame.format.name.startswith(_DEEP_FORMATS)
         try:
-            pixels = self._reformatter.reformat(frame, self._width, self._height, "rgb24").to_ndarray()
+            form = "rgb48le" if is_deep else "rgb24"
+            pixels = self._reformatter.reformat(frame, self._width, self._height, form).to_ndarray()
         except self._av.FFmpegError as error:
             raise InputError(
                 f"Cannot read {self._name}: PyAV {self._av.__version__} cannot convert its colours to RGB "
                 f"(matrix {frame.colorspace}, transfer curve {frame.color_trc}), as with logarithmic "
                 "footage. Upgrade PyAV, or convert the clip to BT.709."
             ) from error
+        if is_deep:
+            pixels = to_8_bits(pixels, self._bit_depth, self._name)
+            self._bit_depth = self._bit_depth or WHOLE  # after one bright frame, a dark one is no doubt
         return self._turn.apply(pixels)
 
 

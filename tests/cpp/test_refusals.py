@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from phasebake.runtime.bundle import Bundle
 from tests.cpp.edits import edit_manifest, edit_reference
@@ -99,6 +100,9 @@ def test_predict_replaces_only_its_own_kind_of_file(cpp, segmentation_bundle, ph
     np.save(tmp_path / "out/cat.npy", np.arange(3))
     assert "which this tool did not write" in cpp("phasebake-run", *arguments, status=2).stderr
     assert np.load(tmp_path / "out/cat.npy").tolist() == [0, 1, 2]
+    (tmp_path / "out/cat.npy").unlink()
+    Image.new("L", (90, 60), 3).save(tmp_path / "out/cat.png")  # the user's own mask for that photo
+    assert "which this tool did not write" in cpp("phasebake-run", *arguments, status=2).stderr
 
 
 def test_a_graph_that_the_export_could_not_check_is_checked_at_load(cpp, own_bundle):

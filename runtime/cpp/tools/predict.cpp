@@ -18,6 +18,9 @@ using detail::text;
 using detail::write_atomic;
 
 constexpr const char *kLabels = ".png", *kDense = ".npy", *kVariance = ".variance.npy";
+// A text chunk with its length and checksum, which follows the header. The user's own masks lack it.
+constexpr std::size_t kPngHeader = 33;
+constexpr std::string_view kPngMark("\0\0\0\x12tEXtSoftware\0phasebake\x46\xc6\x92\xfa", 30);
 
 fs::path result_path(const fs::path& out, const fs::path& image, const char* suffix) {
     return fs::absolute(out) / (image.stem() += suffix);
@@ -27,8 +30,7 @@ fs::path result_path(const fs::path& out, const fs::path& image, const char* suf
 bool is_own_kind(const fs::path& path) {
     std::string start(128, '\0');
     std::ifstream(path, std::ios::binary).read(start.data(), std::streamsize(start.size()));
-    constexpr std::size_t kColourType = 25;
-    if (path.extension() == ".png") return start.compare(1, 3, "PNG") == 0 && start[kColourType] == 0;
+    if (path.extension() == ".png") return start.compare(kPngHeader, kPngMark.size(), kPngMark) == 0;
     return start.compare(1, 5, "NUMPY") == 0 && start.find(")}") != std::string::npos;
 }
 
@@ -101,7 +103,8 @@ void write_labels(const fs::path& path, const MapInfo& map, char* values) {
     }
     std::vector<std::uint8_t> png;
     if (!cv::imencode(kLabels, labels, png)) throw Error(text("OpenCV could not encode ", path, "."));
-    write_atomic(path, {{reinterpret_cast<const char*>(png.data()), png.size()}});
+    const std::string_view bytes(reinterpret_cast<const char*>(png.data()), png.size());
+    write_atomic(path, {bytes.substr(0, kPngHeader), kPngMark, bytes.substr(kPngHeader)});
 }
 
 /// NumPy's format 1.0: a magic string, the header's length, and a header padded to 64 bytes.
