@@ -1,4 +1,4 @@
-"""C++ opens what 60446af wrote, and still offers all that it offered."""
+"""C++ opens what each release wrote, and still offers all that they offered."""
 
 import json
 import re
@@ -6,8 +6,7 @@ import shutil
 
 import pytest
 
-from tests.released.freeze import BUNDLES
-from tests.released.frozen import FROZEN, assert_stored_results
+from tests.released.frozen import BUNDLES, FROZEN, assert_stored_results, short_id
 
 SHARED_FLAGS = "--k --size --backend --precision --device --threads --build --cache-dir --allow-host-code"
 OWN_FLAGS = {
@@ -17,12 +16,12 @@ OWN_FLAGS = {
 }
 
 
-@pytest.mark.parametrize("name", BUNDLES)
-def test_a_bundle_validates_and_gives_its_stored_results(cpp, name, tmp_path):
-    bundle = FROZEN / "bundles" / name
+@pytest.mark.parametrize(("release", "name"), BUNDLES, ids=short_id)
+def test_a_bundle_validates_and_gives_its_stored_results(cpp, release, name, tmp_path):
+    bundle = release / "bundles" / name
     assert json.loads(cpp("phasebake-run", "validate", bundle, "--json").stdout)["passed"]
-    cpp("phasebake-run", "predict", bundle, FROZEN / "photo.png", "--npy", "--out", tmp_path)
-    assert_stored_results(name, tmp_path, labels="photo.png")
+    cpp("phasebake-run", "predict", bundle, release / "photo.png", "--npy", "--out", tmp_path)
+    assert_stored_results(name, tmp_path, labels="photo.png", release=release)
 
 
 def test_an_engine_record_still_finds_its_plan(cpp, tmp_path):

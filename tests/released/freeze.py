@@ -136,7 +136,7 @@ def write_files(out, scratch):
 
 
 def make_portable(out):
-    for path in (*out.glob("results/*/*.result.json"), out / "tune.json"):
+    for path in (*out.glob("results/*/*.result.json"), out / "eval.json", out / "tune.json"):
         path.write_text(path.read_text().replace(f"{out}/", ""))
     for lock in out.glob("bundles/*/engines/*.lock"):
         lock.unlink()

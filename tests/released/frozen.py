@@ -1,5 +1,6 @@
-"""The files of 60446af, and what "the same result" means on another CPU."""
+"""The files of each release, and what "the same result" means on another CPU."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -7,13 +8,22 @@ from PIL import Image
 
 from phasebake.runtime.verify.agreement import relative_l2
 
-FROZEN = Path(__file__).with_name("60446af")
+FROZEN, LATEST = RELEASES = tuple(map(Path(__file__).with_name, ("60446af", "fdccad5")))
+BUNDLES = [(release, path.name) for release in RELEASES for path in sorted(release.glob("bundles/*"))]
 
 
-def assert_stored_results(name, folder, labels="photo.labels.png"):
-    stored = FROZEN / "results" / name
-    assert relative_l2(np.load(folder / "photo.npy"), np.load(stored / "photo.npy")) < 1e-5
+def short_id(value):
+    return getattr(value, "name", value)
+
+
+def assert_stored_results(name, folder, labels="photo.labels.png", release=FROZEN):
+    stored = release / "results" / name
+    # Another CPU's last bit can take a value to the next step of INT8.
+    is_exact = json.loads((stored / "photo.result.json").read_text())["settings"]["precision"] == "fp32"
+    error = relative_l2(np.load(folder / "photo.npy"), np.load(stored / "photo.npy"))
+    assert error < (1e-5 if is_exact else 2e-2)
     if (stored / "photo.variance.npy").exists():
         assert relative_l2(*(np.load(side / "photo.variance.npy") for side in (folder, stored))) < 1e-4
     if (stored / "photo.labels.png").exists():
-        np.testing.assert_array_equal(Image.open(folder / labels), Image.open(stored / "photo.labels.png"))
+        now, then = (np.asarray(Image.open(path)) for path in (folder / labels, stored / "photo.labels.png"))
+        assert np.mean(now == then) >= (1 if is_exact else 0.98)

@@ -1,4 +1,4 @@
-"""Every flag and name that 60446af offered is still there, and the README's commands run."""
+"""Every flag and name that a release offered is still there, and the README's commands run."""
 
 import json
 import os
@@ -18,10 +18,10 @@ from phasebake.runtime.backends.registry import BACKENDS
 from phasebake.runtime.bundle.precisions import PRECISIONS
 from scripts.benchmarks.synthetic import tiny
 from tests.released import freeze
-from tests.released.frozen import FROZEN
+from tests.released.frozen import FROZEN, RELEASES, short_id
 
 ROOT = Path(__file__).resolve().parents[2]
-RELEASED = json.loads((FROZEN / "interface.json").read_text())
+RELEASED = {release: json.loads((release / "interface.json").read_text()) for release in RELEASES}
 RELEASED_README_COMMANDS = (
     "phasebake export --k 4 --backbone dinov3",
     "phasebake build bundles/dinov3",
@@ -39,16 +39,19 @@ def readme_commands(program):
     return tuple(line for line in lines if line.startswith(program))
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_a_command_keeps_its_flags_and_their_defaults_and_requires_no_new_one(command):
-    then, now = RELEASED["commands"][command], freeze.describe_commands()[command]
-    assert {flag: now[flag]["default"] for flag in then} == {flag: then[flag]["default"] for flag in then}
-    assert all(then.get(flag, {}).get("required") for flag in now if now[flag]["required"])
+@pytest.mark.parametrize("release", RELEASES, ids=short_id)
+def test_a_command_keeps_its_flags_and_their_defaults_and_requires_no_new_one(release):
+    commands = freeze.describe_commands()
+    for command, then in RELEASED[release]["commands"].items():
+        now = commands[command]
+        assert {flag: now[flag]["default"] for flag in then} == {flag: then[flag]["default"] for flag in then}
+        assert all(then.get(flag, {}).get("required") for flag in now if now[flag]["required"]), command
 
 
-def test_each_python_name_keeps_its_parameters_and_requires_no_new_one():
+@pytest.mark.parametrize("release", RELEASES, ids=short_id)
+def test_each_python_name_keeps_its_parameters_and_requires_no_new_one(release):
     now = freeze.describe_names()
-    for name, then in RELEASED["names"].items():
+    for name, then in RELEASED[release]["names"].items():
         assert set(then) <= set(now[name]), name
         assert all("=" in new or new.startswith("is a ") for new in set(now[name]) - set(then)), name
 

@@ -14,8 +14,7 @@ from phasebake.runtime.files import user_cache
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
 from tests.cpp.edits import edit_reference
-from tests.released.freeze import BUNDLES
-from tests.released.frozen import FROZEN, assert_stored_results
+from tests.released.frozen import BUNDLES, FROZEN, assert_stored_results
 
 PHOTO = tiny.photo((60, 90))
 
@@ -101,7 +100,7 @@ def test_it_is_checked_before_it_serves(own_bundle, no_gpu, caplog):
     assert Predictor.load(own_bundle).backend == "ort-cpu" and "passed over openvino" in caplog.text
 
 
-@pytest.mark.parametrize("name", BUNDLES)
+@pytest.mark.parametrize("name", [name for release, name in BUNDLES if release == FROZEN])
 def test_a_format_1_bundle_gives_its_stored_results(name, cli, tmp_path):
     options = ["--backend", "openvino", "--precision", "fp32", "--npy", "--out", tmp_path]
     assert cli("predict", FROZEN / "bundles" / name, FROZEN / "photo.png", *options).status == 0
