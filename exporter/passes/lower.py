@@ -10,6 +10,8 @@ from .attention import lower_attention
 from .drop_unused import drop_unused
 from .fuse_gelu import ORT_DOMAIN, fuse_gelu
 from .integer_bias import make_biases_integer
+from .join_products import join_products
+from .old_parser import suit_old_parser
 from .products import lower_products
 from .unpack_qkv import unpack_qkv
 from .view_by_view import run_view_by_view
@@ -19,6 +21,9 @@ def lower(traced: onnx.ModelProto, target: Target, precision: Precision) -> onnx
     model = onnx.ModelProto()
     model.CopyFrom(traced)
     graph = model.graph
+    if target == "portable":
+        join_products(graph)
+        suit_old_parser(graph)
     lower_attention(graph, target)
     lower_products(graph, target)
     del model.opset_import[:]
@@ -30,5 +35,5 @@ def lower(traced: onnx.ModelProto, target: Target, precision: Precision) -> onnx
             run_view_by_view(graph)
             unpack_qkv(graph)
             make_biases_integer(graph)
-        drop_unused(graph)
+    drop_unused(graph)
     return onnx.shape_inference.infer_shapes(model)

@@ -241,18 +241,20 @@ class Mlp(nn.Module):
         dtype = plan.dtype_of(stage)
         self.activation = ACTIVATIONS[block.activation]
         self.norm = LayerNorm(block.mlp_norm)
-        self.up = block_product(plan, (index, "mlp.up"), block.up, dtype)
-        self.gate = block.gate and block_product(plan, (index, "mlp.gate"), block.gate, dtype)
+        self.gated = block.gate is not None
+        # One product: TensorRT 10.13 on Thor is reported to fuse two of one input wrongly.
+        up = Linear.stack(block.gate, block.up) if block.gate else block.up
+        self.up = block_product(plan, (index, "mlp.up"), up, dtype)
         self.hidden_norm = block.hidden_norm and LayerNorm(block.hidden_norm)
         self.down = block_product(plan, (index, "mlp.down"), block.down, dtype, stage.scale)
 
     def hidden(self, normed: Tensor) -> Tensor:
-        if isinstance(self.up, Affine):  # one cast for both products
-            normed = normed.to(self.up.weight.dtype)
-        hidden = self.activation((self.gate or self.up)(normed))
+        packed = self.up(normed)
+        gate, up = packed.chunk(2, dim=-1) if self.gated else (packed, None)
+        hidden = self.activation(gate)
         if self.hidden_norm:  # in FP32 from here, so what the norm takes cannot overflow
-            return self.hidden_norm(hidden.float() * self.up(normed).float() if self.gate else hidden.float())
-        return hidden * self.up(normed) if self.gate else hidden
+            return self.hidden_norm(hidden.float() if up is None else hidden.float() * up.float())
+        return hidden if up is None else hidden * up
 
     def forward(self, stream: Tensor) -> Tensor:
         return self.down.full(self.hidden(self.norm(stream)))

@@ -67,7 +67,8 @@ class QuantizedAffine(nn.Module):
             unit, zeros = torch.tensor(1.0), torch.zeros_like(self.weight_step, dtype=torch.int8)
             rounded = _node("QuantizeLinear", self.zero_point.dtype, x, unit, self.zero_point).flatten(1)
             x = _node("DequantizeLinear", torch.float32, rounded, unit, self.zero_point)
-            weight = _node("DequantizeLinear", torch.float32, self.weight, self.weight_step, zeros)
+            # ONNX's default axis is 1, but TensorRT 10.3's is 0.
+            weight = _node("DequantizeLinear", torch.float32, self.weight, self.weight_step, zeros, axis=1)
         else:
             limits = torch.iinfo(self.zero_point.dtype)
             x = (x.flatten(1).round() + self.zero_point).clamp(limits.min, limits.max) - self.zero_point
@@ -75,5 +76,5 @@ class QuantizedAffine(nn.Module):
         return torch.addmm(self.bias, x, weight)
 
 
-def _node(operator: str, dtype: torch.dtype, *inputs: Tensor) -> Tensor:
-    return torch.onnx.ops.symbolic(operator, inputs, dtype=dtype, shape=inputs[0].shape)
+def _node(operator: str, dtype: torch.dtype, *inputs: Tensor, **attributes: int) -> Tensor:
+    return torch.onnx.ops.symbolic(operator, inputs, dict(attributes), dtype=dtype, shape=inputs[0].shape)
