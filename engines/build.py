@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -15,17 +17,28 @@ from ..runtime.bundle.engine_store import (
     EngineKey,
     EngineRecord,
     engines_in,
+    list_engines,
     this_platform,
 )
 from ..runtime.bundle.manifest import Graph
 from ..runtime.bundle.precisions import PRECISIONS
 from ..runtime.errors import InputError, PhasebakeError
 from ..runtime.files import atomic_path, digest_of, file_sha256, write_atomic
+from ..runtime.gpu.libraries import BUILDERS
 from ..runtime.progress import Progress, no_progress
 from ..runtime.scratch import clear_leftovers
 from . import worker
 from .limits import MAX_ELEMENTS, describe_excess, has_element_limit
 from .targets import BuildTarget
+
+
+class Source(NamedTuple):
+    """An ONNX file to build: a bundle's graph, or one made from it."""
+
+    graph: Graph
+    digest: str
+    file: Callable[[], Path]
+    """Called only if no engine is cached."""
 
 
 def build_engines(
@@ -39,56 +52,80 @@ def build_engines(
     graphs = [g for g in manifest.graphs if g.target == "portable" and g.precision == manifest.precision]
     jobs = [(graph, target) for target in targets for graph in graphs]
     for graph, target in jobs:
-        if graph.largest_tensor >= MAX_ELEMENTS and has_element_limit(target.builder, target.version):
-            raise InputError(describe_excess(graph.label, graph.largest_tensor))
+        check_size(graph, target)
     folder = cache_dir.expanduser().resolve() if cache_dir else bundle.root / ENGINE_FOLDER
+    return [
+        cached_or_built(
+            Source(graph, bundle.graph_digest(graph), partial(bundle.graph_file, graph)),
+            target,
+            folder,
+            force,
+            progress,
+        )
+        for graph, target in jobs
+    ]
+
+
+def standard_engines(bundle: Bundle, cache_dir: Path | None) -> list[Engine]:
+    """Those that NVIDIA's servers can load: standard TensorRT's, for Linux."""
+    return [
+        engine
+        for engine in list_engines(bundle, cache_dir)
+        if BUILDERS[engine.record.builder].standard and engine.record.platform.startswith("linux")
+    ]
+
+
+def check_size(graph: Graph, target: BuildTarget) -> None:
+    if graph.largest_tensor >= MAX_ELEMENTS and has_element_limit(target.builder, target.version):
+        raise InputError(describe_excess(graph.label, graph.largest_tensor))
+
+
+def cached_or_built(
+    source: Source, target: BuildTarget, folder: Path, force: bool, progress: Progress
+) -> Engine:
+    key = EngineKey(
+        graph_digest=source.digest, platform=this_platform(), **target.model_dump(exclude={"device"})
+    )
+    graph = source.graph
+    stem = Path(graph.path).stem.removesuffix("-portable")
+    plan = folder / f"{stem}-{target.builder}-{target.gpu}-{digest_of(key.model_dump_json())[:12]}.plan"
     clear_leftovers(folder)
     try:
-        return [_cached_or_built(bundle, graph, target, folder, force, progress) for graph, target in jobs]
+        folder.mkdir(parents=True, exist_ok=True)
+        # A second build of the same engine waits here, then finds it cached.
+        with FileLock(plan.with_suffix(".lock")):
+            for engine in () if force else engines_in(folder):
+                if EngineKey(**engine.record.model_dump()) == key and engine.is_intact():
+                    progress(f"Reusing the engine for {graph.label} on {target.gpu}")
+                    return engine
+            progress(f"Building {graph.label} for {target.gpu} with {target.builder} {target.version}")
+            return _build(source, target, key, plan)
     except OSError as error:
         raise InputError(
             f"Cannot write engines to {folder}: {error.strerror}. Give another --cache-dir."
         ) from error
 
 
-def _cached_or_built(
-    bundle: Bundle, graph: Graph, target: BuildTarget, folder: Path, force: bool, progress: Progress
-) -> Engine:
-    key = EngineKey(
-        graph_digest=bundle.graph_digest(graph),
-        platform=this_platform(),
-        **target.model_dump(exclude={"device"}),
-    )
-    stem = Path(graph.path).stem.removesuffix("-portable")
-    plan = folder / f"{stem}-{target.builder}-{target.gpu}-{digest_of(key.model_dump_json())[:12]}.plan"
-    folder.mkdir(parents=True, exist_ok=True)
-    # A second build of the same engine waits here, then finds it cached.
-    with FileLock(plan.with_suffix(".lock")):
-        for engine in () if force else engines_in(folder):
-            if EngineKey(**engine.record.model_dump()) == key and engine.is_intact():
-                progress(f"Reusing the engine for {graph.label} on {target.gpu}")
-                return engine
-        progress(f"Building {graph.label} for {target.gpu} with {target.builder} {target.version}")
-        timing = folder / f"timing-{digest_of(target.model_dump_json(exclude={'device'}))[:12]}.cache"
-        with atomic_path(plan) as partial:
-            job = worker.BuildJob(
-                graph=bundle.graph_file(graph),
-                plan=partial,
-                timing_cache=timing,
-                target=target,
-                max_batch=graph.batch,
-            )
-            outcome = run_worker(job, graph.label)
-            _check_precision(outcome, graph)
-            sha256 = file_sha256(partial)
-        record = EngineRecord(
-            **key.model_dump(),
-            **outcome.model_dump(),
-            **graph.model_dump(include={"k", "size", "precision", "attention_blocks"}),
-            graph=graph.path,
-            sha256=sha256,
+def _build(source: Source, target: BuildTarget, key: EngineKey, plan: Path) -> Engine:
+    graph, record_path = source.graph, plan.with_suffix(".json")
+    timing = plan.with_name(f"timing-{digest_of(target.model_dump_json(exclude={'device'}))[:12]}.cache")
+    with atomic_path(plan) as unfinished:
+        job = worker.BuildJob(
+            graph=source.file(), plan=unfinished, timing_cache=timing, target=target, max_batch=graph.batch
         )
-        write_atomic(plan.with_suffix(".json"), record.model_dump_json(indent=1) + "\n")
+        outcome = run_worker(job, graph.label)
+        _check_precision(outcome, graph)
+        sha256 = file_sha256(unfinished)
+        # After a kill, a plan with no record is a cache miss. With the earlier record it would be damage.
+        record_path.unlink(missing_ok=True)
+    record = EngineRecord(
+        **key.model_dump(),
+        **outcome.model_dump(),
+        **graph.model_dump(include={"k", "size", "precision", "attention_blocks"}),
+        graph=graph.path,
+        sha256=sha256,
+    )
+    write_atomic(record_path, record.model_dump_json(indent=1) + "\n")
     return Engine(plan, record)
 
 

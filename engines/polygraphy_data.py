@@ -1,7 +1,9 @@
 """Write a bundle's reference inputs and outputs in the form that `polygraphy run` loads."""
 
 import shlex
+from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -11,13 +13,14 @@ from ..runtime.backends.ort.on_cpu import OrtCpuSession
 from ..runtime.backends.session import as_input
 from ..runtime.bundle import Bundle
 from ..runtime.bundle.precisions import PRECISIONS
-from ..runtime.errors import CheckFailed
+from ..runtime.errors import CheckFailed, InputError
 from ..runtime.extras import require
-from ..runtime.files import atomic_path, check_replaceable
+from ..runtime.files import check_replaceable, first_bytes, write_atomic
 from ..runtime.sizes import Size
 from ..runtime.verify.first_load import check_session, stored_reference
 
 RUNNER = "phasebake-reference"
+_ARRAY, _MARK = b'"array": ', b'"written_by": "phasebake", '
 
 
 def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
@@ -27,9 +30,9 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
     must first agree with that sample.
     """
     require("rtx", "Writing Polygraphy's files", "polygraphy")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out {out} is a file. Name a folder.")
     inputs_path, outputs_path = out / "inputs.json", out / "outputs.json"
-    for path, mark in ((inputs_path, b'"polygraphy_class"'), (outputs_path, RUNNER.encode())):
-        check_replaceable("--out", path, "Polygraphy's data", lambda p, m=mark: m in p.read_bytes())
     precision = bundle.manifest.precision
     exact, portable = (
         bundle.exact_graph(k, size),
@@ -47,14 +50,7 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
     comparator = import_module("polygraphy.comparator")
     results = comparator.RunResults()
     results.add([outputs], runner_name=RUNNER)
-    log = import_module("polygraphy.logger").G_LOGGER
-    with (
-        log.verbosity(log.ERROR),
-        atomic_path(inputs_path) as inputs_file,
-        atomic_path(outputs_path) as outputs_file,
-    ):
-        import_module("polygraphy.json").save_json([feed], str(inputs_file))
-        results.save(str(outputs_file))
+    _write_marked({inputs_path: [feed], outputs_path: results})
 
     def allowed(name: str, values: np.ndarray) -> float:
         factor = {"labels": 0, "dense": 3, "variance": 30}[name]
@@ -87,3 +83,18 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
             *("--atol", *(f"{name}:{allowed(name, values):.2g}" for name, values in outputs.items())),
         ]
     )
+
+
+def _write_marked(documents: Mapping[Path, object]) -> None:
+    """Users keep Polygraphy's files of their own under these names. It ignores a further key in an array."""
+    texts = {
+        path: import_module("polygraphy.json").to_json(data).encode() for path, data in documents.items()
+    }
+    for path, text in texts.items():
+        check_replaceable("--out", path, "phasebake's reference data", partial(_is_ours, text))
+    for path, text in texts.items():
+        write_atomic(path, text.replace(_ARRAY, _MARK + _ARRAY))
+
+
+def _is_ours(unmarked: bytes, path: Path) -> bool:
+    return _MARK in first_bytes(path) or path.read_bytes() == unmarked

@@ -1,5 +1,6 @@
 """A bundle's portable graph as one ONNX file, with its weights inside."""
 
+import hashlib
 from collections import Counter
 from importlib import import_module
 from itertools import pairwise
@@ -10,18 +11,17 @@ import numpy as np
 
 from ..runtime.bundle import Bundle
 from ..runtime.bundle.manifest import Graph
-from ..runtime.bundle.metadata import VERSION_KEY, metadata_of
+from ..runtime.bundle.metadata import metadata_of
 from ..runtime.bundle.precisions import PRECISIONS
 from ..runtime.errors import InputError
 from ..runtime.extras import require
-from ..runtime.files import check_replaceable, write_atomic
+from ..runtime.files import atomic_path, check_replaceable
 from ..runtime.lists import spell_choices
 from ..runtime.sizes import SizeLike
 
 # Protocol Buffers' limit.
 MOST_BYTES = (1 << 31) - 1
-# The metadata is the last field of the file, but for any functions, which these graphs do not have.
-_TAIL_BYTES = 1 << 20
+SEAL_KEY = "phasebake_sha256"
 
 
 def choose_graph(bundle: Bundle, k: int | None, size: SizeLike | None, precision: str | None = None) -> Graph:
@@ -59,8 +59,18 @@ def load_whole(bundle: Bundle, graph: Graph) -> Any:
 def write_single_file(bundle: Bundle, graph: Graph, out: Path) -> None:
     if out.resolve().is_relative_to(bundle.root):
         raise InputError(f"--out {out} is inside the bundle. Name a file outside it.")
-    check_replaceable("--out", out, "an ONNX file from phasebake", _is_ours)
-    write_atomic(out, load_whole(bundle, graph).SerializeToString())
+    content = load_whole(bundle, graph).SerializeToString()
+
+    def is_ours(path: Path) -> bool:
+        """Other metadata would not do: a bundle's own graph has it, as has a model that a tool rewrote."""
+        if path.stat().st_size > MOST_BYTES:
+            return False
+        found, length = memoryview(path.read_bytes()), len(_seal(b""))
+        return found == content or found[-length:] == _seal(found[:-length])
+
+    check_replaceable("--out", out, "an ONNX file as `phasebake onnx` wrote it", is_ours)
+    with atomic_path(out) as partial, partial.open("wb") as file:
+        file.writelines((content, _seal(content)))
 
 
 def _halve_gelus_last(graph: Any) -> None:
@@ -75,8 +85,7 @@ def _halve_gelus_last(graph: Any) -> None:
             first.input[0], last.input[:] = last.input[0], [halved, first.input[0]]
 
 
-def _is_ours(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
-        # With its field's tag and length, so that a text that mentions the key is not taken for a model.
-        return b"\n%c%b" % (len(VERSION_KEY), VERSION_KEY.encode()) in file.read()
+def _seal(content: bytes | memoryview) -> bytes:
+    """One more entry of metadata. Protocol Buffers reads it as part of the model that it follows."""
+    entry = {"key": SEAL_KEY, "value": hashlib.sha256(content).hexdigest()}
+    return import_module("onnx").ModelProto(metadata_props=[entry]).SerializeToString()

@@ -1,7 +1,6 @@
 """Write a model repository for NVIDIA Triton Inference Server: a model for each K and size."""
 
 import re
-import shutil
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path, PurePosixPath
@@ -10,16 +9,17 @@ from typing import Any
 from ..runtime.backends.backend import Backend
 from ..runtime.backends.registry import AUTO, BACKENDS
 from ..runtime.bundle import Bundle
-from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER, Engine, list_engines
+from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER, Engine
 from ..runtime.bundle.manifest import Graph, TensorSpec
 from ..runtime.bundle.metadata import metadata_of
+from ..runtime.bundle.precisions import PRECISIONS
 from ..runtime.errors import BundleError, InputError
 from ..runtime.extras import require
 from ..runtime.gpu.installation import version_tuple
-from ..runtime.gpu.libraries import BUILDERS
-from ..runtime.scratch import clear_leftovers, scratch_path
 from ..runtime.sizes import format_size
 from ..runtime.version import VERSION
+from .build import standard_engines
+from .config_folder import ConfigFolder, write_folders
 
 SERVABLE = [backend for backend in BACKENDS.values() if backend.triton]
 CHOICES = (AUTO, *(backend.name for backend in SERVABLE))
@@ -56,26 +56,14 @@ def write_repository(
 ) -> list[TritonModel]:
     """`auto` serves plans if the bundle has standard TensorRT engines, and else its ONNX graphs on a GPU.
 
-    Other models in `out` are left alone.
+    Other models in `out`, and the user's own files and versions in these, are left alone.
     """
     require("triton", "A Triton config", "tritonclient", "grpc", "google.protobuf")
     if not 1 <= instances <= MOST_INSTANCES:
         raise InputError(f"--instances must be from 1 to {MOST_INSTANCES}; got {instances}.")
     chosen = _choose_models(bundle, backend, _model_prefix(bundle, name), tensorrt_version, cache_dir)
     models = [replace(model, instances=instances) for model in chosen]
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out {out} is a file. Name a folder.")
-    for model in models:
-        _check_replaceable(out / model.name, force)
-    out.mkdir(parents=True, exist_ok=True)
-    clear_leftovers(out)
-    with scratch_path(out, folder=True) as staging:
-        for model in models:
-            _write_model(bundle, model, staging / model.name)
-        for model in models:
-            if (out / model.name).exists():
-                (out / model.name).rename(staging / f".earlier-{model.name}")
-            (staging / model.name).rename(out / model.name)
+    write_folders(out, [_folder_of(bundle, model, out / model.name) for model in models], force)
     return models
 
 
@@ -97,7 +85,7 @@ def _choose_models(
     may_use_engines = named is None or named.runs_engines
     if tensorrt_version is not None and not may_use_engines:
         raise InputError(f"--tensorrt-version chooses among engines, which {backend} does not use.")
-    engines = _servable_engines(bundle, tensorrt_version, cache_dir) if may_use_engines else []
+    engines = _engines_of_one_version(bundle, tensorrt_version, cache_dir) if may_use_engines else []
     chosen = named or next(b for b in SERVABLE if b.on_gpu and b.runs_engines == bool(engines))
     models = []
     for size in bundle.sizes:
@@ -109,13 +97,9 @@ def _choose_models(
     return models
 
 
-def _servable_engines(bundle: Bundle, version: str | None, cache_dir: Path | None) -> list[Engine]:
-    """Standard plans for Linux, of one TensorRT version, since a server has only one."""
-    engines = [
-        engine
-        for engine in list_engines(bundle, cache_dir)
-        if BUILDERS[engine.record.builder].standard and engine.record.platform.startswith("linux")
-    ]
+def _engines_of_one_version(bundle: Bundle, version: str | None, cache_dir: Path | None) -> list[Engine]:
+    """A server has only one TensorRT."""
+    engines = standard_engines(bundle, cache_dir)
     held = ", ".join(sorted({engine.record.version for engine in engines}, key=version_tuple))
     if version is not None:
         wanted = version_tuple(version)
@@ -144,33 +128,38 @@ def _plans_for(bundle: Bundle, graph: Graph, engines: list[Engine]) -> tuple[Eng
     return tuple(by_gpu[gpu] for gpu in sorted(by_gpu))
 
 
-def _check_replaceable(folder: Path, force: bool) -> None:
-    if not folder.exists():
-        return
-    config = folder / CONFIG_NAME
-    if not (config.is_file() and WRITER_PARAMETER.encode() in config.read_bytes()):
-        raise InputError(f"{folder} exists, and phasebake did not write it. Give another --name or --out.")
-    if not force:
-        raise InputError(f"{folder} exists. --force replaces it, with any edits; or give another --name.")
+def later_versions(folder: Path) -> list[Path]:
+    """The user's own versions of a model. By default Triton serves only the highest."""
+    versions = (path for path in folder.iterdir() if path.is_dir() and path.name.isdecimal())
+    return sorted((path for path in versions if int(path.name) > 1), key=lambda path: int(path.name))
 
 
-def _write_model(bundle: Bundle, model: TritonModel, folder: Path) -> None:
+def _folder_of(bundle: Bundle, model: TritonModel, folder: Path) -> ConfigFolder:
     if model.backend.runs_engines:
-        files = {_plan_name(engine): engine.path for engine in model.engines}
+        files = {f"1/{_plan_name(engine)}": engine.path for engine in model.engines}
     else:
         # A graph with external weights is a folder named model.onnx.
         beside = PurePosixPath(model.graph.path).parent
-        files = {"model.onnx/model.onnx": bundle.file(model.graph.path)} | {
-            f"model.onnx/{PurePosixPath(name).relative_to(beside)}": bundle.file(name)
+        files = {"1/model.onnx/model.onnx": bundle.file(model.graph.path)} | {
+            f"1/model.onnx/{PurePosixPath(name).relative_to(beside)}": bundle.file(name)
             for name in model.graph.weights
         }
-    for name, source in files.items():
-        target = folder / "1" / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, target)
+    # Triton can serve a model that has no config, and ours would take it over.
+    if not (folder / CONFIG_NAME).exists() and any(
+        path.is_file() and path.relative_to(folder).as_posix() not in files for path in folder.glob("*/**/*")
+    ):
+        raise InputError(f"{folder} exists, and phasebake did not write it. Give another --name or --out.")
     text_format = import_module("google.protobuf.text_format")
     config = text_format.MessageToString(_config(bundle, model), use_short_repeated_primitives=True)
-    (folder / CONFIG_NAME).write_text(config, encoding="utf-8")
+    return ConfigFolder(folder / CONFIG_NAME, config, files, _files_implied_by)
+
+
+def _files_implied_by(config: str) -> list[str] | None:
+    if WRITER_PARAMETER not in config:
+        return None
+    if "tensorrt_plan" in config:
+        return [f"1/{name}" for name in ("model.plan", *re.findall(r"model-sm\d+\.plan", config))]
+    return [f"1/model.onnx/{name}" for name in ("model.onnx", *(f"weights-{p}.bin" for p in PRECISIONS))]
 
 
 def _plan_name(engine: Engine) -> str:

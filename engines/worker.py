@@ -12,6 +12,7 @@ from typing import Any
 
 from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
 from ..runtime.bundle.manifest import Record
+from ..runtime.files import write_atomic
 from ..runtime.gpu.cuda import cuda_call
 from ..runtime.gpu.libraries import BUILDERS, load_tensorrt
 from .kernel_counts import count_kernels
@@ -57,8 +58,10 @@ def build(job: BuildJob) -> Outcome:
     config.clear_flag(trt.BuilderFlag.TF32)
     if not target.standard:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # makes it list the plan's kernels
-    plan = loaders.engine_bytes_from_network((builder, network, parser), config, save_timing_cache=cache)
-    job.plan.write_bytes(plan)
+    job.plan.write_bytes(loaders.engine_bytes_from_network((builder, network, parser), config))
+    # Polygraphy would write it in place, and a kill would leave half of it for every later build.
+    if cache and (timings := config.get_timing_cache()):
+        write_atomic(job.timing_cache, memoryview(timings.serialize()))
     counts = count_kernels(log)
     return Outcome(products=products, **(counts.model_dump() if counts else {}))
 

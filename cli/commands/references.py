@@ -17,6 +17,6 @@ def command(
 ) -> None:
     """Write reference inputs and outputs for `polygraphy run`, and print that command."""
     opened = Bundle(bundle)
-    polygraphy = write_polygraphy_data(opened, *opened.k_and_size(k, size), out)
+    polygraphy = write_polygraphy_data(opened, *opened.k_and_size(k, size), out.expanduser())
     say("To compare TensorRT with them, run (for TensorRT-RTX, with POLYGRAPHY_USE_TENSORRT_RTX=1):")
     print(polygraphy)

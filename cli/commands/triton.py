@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ...engines.triton import CHOICES, write_repository
+from ...engines.triton import CHOICES, later_versions, write_repository
 from ...runtime.bundle import Bundle
 from ...runtime.lists import spell_choices
 from ...runtime.sizes import format_size
@@ -24,7 +24,9 @@ def command(
     ] = None,
     instances: Annotated[int, typer.Option(help="Copies of each model that run at once, on each GPU.")] = 1,
     cache_dir: CacheDirOption = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace models written earlier.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the files that phasebake wrote earlier.")
+    ] = False,
 ) -> None:
     """Write a model repository for NVIDIA Triton Inference Server."""
     out = out.expanduser().resolve()
@@ -45,6 +47,9 @@ def command(
         size, batch = format_size(graph.size), graph.batch_text
         rows.append((model.name, graph.k, size, batch, graph.precision, model.backend.name, plans or None))
     print_table(("model", "K", "size", "batch", "precision", "backend", "plans for"), rows)
+    for model in models:
+        if later := later_versions(out / model.name):
+            say(f"This is version 1. With no version_policy, Triton serves only your {later[-1]}.")
 
     records = [engine.record for model in models for engine in model.engines]
     serve = ["tritonserver", f"--model-repository={out}"]
