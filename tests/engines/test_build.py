@@ -20,6 +20,7 @@ from phasebake.exporter import export, pipeline
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError, PhasebakeError
 from scripts.benchmarks.synthetic import tiny
+from tests.engines.tensorrt_rules import assert_keeps_the_rules
 
 JETPACK_6 = BuildTarget(builder="tensorrt", version="10.3.0", gpu="sm87")
 
@@ -61,6 +62,7 @@ def test_one_engine_for_any_batch_has_every_attention_fused(tmp_path, options, b
     shape = {"size": "64x96", "max_batch": 8, "gpu": "sm89"}
     (engine,) = export(wide_backbone(), head=head, out=tmp_path / "bundle", **shape, **options).engines
     assert engine.record.fused_attention == engine.record.attention_blocks == blocks
+    assert_keeps_the_rules(tmp_path / "bundle")
 
 
 def test_every_product_is_fp16_and_every_attention_is_fused(built):
@@ -187,6 +189,15 @@ def test_polygraphy_passes_the_right_graph_and_fails_a_wrong_one(built, tmp_path
     (feed,) = load_json(str(tmp_path / "inputs.json"))
     save_json([{"image": feed["image"][:, :, ::-1].copy()}], str(tmp_path / "inputs.json"))
     assert polygraphy().returncode != 0
+
+
+def test_references_leave_the_users_own_polygraphy_files(built, tmp_path, cli):
+    from polygraphy.json import save_json
+
+    save_json([{"image": tiny.photos((64, 96), 1)}], str(path := tmp_path / "inputs.json"))
+    before = path.read_bytes()
+    assert "would replace" in cli("references", built.path, "--out", tmp_path).err
+    assert path.read_bytes() == before and not (tmp_path / "outputs.json").exists()
 
 
 def test_kernels_are_counted_from_the_last_list_in_the_log():

@@ -1,33 +1,22 @@
-"""One ONNX file, in a runtime that is not ours, and DeepStream's files around it."""
+"""One ONNX file, in a runtime that is not ours."""
 
-import configparser
 import json
 import shutil
 
 import cv2
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from torch import nn
 
 from phasebake.engines import single_file
-from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
+from tests.engines.tensorrt_rules import assert_tensorrt_takes
 from tests.released.frozen import FROZEN
 
 PHOTOS = tiny.photos((60, 90), 2)
-PLANES = np.ascontiguousarray(PHOTOS.transpose(0, 3, 1, 2), np.float32)
-# Those of nvinfer's [property] group that a model of ours could use.
-NVINFER_KEYS = {
-    *("gie-unique-id", "process-mode", "onnx-file", "model-engine-file", "labelfile-path", "batch-size"),
-    *("infer-dims", "net-scale-factor", "offsets", "model-color-format", "network-mode", "strongly-typed"),
-    *("network-type", "num-detected-classes", "segmentation-threshold", "segmentation-output-order"),
-    "output-tensor-meta",
-}
 
 
 def metadata(path):
@@ -101,50 +90,19 @@ def test_what_cannot_be_one_file_is_refused(cli, segmentation_bundle, int8_bundl
     assert not (tmp_path / "model.onnx").exists()
 
 
-def deepstream(cli, bundle, out):
-    """The config's settings, and a session of the model that it names."""
-    written = cli("deepstream", bundle, "--out", out)
-    assert written.status == 0 and "has not been run" in written.err
-    config = configparser.ConfigParser()
-    config.read(out / "nvinfer.txt")
-    settings = dict(config["property"])
-    assert set(settings) <= NVINFER_KEYS
-    return settings, onnxruntime.InferenceSession(out / settings["onnx-file"])
+@pytest.mark.parametrize("exported", ["segmentation_bundle", "refined_bundle", "descriptor_bundle"])
+def test_tensorrt_builds_the_file(cli, request, exported, tmp_path):
+    assert cli("onnx", request.getfixturevalue(exported), "--out", tmp_path / "model.onnx").status == 0
+    assert_tensorrt_takes(tmp_path / "model.onnx")
 
 
-def test_nvinfers_parser_would_find_the_labels(cli, planar_bundle, tmp_path):
-    bundle = renamed(planar_bundle, tmp_path / "bundle", ["sky", "a;b", "two\nlines", "道路", "[property]"])
-    settings, session = deepstream(cli, bundle, tmp_path / "out")
-    assert (settings["network-type"], settings["infer-dims"], settings["batch-size"]) == ("2", "3;60;90", "2")
-    (planes,) = session.run(None, {"image": float(settings["net-scale-factor"]) * PLANES})
-    assert planes.dtype == np.float32 and planes.shape == (2, int(settings["num-detected-classes"]), 60, 90)
-    assert (planes.max(axis=1) > float(settings["segmentation-threshold"])).all()
-    assert np.mean(planes.argmax(axis=1) == [result.labels for result in predicted(bundle)]) > 0.999
-    labels = (tmp_path / "out" / settings["labelfile-path"]).read_text(encoding="utf-8")
-    assert labels.split("\n") == ["sky", "a b", "two lines", "道路", "[property]", ""]
-
-
-@pytest.mark.parametrize("task", ["segmentation", "depth"])
-def test_one_channel_is_two_classes_or_a_raw_tensor(cli, task, tmp_path):
-    module = tiny.randomise(nn.Conv2d(3, 1, 15, stride=15))
-    options = {"patch_size": 15, "k": 1, "size": "60x90", "precision": "fp32", "engines": False}
-    bundle = export(module, task=task, input="float-nchw", out=tmp_path / "bundle", **options).path
-    settings, session = deepstream(cli, bundle, tmp_path / "out")
-    (output,), (expected,) = session.run(None, {"image": PLANES[:1]}), predicted(bundle, PHOTOS[:1])
-    if task == "depth":
-        assert (settings["network-type"], settings["output-tensor-meta"]) == ("100", "1")
-        np.testing.assert_allclose(output[0], expected.dense, atol=1e-5)
-    else:
-        assert settings["num-detected-classes"] == "2" and 0 < expected.labels.mean() < 1
-        np.testing.assert_array_equal(output[0].argmax(axis=0), expected.labels)
-
-
-def test_deepstream_needs_planes_and_loses_nothing(cli, segmentation_bundle, planar_bundle, tmp_path):
-    assert "--input float-nchw" in cli("deepstream", segmentation_bundle, "--out", tmp_path / "out").err
-    assert not (tmp_path / "out").exists()
-    (tmp_path / "labels.txt").write_text("mine")
-    assert "did not write it" in cli("deepstream", planar_bundle, "--out", tmp_path, "--force").err
-    statuses = [
-        cli("deepstream", planar_bundle, "--out", tmp_path / "out", *f).status for f in ([], [], ["--force"])
-    ]
-    assert statuses == [0, 2, 0] and (tmp_path / "labels.txt").read_text() == "mine"
+def test_only_a_file_as_it_was_written_is_replaced(cli, own_bundle, planar_bundle, tmp_path):
+    out = tmp_path / "model.onnx"
+    assert [cli("onnx", bundle, "--out", out).status for bundle in (own_bundle, planar_bundle)] == [0, 0]
+    edited = onnx.load(out)
+    edited.graph.doc_string = "pruned by its user"
+    onnx.save(edited, out)
+    for path in (out, next(own_bundle.glob("graphs/*.onnx"))):
+        before = path.read_bytes()
+        assert "would replace" in cli("onnx", planar_bundle, "--out", path).err
+        assert path.read_bytes() == before

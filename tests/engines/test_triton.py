@@ -50,7 +50,7 @@ def add_plans(root, gpu, ks=(1, 4), **fields):
     (root / "engines").mkdir(exist_ok=True)
     plans = []
     for k in ks:
-        graph = bundle.find_graph(k, (60, 90), "fp16", "portable")
+        graph = bundle.find_graph(k, (60, 90), bundle.manifest.precision, "portable")
         plan = root / "engines" / f"{k}-{gpu}-{len(list(root.glob('engines/*')))}.plan"
         plan.write_text(plan.name)
         record = EngineRecord(
@@ -205,6 +205,49 @@ def test_nothing_in_a_repository_is_lost(cli, own_bundle, out):
     assert "is damaged" in cli("triton", own_bundle, "--out", out, "--force").err
     assert sorted(path.name for path in out.iterdir()) == ["bundle_k1", "bundle_k4", "other_k4"]
     assert read_config(out / "bundle_k4").parameters["precision"].string_value == "fp32"
+
+
+@pytest.mark.parametrize("lists_its_files", [True, False])
+def test_force_replaces_only_what_phasebake_wrote(cli, own_bundle, out, lists_its_files):
+    def replace(*options):
+        if not lists_its_files:  # as a tool or an earlier release leaves it
+            (model / "config.pbtxt").write_text(text_format.MessageToString(read_config(model)))
+        finished = cli("triton", own_bundle, "--out", out, "--force", *options)
+        assert finished.status == 0 and f"serves only your {model / '2'}" in finished.err
+        assert {path: path.read_bytes() for path in theirs} == theirs
+        return {path.name for path in (model / "1").iterdir()} - {"model-sm75.plan"}
+
+    model = out / "bundle_k4"
+    cli("triton", own_bundle, "--out", out)
+    shutil.copytree(model / "1", model / "2")
+    for name in ("notes.txt", "1/model-sm75.plan"):
+        (model / name).write_text("mine")
+    mine = [model / "notes.txt", model / "1/model-sm75.plan", *model.glob("2/*/*")]
+    theirs = {path: path.read_bytes() for path in mine}
+    add_plans(own_bundle, "sm86"), add_plans(own_bundle, "sm80+")
+    assert replace() == {"model-sm86.plan", "model.plan"}
+    assert replace("--backend", "ort-cpu") == {"model.onnx"}
+
+    add_plans(own_bundle, "sm75")
+    assert (
+        "model-sm75.plan exists, and phasebake did not"
+        in cli("triton", own_bundle, "--out", out, "--force").err
+    )
+
+
+def test_a_model_with_no_config_is_not_taken_over(cli, own_bundle, out):
+    (out / "bundle_k4/3").mkdir(parents=True)
+    (out / "bundle_k4/3/model.plan").write_text("mine")
+    assert "did not write it" in cli("triton", own_bundle, "--out", out, "--force").err
+    assert not list(out.glob("*/config.pbtxt"))
+
+
+def test_an_edited_list_reaches_nothing_outside_its_model(cli, own_bundle, out):
+    cli("triton", own_bundle, "--out", out)
+    outside, config = out / "notes.txt", out / "bundle_k4/config.pbtxt"
+    outside.write_text("mine")
+    config.write_text(config.read_text().replace("files: [", f'files: ["../notes.txt", "{outside}", '))
+    assert cli("triton", own_bundle, "--out", out, "--force").status == 0 and outside.exists()
 
 
 @pytest.mark.parametrize(

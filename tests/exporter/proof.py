@@ -10,6 +10,7 @@ from phasebake.runtime import Predictor
 from phasebake.runtime.extras import is_installed
 from phasebake.runtime.verify.agreement import relative_l2
 from scripts.benchmarks.synthetic import tiny
+from tests.engines.tensorrt_rules import assert_keeps_the_rules
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -39,6 +40,7 @@ def assert_exports_as(expect, backbone, size, folder, **options):
     expected = expect(image)
     assert expected.std() > 0.01
     assert relative_l2(Predictor.load(exported.path, backend="ort-cpu")(image).dense, expected) < 1e-4
+    assert_keeps_the_rules(exported)
     if not gpu:
         pytest.skip("the export is right; building its engine needs tensorrt-rtx")
     assert [engine.record.precision for engine in exported.engines] == ["fp16"]

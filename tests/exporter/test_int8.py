@@ -22,6 +22,7 @@ from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.agreement import compare, relative_l2, take_sample
 from phasebake.runtime.verify.first_load import stored_reference
 from scripts.benchmarks.synthetic import tiny
+from tests.engines.tensorrt_rules import assert_keeps_the_rules, complaints_of_tensorrt
 
 SIZE = (60, 90)
 
@@ -133,6 +134,16 @@ def test_rotary_swiglu_and_views_one_by_one(tmp_path, monkeypatch, caplog):
     exported = export(backbone, k=2, size="48x64", precision="int8", out=tmp_path / "bundle", engines=False)
     assert "calibrated on two stock photos" in caplog.text
     assert "int8" in str(Predictor.load(exported, backend="openvino").selection)
+    assert_keeps_the_rules(exported)
+    assert not complaints_of_tensorrt(next(exported.path.glob("graphs/*-portable.onnx")))
+
+
+def test_each_weight_names_the_axis_of_its_scales(int8_bundle):
+    for path in int8_bundle.glob("graphs/*-int8-*.onnx"):
+        nodes = onnx.load(path, load_external_data=False).graph.node
+        weights = [n for n in nodes if n.op_type == "DequantizeLinear" and ".weight" in n.input[0]]
+        assert len(weights) > 4
+        assert all([(a.name, a.i) for a in node.attribute] == [("axis", 1)] for node in weights)
 
 
 def test_a_module_is_refused(tmp_path):

@@ -20,6 +20,7 @@ from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.runtime.verify.validation import validate
 from scripts.benchmarks.synthetic import planted, tiny
+from tests.engines.tensorrt_rules import assert_keeps_the_rules
 
 SIZE = (48, 64)
 
@@ -48,6 +49,7 @@ def in_true_fp16(bundle, image):
 )
 def test_planted_magnitudes_stay_finite_and_close(kind, plant, change, tmp_path, cli):
     bundle = Bundle(export(with_plant(plant, kind), k=2, size=SIZE, out=tmp_path / "b", engines=False))
+    assert_keeps_the_rules(bundle)
     exact = OrtCpuSession(bundle, bundle.exact_graph(2, SIZE))
     for image in (tiny.photo(SIZE), np.zeros((*SIZE, 3), np.uint8), np.full((*SIZE, 3), 255, np.uint8)):
         assert np.isfinite(in_true_fp16(bundle, image)).all()
@@ -101,6 +103,7 @@ def test_bf16_exports_within_its_gate_and_builds(tmp_path):
     (check,) = (check for check in exported.report.checks if check.graph.precision == "bf16")
     assert 1e-3 < check.agreement.relative_l2 < 8e-2
     assert exported.engines[0].record.products["BF16"] >= 2 * 6
+    assert_keeps_the_rules(exported)
 
 
 def test_a_layer_added_to_the_vit_is_measured_without_being_named():

@@ -15,6 +15,7 @@ from phasebake.exporter.vit.weights import Linear
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16, FP32
 from scripts.benchmarks.synthetic import tiny
+from tests.engines.tensorrt_rules import assert_keeps_the_rules
 
 SIZE = (42, 56)
 
@@ -85,5 +86,6 @@ def test_tensorrt_keeps_its_fp16_kernels_and_sums_in_fp32_where_the_plan_asks(tm
     monkeypatch.setattr(model, "plans", with_wide_sums)
     (engine,) = export(model, k=1, size="64x96", out=tmp_path / "b", gpu=gpu).engines
     assert set(engine.record.products) == {"HALF"} and engine.record.fused_attention == 2
+    assert_keeps_the_rules(tmp_path / "b")
     plan = engine.path.read_bytes()
     assert b"hmma_fp32_traits" in plan and b"hmma_fp16_traits" in plan, "block 0's attention, and block 1's"

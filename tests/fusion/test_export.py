@@ -13,6 +13,7 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
+from tests.engines.tensorrt_rules import assert_keeps_the_rules
 from tests.fusion.cases import KINDS, SIZE, disturbed, photos, save, variant_for
 
 HAS_BUILDER = find_spec("tensorrt_rtx") is not None
@@ -44,6 +45,10 @@ def test_bundle_validates_and_predicts(exported):
 def test_engine_builds(exported):
     (engine,) = exported[1].engines
     assert engine.record.precision == "fp16" and engine.is_intact()
+
+
+def test_its_graph_keeps_tensorrts_rules(exported):
+    assert_keeps_the_rules(exported[1])
 
 
 def test_no_node_lands_on_the_cpu(exported, ort_gpu):
