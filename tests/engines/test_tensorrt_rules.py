@@ -73,6 +73,14 @@ def test_the_real_parser_can_fail(tmp_path):
     assert "UINT8" in " ".join(complaints_of_tensorrt(tmp_path / "model.onnx"))
 
 
+def test_the_real_builder_complains_of_a_fixed_batch_that_nvinfer_frees(tmp_path):
+    fixed = "g (float[2, 4] x) => (float[8] y) <int64[1] all = {8}> { t = Reshape(x, all) y = Relu(t) }"
+    path = tmp_path / "model.onnx"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> {fixed}'), path)
+    assert not complaints_of_tensorrt(path)
+    assert "would change volume" in " ".join(complaints_of_tensorrt(path, 2))
+
+
 @pytest.mark.parametrize("kind", ["segmentation", "descriptor", "int8", "refined", "any_batch", "planar"])
 def test_the_shared_bundles_keep_them(request, kind):
     assert_keeps_the_rules(request.getfixturevalue(f"{kind}_bundle"))
