@@ -19,7 +19,8 @@ from .class_table import read_class_table
 from .labels import read_depth, stored_sides
 from .layouts import Layout, Pair, Split, find_layout
 from .meaning import VOID, Known, Meaning, decide
-from .names import means_void, some
+from .names import check_kept_apart, check_printable, means_void, some
+from .orientation import report_doubtful_turns
 from .reading import MaskReader, ShapeReader
 from .remembering import remember, remembered_voids
 
@@ -43,6 +44,7 @@ class LabelledImages(ABC):
     def __init__(self, layout: Layout, *settings: object) -> None:
         self.layout, self.pairs = layout.name, layout.pairs
         self.settings = (layout.name, *settings)
+        report_doubtful_turns(layout)
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -94,6 +96,11 @@ class SegmentationData(LabelledImages):
             if found.drawings
             else MaskReader(found, given, names, labelling, bool(classes))
         )
+        if own := self._read.table:
+            check_printable(own.names.values(), own.path)
+        if given and found.drawings and found.name != "labelme":  # whose names are typed, and not listed
+            drawn = dict.fromkeys(s.name for drawing in found.drawings.values() for s in drawing.shapes)
+            check_kept_apart(found.class_names or (), drawn, list(given.names.values()), str(given.path))
         census = Census()
         for index, pair in enumerate(self.pairs):
             mask = self._read(pair)
@@ -102,6 +109,10 @@ class SegmentationData(LabelledImages):
         voids = remembered_voids(labelling, ignore_index)
         known = Known(ignore_index, self._read.table, classes, names and tuple(names), voids)
         meaning = decide(census, found, known)
+        if names:
+            listed = meaning.value_names
+            in_use = [listed[v] for v in listed if v in census.pixels and v not in meaning.voids]
+            check_kept_apart(list(listed.values()), in_use, names, "the model")
         self.classes, self.class_names = meaning.classes, tuple(meaning.names) if meaning.names else None
         self.labelling = labelling if classes else remember(meaning, census, found, ignore_index)
         class_of = {value: meaning.class_of(value) for value in sorted(census.pixels)}
@@ -161,12 +172,13 @@ class DepthData(LabelledImages):
         *,
         scale: float | None = None,
         depth_range: tuple[float, float] | None = None,
+        split: Split = "val",
     ) -> None:
         if labels is None:
             raise InputError("Give --labels, the folder of depth maps.")
         if scale is not None and not 0 < scale < math.inf:
             raise InputError(f"--depth-scale must be a positive number of units to the metre; got {scale}.")
-        super().__init__(find_layout(Path(images), Path(labels), "val", "folder"), scale, depth_range)
+        super().__init__(find_layout(Path(images), Path(labels), split, "folder"), scale, depth_range)
         self._scale, self._range = scale, depth_range
         near, far, void, pixels = math.inf, 0.0, 0, 0
         for index, pair in enumerate(self.pairs):

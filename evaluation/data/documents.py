@@ -28,10 +28,12 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        # Python's advice on a number of too many digits is for programmers.
+        raise InputError(f"{path} is not valid JSON: {str(error).partition('; use sys.')[0]}.") from error
 
 
 def read_yaml(path: Path) -> Any:
@@ -39,13 +41,14 @@ def read_yaml(path: Path) -> Any:
     require("eval", f"Reading {path}", "yaml")
     import yaml
 
+    text = read_text(path)
     try:
-        return yaml.load(read_text(path), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        return yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
 
 
-def parse_as(model: type[Model], content: Any, path: Path, kind: str) -> Model:
+def parse_as(model: type[Model], content: Any, path: Path | str, kind: str) -> Model:
     try:
         return model.model_validate(content)
     except ValidationError as error:

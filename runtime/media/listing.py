@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ..errors import InputError
+from ..text import printable
 
 logger = logging.getLogger("phasebake")
 
@@ -29,7 +30,7 @@ def why_passed_over(path: Path, suffixes: Collection[str]) -> str | None:
 
 def report_passed_over(reasons: Mapping[Path, str]) -> None:
     for reason in dict.fromkeys(reasons.values()):
-        names = [path.name for path, own in reasons.items() if own == reason]
+        names = [printable(path.name) for path, own in reasons.items() if own == reason]
         more = ", ..." if len(names) > _NAMES_SHOWN else ""
         logger.warning("Passed over %d (%s): %s%s", len(names), reason, ", ".join(names[:_NAMES_SHOWN]), more)
 

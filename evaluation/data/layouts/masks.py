@@ -7,8 +7,11 @@ from pathlib import Path
 
 from ....runtime.errors import InputError
 from ....runtime.media.listing import IMAGE_SUFFIXES
-from .files import by_key, by_stem, class_file_in, list_files, some_files, stem_in
+from ..class_table import read_class_table
+from ..names import loosely
+from .files import by_key, by_stem, class_file_in, list_files, respelled, some_files, stem_in
 from .layout import Layout, Pair
+from .paths import folded
 
 LABEL_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".jpe"})
@@ -32,15 +35,30 @@ def folder(files: list[Path], images: Path, labels: Path) -> Layout:
     return Layout("folder", _pair_by_stem(files, images, labels))
 
 
-def cityscapes(files: list[Path], labels: Path) -> Layout:
+def cityscapes(files: list[Path], images: Path, labels: Path) -> Layout:
     ending = "_gtFine_labelIds"
     label_files = [f for f in list_files(labels, {".png"}) if f.stem.endswith(ending)]
+    # Cityscapes' own names hold their city, so its folders need not be alike on both sides.
+    nested = len({folded(f.stem) for f in files}) < len(files)
     pairs = pair_by_key(
-        by_key(files, lambda f: f.stem.removesuffix("_leftImg8bit")),
-        by_key(label_files, lambda f: f.stem.removesuffix(ending)),
+        by_key(files, lambda f: (stem_in(images, f) if nested else f.stem).removesuffix("_leftImg8bit")),
+        by_key(label_files, lambda f: (stem_in(labels, f) if nested else f.stem).removesuffix(ending)),
         f"NAME{ending}.png in {labels}",
     )
+    if class_file := _own_classes(labels):
+        return Layout("cityscapes", pairs, class_file=class_file)
     return Layout("cityscapes", pairs, tuple(CITYSCAPES_CLASSES), tuple(CITYSCAPES_CLASSES.values()))
+
+
+def _own_classes(labels: Path) -> Path | None:
+    """CVAT writes any classes in Cityscapes' folders, and lists them beside `gtFine`."""
+    above = (labels, *labels.parents)
+    depth = next((n + 2 for n, place in enumerate(above) if place.name == "gtFine"), 1)
+    found = next(filter(None, map(class_file_in, above[:depth])), None)
+    if found and found.name != "label_colors.txt":  # a list of the evaluated classes gives no ids
+        names = {loosely(name) for name in read_class_table(found).names.values()}
+        return None if names == set(map(loosely, CITYSCAPES_CLASSES.values())) else found
+    return found
 
 
 def ade20k(files: list[Path], images: Path, labels: Path) -> Layout:
@@ -54,7 +72,7 @@ def ade20k(files: list[Path], images: Path, labels: Path) -> Layout:
 
 
 def pair_by_key(images: Mapping[str, Path], labels: Mapping[str, Path], expected: str) -> tuple[Pair, ...]:
-    faults = []
+    labels, faults = respelled(labels, images), []
     if alone := [path for key, path in images.items() if key not in labels]:
         faults.append(f"Images with no label ({expected}): {some_files(alone)}.")
     if alone := [path for key, path in labels.items() if key not in images]:
@@ -79,7 +97,7 @@ def _pair_in_one_folder(both: Path) -> tuple[Pair, ...]:
     stems = {path: stem_in(both, path) for path in files}
     exact = [path for path in files if path.suffix.lower() not in JPEG_SUFFIXES]
     ending = _commonest_ending([stems[path] for path in exact], set(stems.values()))
-    masks = {path for path in exact if stems[path].endswith(ending)}
+    masks = {path for path in exact if _ends_in(ending, stems[path])}
     photos = [path for path in files if path not in masks]
     if not masks or not photos:
         raise InputError(
@@ -91,7 +109,7 @@ def _pair_in_one_folder(both: Path) -> tuple[Pair, ...]:
 
 def _pair_despite_endings(images: dict[str, Path], labels: dict[str, Path], place: Path) -> tuple[Pair, ...]:
     ending = ""
-    if not images.keys() & labels.keys():
+    if not images.keys() & respelled(labels, images).keys():
         if not (ending := _commonest_ending(labels, images)):  # as in 1_sat.jpg and 1_mask.png
             beginnings = {key[: found.start()] for key in labels for found in _ENDING.finditer(key)}
             images = _without(_commonest_ending(images, beginnings | labels.keys()), images)
@@ -102,11 +120,16 @@ def _pair_despite_endings(images: dict[str, Path], labels: dict[str, Path], plac
 
 
 def _commonest_ending(longer: Collection[str], shorter: Collection[str]) -> str:
+    beginnings = set(map(folded, shorter))
     starts = ((key, found.start()) for key in longer for found in _ENDING.finditer(key))
-    counts = Counter(key[start:] for key, start in starts if key[:start] in shorter)
+    counts = Counter(key[start:] for key, start in starts if folded(key[:start]) in beginnings)
     return max(counts, key=counts.__getitem__, default="")
 
 
+def _ends_in(ending: str, key: str) -> bool:
+    return key.lower().endswith(ending.lower())
+
+
 def _without(ending: str, files: dict[str, Path]) -> dict[str, Path]:
-    keys = {path: key.removesuffix(ending) for key, path in files.items()}
+    keys = {path: key[: len(key) - len(ending) * _ends_in(ending, key)] for key, path in files.items()}
     return by_key(keys, keys.__getitem__)

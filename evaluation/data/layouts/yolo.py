@@ -1,94 +1,82 @@
 """YOLO segmentation: a text file of polygons for each image, and a list of their classes' names."""
 
 import logging
+import re
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from ....runtime.errors import InputError
-from ....runtime.sizes import Size
+from ....runtime.media.listing import IMAGE_SUFFIXES
 from ..class_table import read_class_table
 from ..documents import YAML_SUFFIXES, read_text, read_yaml
 from ..labels import upright_size
-from ..shapes import Drawing, Shape, blank
-from .files import (
-    ANY_SPLIT,
-    SPLIT_NAMES,
-    by_stem,
-    class_file_in,
-    image_files,
-    list_files,
-    read_list,
-    some_files,
-    written_parts,
-)
-from .layout import Layout, Pair, Split
+from ..names import told_apart
+from ..shapes import Drawing, Patch, Shape, Sheet, box_corners, check_boxes
+from .files import by_key, by_stem, class_file_in, list_files, respelled, some_files, stem_in
+from .layout import Layout, Pair
+from .paths import Disk
+from .splits import split_named
+from .yolo_settings import SETTINGS_FILES
 
 logger = logging.getLogger("phasebake")
 
-_SETTINGS_FILES = ("data.yaml", "data.yml", "dataset.yaml")
-_NAME_FILES = (*_SETTINGS_FILES, "classes.txt")
+_NAME_FILES = (*SETTINGS_FILES, "classes.txt")
 # Tools let a polygon stick out of the image a little. Coordinates in pixels go far beyond.
 _OVERHANG = 0.5
-
-
-def settings_in(folder: Path) -> Path | None:
-    return class_file_in(folder, _SETTINGS_FILES)
+# A class and four coordinates, which no list of names or README begins with.
+_FIRST_SHAPE = re.compile(rb"\W*\d[.\d]*(?:[ \t,;]+[-+.\deE]+){4}")
 
 
 def read(
     files: list[Path], images: Path, labels: Path, names: Mapping[int, str] | None, settings: Path | None
 ) -> Layout:
     """`names` serve where no file of them comes with the labels."""
-    photos = by_stem(files, images)
-    texts = by_stem((f for f in list_files(labels, {".txt"}) if f.name != "classes.txt"), labels)
-    if labels != images and (alone := [path for key, path in texts.items() if key not in photos]):
-        raise InputError(f"Labels with no image: {some_files(alone)}.")
-    found = {image: texts.get(key) for key, image in photos.items()}
-    return _layout(found, labels, settings or _names_near(labels), names)
+    return _layout(_pair(files, images, labels), labels, settings or _names_near(labels), names)
 
 
-def read_split(settings: Path, split: Split) -> Layout:
-    """The images that a data.yaml lists, each with its file in `labels` in place of `images`."""
-    content = read_yaml(settings)
-    listed = {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
-    entry = next((listed[name] for name in SPLIT_NAMES[split] if listed.get(name)), None)
-    if entry is None:
-        raise InputError(f"{settings} has no {split} split. Give --images the folder of images to read.")
-    files = []
-    for written in entry if isinstance(entry, list) else [entry]:
-        place = _locate(str(written), settings, str(listed.get("path", "")))
-        logger.info("The %s split is %s.", "training" if split == "train" else "validation", place)
-        files += image_files(place) if place.is_dir() else [_locate(line, place) for line in read_list(place)]
-    found = {image: _text_of(image, settings.parent) for image in sorted(files)}
-    return _layout(found, settings.parent, settings, None)
+def read_listed(folder_of: Mapping[Path, Path], settings: Path) -> Layout:
+    """Images that a data.yaml lists. Their files are in `labels` in place of `images`, or beside them."""
+    disk, texts = Disk(), {}
+    for folder in dict.fromkeys(folder_of.values()):
+        labels = disk.twin(folder, "images", "labels") or folder
+        texts |= _pair(list_files(folder, IMAGE_SUFFIXES), folder, labels)
+    if strays := [image for image in folder_of if image not in texts]:
+        raise InputError(f"{settings} lists what is hidden, or no image: {some_files(strays)}.")
+    return _layout({image: texts[image] for image in folder_of}, settings.parent, settings, None)
 
 
-def _locate(written: str, source: Path, root: str = "") -> Path:
-    """Paths are often those of the machine that wrote them, so the longest end that is here serves."""
-    parts = [part for part in written_parts(root) + written_parts(written) if part != ".."]
-    ends = (source.parent.joinpath(*parts[start:]) for start in range(len(parts)))
-    found = next((path for path in (*ends, source.parent / root / written) if path.exists()), None)
-    if found is None:
-        raise InputError(f"{source} names {written}, which is not in {source.parent}.")
-    return found
+def _pair(files: list[Path], images: Path, labels: Path) -> dict[Path, Path | None]:
+    photos, disk = by_stem(files, images), Disk()
+    # One folder may hold several data sets, each with its own `images` and `labels`.
+    folders = {image.parent for image in files} if images == labels else ()
+    homes = {disk.twin(folder, "images", "labels"): folder for folder in folders}
+    found = [
+        path for path in list_files(labels, {".txt"}) if path.name != "classes.txt" or "classes" in photos
+    ]
+    texts = by_key(found, lambda path: stem_in(labels, homes.get(path.parent, path.parent) / path.name))
+    texts = respelled(texts, photos)
+    if alone := [
+        path for key, path in texts.items() if key not in photos and is_label(path, labels != images)
+    ]:
+        raise InputError(f"Labels with no image in {images}: {some_files(alone)}. Rename or remove them.")
+    return {image: texts.get(key) for key, image in photos.items()}
 
 
-def _text_of(image: Path, root: Path) -> Path | None:
-    above = next((parent for parent in image.parents if parent.name == "images"), None)
-    if above and not root.is_relative_to(above):
-        image = above.with_name("labels") / image.relative_to(above)
-    return text if (text := image.with_suffix(".txt")).is_file() else None
+def is_label(path: Path, among_labels: bool) -> bool:
+    """Of a text file that no image is named as. An empty one is a label only in a folder of labels."""
+    with path.open("rb") as file:
+        start = file.read(1024).replace(b"\0", b"").removeprefix(BOM_UTF8)
+    return bool(_FIRST_SHAPE.match(start)) if start.strip() else among_labels
 
 
 def _names_near(labels: Path) -> Path | None:
     found = class_file_in(labels, _NAME_FILES)
-    return (
-        _names_near(labels.parent) if not found and labels.name.lower() in {"labels", *ANY_SPLIT} else found
-    )
+    is_inner = labels.name.lower() == "labels" or split_named(labels.name)
+    return _names_near(labels.parent) if not found and is_inner else found
 
 
 def _layout(
@@ -102,10 +90,13 @@ def _layout(
             raise InputError(f"{class_file} is of a set of poses, whose keypoints give no masks.")
     elif not names:
         raise InputError(f"No data.yaml or classes.txt names the YOLO classes in {place}. Give --classes.")
+    names = told_apart(names)
+    boxes: list[str] = []
     drawings = {
-        image: Drawing(upright_size(image), _shapes(text, names, class_file) if text else [], ordered=False)
+        image: Drawing(upright_size(image), _shapes(text, names, class_file, boxes) if text else [], False)
         for image, text in texts.items()
     }
+    check_boxes(boxes, drawings.values(), "Export polygons: YOLO segmentation.")
     if bare := [image for image, text in texts.items() if not text]:
         logger.info("Images with no YOLO file are all background: %s.", some_files(bare))
     listed = tuple(names.get(number, "") for number in range(max(names) + 1))
@@ -113,7 +104,8 @@ def _layout(
     return Layout("yolo", pairs, class_names=listed, class_file=class_file, drawings=drawings)
 
 
-def _shapes(path: Path, names: Mapping[int, str], class_file: Path | None) -> list[Shape]:
+def _shapes(path: Path, names: Mapping[int, str], class_file: Path | None, boxes: list[str]) -> list[Shape]:
+    """`boxes` gains the lines that are boxes."""
     shapes = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not (fields := line.split()):
@@ -123,8 +115,10 @@ def _shapes(path: Path, names: Mapping[int, str], class_file: Path | None) -> li
             label, *coordinates = map(float, fields)
         except ValueError as error:
             raise InputError(f"{where}: write numbers such as 0.25, between spaces; {error}.") from None
-        if len(coordinates) in (4, 5):
-            raise InputError(f"{where} is a box, as for detection. Export polygons: YOLO segmentation.")
+        if len(coordinates) in (4, 5):  # a centre and a size, and perhaps a confidence
+            x, y, width, height = coordinates[:4]
+            coordinates = box_corners(x - width / 2, y - height / 2, width, height)
+            boxes.append(where)
         if len(coordinates) < 6 or len(coordinates) % 2:
             raise InputError(f"{where} has {len(fields)} numbers, not a class and three or more points.")
         if outside := [value for value in coordinates if not -_OVERHANG <= value <= 1 + _OVERHANG]:
@@ -136,8 +130,8 @@ def _shapes(path: Path, names: Mapping[int, str], class_file: Path | None) -> li
     return shapes
 
 
-def _cover(points: np.ndarray, size: Size) -> Image.Image:
-    image, draw = blank(size)
+def _cover(shares: np.ndarray, sheet: Sheet) -> Patch | None:
     # A whole pixel that was written with few decimals must not fall into the one before it.
-    draw.polygon((points * size[::-1]).round(2).ravel().tolist(), fill=1, outline=1)
-    return image
+    points = (shares * sheet.size[::-1]).round(2)
+    sheet.draw.polygon(points.ravel().tolist(), fill=1, outline=1)
+    return sheet.lift(points)
