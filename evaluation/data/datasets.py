@@ -12,6 +12,7 @@ import numpy as np
 from ...runtime.bundle.manifest import Labelling
 from ...runtime.errors import InputError
 from ...runtime.files import StrPath
+from ...runtime.media.bit_depth import WHOLE
 from ...runtime.media.images import load_image
 from ...runtime.sizes import format_size
 from .census import Census
@@ -40,6 +41,8 @@ class LabelledImages(ABC):
     """Making one reads every label file, so that a fault in them is named before any slow work."""
 
     void_share: float
+    bit_depth: int | None = None
+    """Of 16-bit images. Checking the labels does not need it."""
 
     def __init__(self, layout: Layout, *settings: object) -> None:
         self.layout, self.pairs = layout.name, layout.pairs
@@ -54,7 +57,7 @@ class LabelledImages(ABC):
 
     def __getitem__(self, index: int) -> Example:
         pair = self.pairs[index]
-        image, target = load_image(pair.image), self.read_target(pair)
+        image, target = load_image(pair.image, self.bit_depth), self.read_target(pair)
         _check_same_size(pair, image, target)
         return Example(image, target)
 
@@ -62,7 +65,7 @@ class LabelledImages(ABC):
         pair = self.pairs[index]
         # Only an image whose header is in doubt is decoded, which names the fault.
         if stored_sides(pair.image) != sorted(label.shape):
-            _check_same_size(pair, load_image(pair.image), label)
+            _check_same_size(pair, load_image(pair.image, WHOLE), label)
 
     @abstractmethod
     def read_target(self, pair: Pair) -> np.ndarray: ...
@@ -128,7 +131,7 @@ class SegmentationData(LabelledImages):
             self.settings += (found.class_names,)
         void_pixels = sum(census.pixels[value] for value, index in class_of.items() if index == VOID)
         self.void_share = void_pixels / census.pixels.total()
-        self._describe(class_of, meaning)
+        self._describe({value: c for value, c in class_of.items() if value not in meaning.blends}, meaning)
 
     def read_target(self, pair: Pair) -> np.ndarray:
         return self._classes[np.searchsorted(self._values, self._read(pair).values)]

@@ -1,7 +1,6 @@
 """Decide which class each value in the masks stands for, or refuse where that is in doubt."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -31,6 +30,8 @@ class Meaning:
     value_colours: Mapping[int, Colour] = field(default_factory=dict)
     of_labels: "Meaning | None" = None
     """Where the values are greys, the same for the labels that they stand for."""
+    blends: frozenset[int] = frozenset()
+    """The greys along smooth edges."""
 
     def class_of(self, value: int) -> int:
         return VOID if value in self.voids else self.places[value]
@@ -76,7 +77,8 @@ def decide(census: Census, layout: Layout, known: Known) -> Meaning:
         return _of_labels(census, layout, known)
     count = len(layout.class_values) if layout.class_values else known.named_classes
     if cut := cut_smooth_edges(census, known.table, count):
-        return _of_hard_edges(census.relabelled(cut), layout, known).of_greys(cut)
+        meaning = _of_hard_edges(census.relabelled(cut), layout, known).of_greys(cut)
+        return replace(meaning, blends=frozenset(sorted(cut)[1:-1]))
     return _of_hard_edges(census, layout, known)
 
 
@@ -276,12 +278,9 @@ def _by_name(
     census: Census, named: Mapping[int, str], voids: Collection[int], names: Sequence[str], ignore: int | None
 ) -> dict[int, int]:
     places = {}
-    found = {v: v if name in names[v : v + 1] else find_name(name, names) for v, name in named.items()}
-    # What one file lists apart stays apart, so a loose match serves only where it has no rival.
-    rivals = Counter(place for place, _ in {(found[value], name) for value, name in named.items()})
     for value, name in named.items():
-        place = found[value]
-        if place is not None and (name == names[place] or rivals[place] == 1 or value in voids):
+        place = value if name in names[value : value + 1] else find_name(name, names)
+        if place is not None:
             places[value] = place
         elif value in census.pixels and value not in voids:
             raise InputError(

@@ -61,6 +61,7 @@ def three(data):
 
 @pytest.mark.parametrize("how", SMOOTHINGS)
 def test_smooth_black_and_white_is_cut_at_half(tmp_path, caplog, how):
+    caplog.set_level("INFO", "phasebake")
     mask = smoothed(how, 0, 255, 255)
     for stored, options in [
         (mask, {}),
@@ -72,6 +73,7 @@ def test_smooth_black_and_white_is_cut_at_half(tmp_path, caplog, how):
         data = read(tmp_path, stored, **options)
         np.testing.assert_array_equal(data[0].target, mask > 127)
         assert data.classes == 2 and "two classes, cut at half" in caplog.text
+        assert caplog.text.count("(as class") == 1
 
 
 def test_a_smooth_mask_that_was_moved_into_a_palette_is_cut_too(tmp_path):

@@ -179,7 +179,7 @@ def test_names_that_one_file_lists_apart_stay_apart(tmp_path):
     model = {"classes": 4, "names": ("HER2", "HER2-", "r", "R")}
     assert read(tmp_path, MASK, table="\n".join(names), **model)[0].target[0].tolist() == [3, 2, 1]
     for table, lacking in [("R\nr\nHER2", "r"), ("R\nHER2-\nHER2", "HER2-")]:
-        with pytest.raises(InputError, match=f"has the class '{lacking}', which is not one of the model's"):
+        with pytest.raises(InputError, match=f"list '{lacking}' and .* apart|has the class '{lacking}'"):
             read(tmp_path, MASK, table=table, classes=2, names=("HER2", "R"))
 
 
