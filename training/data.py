@@ -3,8 +3,10 @@
 import logging
 import math
 from dataclasses import dataclass
+from statistics import median_high
 
 from ..evaluation.data.datasets import DepthData, LabelledImages, SegmentationData
+from ..evaluation.data.labels import upright_size
 from ..exporter.model.dense import DenseModel
 from ..runtime.errors import InputError
 from ..runtime.files import StrPath
@@ -68,10 +70,15 @@ class DataOptions:
 
 
 def own_size(data: LabelledImages) -> Size:
-    """The first image's, scaled down as `fit` would."""
-    height, width = data[0].target.shape
+    """The median height and width, scaled down as `fit` would. A size that most images have is that."""
+    height, width = map(median_high, zip(*(upright_size(pair.image) for pair in data.pairs), strict=True))
     factor = min(1, math.sqrt(DEFAULT_MAX_PIXELS / (height * width)))
     return round(height * factor), round(width * factor)
+
+
+def labelled_indices(data: LabelledImages) -> list[int]:
+    """The images that are not wholly void."""
+    return [index for index, pair in enumerate(data.pairs) if data.is_labelled(data.read_target(pair)).any()]
 
 
 def _check_learnable(data: SegmentationData) -> None:

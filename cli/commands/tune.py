@@ -43,7 +43,7 @@ def command(
     head: Annotated[Path | None, typer.Option(help="A linear head. Without one, a head is fitted.")] = None,
     size: Annotated[
         str | None,
-        typer.Option(help="The bundle's input, as HEIGHTxWIDTH.", show_default="the first image's"),
+        typer.Option(help="The bundle's input, as HEIGHTxWIDTH.", show_default="the images' median"),
     ] = None,
     depth_range: Annotated[
         str | None, typer.Option(help="MIN,MAX in metres.", show_default="that of the labels")
@@ -132,6 +132,9 @@ def _print_report(report: "TuneReport", out: Path, where: list[str]) -> None:
     )
     if not all(row.timed for row in report.rows):
         print("~ marks a latency that was estimated from the timed graphs.")
+    if plain := report.plain:
+        fastest, slowest = (milliseconds_text(end(plain.timings_ms)) for end in (min, max))
+        print(f"The plain model took from {fastest} to {slowest}, in {len(plain.timings_ms)} timings.")
     if report.layers:
         print(f"Heads are fitted with --layers {report.layers}; the bundle's, on all {report.images} images.")
     for what, reason in report.left_out.items():

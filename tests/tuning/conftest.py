@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,10 +12,11 @@ from phasebake.training.tuning import trials
 def token_clock(monkeypatch):
     """A graph takes a millisecond for each token, so no test depends on the machine's speed."""
 
-    def tokens(graph):
-        return math.prod(graph.canvas) / 14**2 * (graph.k + (graph.refine or 0))
+    clock = SimpleNamespace(delay_ms=0)
 
-    monkeypatch.setattr(
-        trials, "time_sessions", lambda ss, *_, **__: [Timing([[tokens(s.graph)]]) for s in ss]
-    )
+    def timing(graph):
+        return Timing([[math.prod(graph.canvas) / 14**2 * (graph.k + (graph.refine or 0)) + clock.delay_ms]])
+
+    monkeypatch.setattr(trials, "time_sessions", lambda ss, *_, **__: [timing(s.graph) for s in ss])
     monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 50)
+    return clock

@@ -12,13 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phasebake.evaluation import metrics
-from phasebake.runtime.errors import CheckFailed, InputError
+from phasebake.runtime.errors import CheckFailed, InputError, PhasebakeError
 from phasebake.training.tuning.candidates import Candidate
 from phasebake.training.tuning.choice import choose
 from phasebake.training.tuning.costs import Costs, work_of
+from phasebake.training.tuning.delivery import deliver
 from phasebake.training.tuning.search import Search
 from phasebake.training.tuning.split import MOST_HELD_OUT, MOST_TRAINING, split_in_runs
-from phasebake.training.tuning.trials import Trial
+from phasebake.training.tuning.timings import Pace, Trial
 
 PLAIN = Candidate("fp32")
 SCORER = SimpleNamespace(headline="rmse", summary=metrics.depth_scores)
@@ -26,7 +27,8 @@ SCORER = SimpleNamespace(headline="rmse", summary=metrics.depth_scores)
 
 @pytest.fixture(autouse=True)
 def brief_bootstrap(monkeypatch):
-    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 100)
+    """The laboratory's images all score alike."""
+    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 2)
 
 
 @cache
@@ -48,7 +50,13 @@ class Laboratory:
     error: object = lambda one: 1 / passes(one) - 0.01 * one.trained
     rounding: float = 0.0
     refused: object = lambda one: False
+    failure: type = CheckFailed
+    load: object = lambda timing, ms: ms
+    overrun: object = lambda finished: 1
+    """A bundle's time over its graph's, given all that have been finished. None if its build fails."""
+    pace: Pace = field(default_factory=Pace)
     exported: list = field(default_factory=list)
+    finished: list = field(default_factory=list)
     trained: set = field(default_factory=set)
 
     def score(self, candidate, trained_as):
@@ -58,18 +66,40 @@ class Laboratory:
     def try_out(self, candidate, trained_as):
         self.exported.append(candidate)
         if self.refused(candidate):
-            raise CheckFailed("over its gate")
-        rounded = errors([1 + self.error(candidate) + self.rounding] * 4).tolist()
-        return Trial(
-            ratio=self.ms(candidate) / self.ms(PLAIN),
-            baseline_ms=self.ms(PLAIN),
-            arithmetic=candidate.precision,
-            statistics=rounded if candidate.precision == "int8" else None,
-        )
+            raise self.failure("it was refused")
+        return self.time(candidate, 1)
+
+    def finish(self, candidate):
+        self.finished.append(candidate)
+        if not (overrun := self.overrun(self.finished)):
+            raise self.failure("it was refused")
+        return self.time(candidate, overrun)
+
+    def time(self, candidate, overrun):
+        def measure():
+            timing = len(self.pace.seen_ms)
+            self.last_ms, plain = (
+                self.load(timing, ms) for ms in (overrun * self.ms(candidate), self.ms(PLAIN))
+            )
+            rounded = errors([1 + self.error(candidate) + self.rounding] * 4).tolist()
+            return Trial(
+                ms=self.last_ms,
+                baseline_ms=plain,
+                ratio=self.last_ms / plain,
+                arithmetic=candidate.precision,
+                statistics=rounded if candidate.precision == "int8" else None,
+            )
+
+        return self.pace.time(measure)
 
     def search(self, budget, *precisions, refinable=True, fits_heads=True):
-        search = Search(self, SCORER, Costs(PLAIN, work), budget, refinable, fits_heads)
-        return search.run(precisions), search
+        search, chosen = deliver(
+            lambda: Search(
+                self, SCORER, Costs(PLAIN, work, self.pace), budget, precisions, refinable, fits_heads
+            )
+        )
+        assert chosen == self.finished[-1] and search.costs.ms(chosen) <= budget
+        return chosen, search
 
 
 CLOCKS = {
@@ -136,11 +166,89 @@ def test_an_impossible_budget_is_told_the_least_which_then_fits():
     assert laboratory.search(math.ceil(10 * least) / 10)[0].scale == 0.25
 
 
+@pytest.fixture(scope="module")
+def when_quiet():
+    """The choice for 150 ms, and the count of timings that it takes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(metrics, "BOOTSTRAP_SAMPLES", 2)
+        laboratory = Laboratory()
+        return laboratory.search(150)[0], len(laboratory.pace.seen_ms)
+
+
+@pytest.mark.parametrize("slowed", [lambda ms: 3 * ms, lambda ms: ms + 200], ids=["times", "plus"])
+@pytest.mark.parametrize(
+    "spell", [range(1), range(2), range(1, 4), range(2, 7), range(4, 6), range(1, 99, 2)], ids=str
+)
+def test_a_passing_load_is_told_of_and_leaves_the_choice_as_it_was(spell, slowed, when_quiet, caplog):
+    laboratory = Laboratory(load=lambda timing, ms: slowed(ms) if timing in spell else ms)
+    chosen, search = laboratory.search(150)
+    assert (chosen, search.costs.ms(chosen)) == (when_quiet[0], laboratory.ms(chosen))
+    assert search.spread_changes(chosen) and len(laboratory.pace.seen_ms) > when_quiet[1]
+    assert "from 100 to 300 ms. That changes what fits, so it was timed again" in caplog.text
+
+
+@pytest.mark.parametrize("first", [1, 2, 4])
+def test_a_load_that_stays_gets_the_best_that_fits_under_it(first):
+    laboratory = Laboratory(load=lambda timing, ms: 3 * ms if timing >= first else ms)
+    chosen, search = laboratory.search(150)
+    assert 120 < 3 * laboratory.ms(chosen) == search.costs.ms(chosen)
+
+
+@pytest.mark.parametrize(("budget", "swing"), [(150, 1.1), (1000, 3)])
+def test_noise_or_a_spread_that_leaves_the_choice_alone_is_no_warning(budget, swing, caplog):
+    laboratory = Laboratory(error=lambda one: 0, load=lambda timing, ms: swing * ms if timing == 1 else ms)
+    assert laboratory.search(budget)[0] == PLAIN
+    assert max(laboratory.pace.seen_ms) == swing * 100 and "WARNING" not in caplog.text
+
+
+@settings(derandomize=True, deadline=None, max_examples=10)
+@given(st.lists(st.sampled_from([1, 1.1, 1.5, 3]), min_size=2, max_size=12))
+def test_under_any_load_the_reported_latency_is_the_bundles_last_timing(factors):
+    laboratory = Laboratory(load=lambda timing, ms: factors[timing % len(factors)] * ms)
+    chosen, search = laboratory.search(150)
+    assert search.costs.ms(chosen) == laboratory.last_ms
+
+
+@pytest.mark.parametrize(
+    ("overrun", "least_ms"),
+    [(lambda done: 4 if len(done) == 1 else 1, 130), (lambda _: 1.06, 130), (lambda _: 4, 100)],
+    ids=["the first", "all a little", "all by far"],
+)
+def test_a_bundle_over_the_budget_gives_way_to_one_that_fits(overrun, least_ms):
+    laboratory = Laboratory(overrun=overrun)
+    chosen, search = laboratory.search(150)
+    assert not search.fits(laboratory.finished[0])
+    assert least_ms < search.costs.ms(chosen) == laboratory.last_ms
+
+
+@pytest.mark.parametrize(("overrun", "message"), [(100, "Nothing fits in 150 ms"), (None, "it was refused")])
+def test_with_no_bundle_within_the_budget_the_search_fails(overrun, message):
+    with pytest.raises(PhasebakeError, match=message):
+        Laboratory(overrun=lambda _: overrun).search(150)
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        {"refused": lambda one: one.refine},
+        {"refused": lambda one: one.trained},
+        {"overrun": lambda done: len(done) > 1},
+    ],
+    ids=["a probe", "a finalist", "the bundle"],
+)
+def test_a_failed_build_is_left_out_and_the_search_goes_on(failing):
+    laboratory = Laboratory(failure=PhasebakeError, **failing)
+    chosen, search = laboratory.search(150)
+    assert set(search.left_out.values()) == {"it was refused"}
+    assert f"{chosen.name} in fp32" not in search.left_out and laboratory.ms(chosen) > 120
+
+
 @pytest.mark.parametrize(
     ("fast_errors", "fast_ms", "winner"),
     [([1.3, 0.7, 1.2, 0.9], 50, 1), ([1.03, 1.02, 1.03, 1.02], 50, 4), ([1.3, 0.7, 1.2, 0.9], 97, 4)],
 )
-def test_level_within_the_noise_takes_the_clearly_faster(fast_errors, fast_ms, winner):
+def test_level_within_the_noise_takes_the_clearly_faster(fast_errors, fast_ms, winner, monkeypatch):
+    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 100)
     scored = {Candidate("fp32", 4): errors([1] * 4), PLAIN: errors(fast_errors)}
     assert choose(SCORER, scored, lambda one: fast_ms if one == PLAIN else 100).k == winner
 
@@ -148,7 +256,7 @@ def test_level_within_the_noise_takes_the_clearly_faster(fast_errors, fast_ms, w
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.integers(4, 2000), st.floats(0.01, 0.99))
 def test_whole_runs_are_held_out(count, share):
-    training, held = split_in_runs(count, share)
+    training, held = split_in_runs(range(count), share)
     assert 2 <= len(set(training)) == len(training) <= MOST_TRAINING
     assert 2 <= len(set(held)) == len(held) <= MOST_HELD_OUT
     assert set(held) <= set(range(count)) - set(training)

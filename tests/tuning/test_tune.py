@@ -12,11 +12,13 @@ from phasebake.exporter.model.heads.head_file import read_safetensors
 from phasebake.runtime import Predictor
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import PhasebakeError
 from phasebake.training.heads.fit_head import fit
 from phasebake.training.tuning import machine, search, trainer, trials
 from phasebake.training.tuning.candidates import Candidate
+from phasebake.training.tuning.report import TuneReport
 from phasebake.training.tuning.tune import tune
-from tests.evaluation.scenes import write_scenes
+from tests.evaluation.scenes import save, write_scenes
 
 pytestmark = pytest.mark.usefixtures("no_gpu", "token_clock")
 PLAIN = Candidate("fp32")
@@ -40,6 +42,14 @@ def run(cli, tiny_backbone, scenes, tmp_path):
         return cli("tune", *where, *data, *QUICK, *options)
 
     return tuned
+
+
+@pytest.fixture
+def plain_only(monkeypatch):
+    """The search has only the plain model, and what it shrinks to."""
+    monkeypatch.setattr(search, "PROBES", 0)
+    monkeypatch.setattr(search, "worth_scoring", lambda *_: ())
+    monkeypatch.setattr(search.Search, "_leaders", lambda _: ())
 
 
 def head_layers(bundle):
@@ -94,7 +104,7 @@ def test_a_candidates_scores_are_those_of_its_graph(
 ):
     labels = scenes / ("labels" if task == "segmentation" else "depth")
 
-    def compare(self, _):
+    def compare(self):
         held, weights = self.laboratory.split.held_out, self.laboratory.weights(candidate)
         bundle = Bundle(self.laboratory.trials.export(candidate, weights, tmp_path / "one", for_timing=True))
         with closing(Predictor.load(bundle, backend="ort-cpu")) as predictor:
@@ -110,7 +120,7 @@ def test_a_candidates_scores_are_those_of_its_graph(
         raise Compared
 
     monkeypatch.setattr(trials.Trials, "start", lambda *_: None)
-    monkeypatch.setattr(search.Search, "run", compare)
+    monkeypatch.setattr(search.Search, "start", compare)
     with pytest.raises(Compared):
         tune(
             tiny_backbone,
@@ -126,14 +136,11 @@ def test_a_candidates_scores_are_those_of_its_graph(
 
 
 def test_a_given_head_is_kept_and_int8_is_scored_through_its_graph(
-    run, tiny_backbone, scenes, tmp_path, monkeypatch
+    run, tiny_backbone, scenes, tmp_path, plain_only
 ):
     head = fit(
         tiny_backbone, "segmentation", scenes / "images", scenes / "labels", tmp_path / "head", steps=20
     ).path
-    monkeypatch.setattr(search, "PROBES", 0)
-    monkeypatch.setattr(search, "worth_scoring", lambda *_: ())
-    monkeypatch.setattr(search.Search, "_leaders", lambda _: ())
     (tmp_path / "work").mkdir()
     (tmp_path / "work/notes.txt").write_text("mine")
     report = run("--head", head, "--precision", "int8,fp32", "--work-dir", tmp_path / "work", "--json").json
@@ -144,6 +151,70 @@ def test_a_given_head_is_kept_and_int8_is_scored_through_its_graph(
     assert report["held_out"] == [str(scenes / f"images/{index}.png") for index in (2, 3)]
     assert (tmp_path / "tuned/head.safetensors").read_bytes() == head.read_bytes()
     assert len(list((tmp_path / "work").iterdir())) == 2
+    assert (report["format_version"], report["plain"]["timings_ms"]) == (2, [35, 35, 35])
+
+
+def test_a_slower_machine_is_timed_anew_and_a_slow_bundle_replaces_nothing(
+    run, tmp_path, token_clock, plain_only, monkeypatch
+):
+    options = ("--task", "segmentation", "--layers", 1, "--work-dir", tmp_path / "work", "--json")
+    rows = run(*options, budget=10).json["rows"]
+    assert [(row["latency_ms"], row["chosen"]) for row in rows] == [(4, True), (35, False)]
+    written = {path: path.stat().st_mtime_ns for path in (tmp_path / "tuned").rglob("*")}
+
+    heads, token_clock.delay_ms = calls_to(monkeypatch, trainer, "train_head"), 20
+    refused = run(*options, budget=10)
+    assert (refused.status, heads) == (2, []) and "can be had here is 24.0 ms" in refused.err
+
+    def open_with_a_delay_for_the_bundle(self, bundle, backend, cache_dir, real=machine.Machine.open):
+        token_clock.delay_ms = 20 if cache_dir else 40
+        return real(self, bundle, backend, cache_dir)
+
+    monkeypatch.setattr(machine.Machine, "open", open_with_a_delay_for_the_bundle)
+    refused = run(*options, budget=30)
+    assert refused.status == 2 and "can be had here is 44.0 ms" in refused.err
+    assert written == {path: path.stat().st_mtime_ns for path in (tmp_path / "tuned").rglob("*")}
+
+
+def test_odd_images_decide_nothing_and_a_failed_build_is_reported(
+    cli, tiny_backbone, tmp_path, plain_only, monkeypatch
+):
+    data = write_scenes(write_scenes(tmp_path / "data", 6, size=(56, 84)), 1, size=(28, 42))
+    for index in (2, 3):
+        save(data / f"labels/{index}.png", np.full((56, 84), 255, np.uint8))
+
+    def open_unless_scaled(self, bundle, *where, real=machine.Machine.open):
+        if bundle.manifest.graphs[0].scale != 1:
+            raise PhasebakeError("TensorRT could not build it.")
+        return real(self, bundle, *where)
+
+    monkeypatch.setattr(machine.Machine, "open", open_unless_scaled)
+    monkeypatch.setattr(search, "PROBES", 1)
+    monkeypatch.setattr(search, "refinements", lambda *_: ())
+    command = (
+        *("tune", "--backbone", tiny_backbone, "--task", "segmentation", "--layers", 1, *QUICK, "--json"),
+        *("--images", data / "images", "--labels", data / "labels", "--ignore-index", 255),
+        *("--max-latency-ms", 60, "--out", tmp_path / "tuned"),
+    )
+    report = cli(*command).json
+    assert report["size"] == [56, 84]
+    assert [Path(name).stem for name in report["held_out"]] == ["1", "4"]
+    assert report["rows"][0]["scores"]["miou"] > 0
+    assert list(report["left_out"].values()) == ["TensorRT could not build it."]
+
+    save(data / "labels/4.png", np.full((56, 84), 255, np.uint8))
+    refused = cli(*command)
+    assert refused.status == 2 and "only 3 here" in refused.err and "Fitting" not in refused.err
+
+
+def test_a_report_of_format_1_opens_whole():
+    row = {"name": "K=1", "k": 1, "scale": 1.0, "refine": None, "lattice": False, "own_head": False}
+    row |= {"precision": "fp32", "arithmetic": "fp32", "scores": {"miou": 50.0}, "change": {}}
+    row |= {"latency_ms": 35.0, "timed": True, "fits": True, "chosen": True}
+    stored = {"format": "phasebake-tune", "format_version": 1, "task": "segmentation", "bundle": "tuned"}
+    stored |= {"size": [60, 90], "backend": "ort-cpu", "where": "CPU", "max_latency_ms": 60.0, "layers": 1}
+    stored |= {"headline": "miou", "images": 6, "held_out": ["2.png"], "rows": [row], "left_out": {}}
+    assert TuneReport.model_validate(stored).model_dump(mode="json") == stored | {"plain": None}
 
 
 @pytest.mark.parametrize(

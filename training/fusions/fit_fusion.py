@@ -95,7 +95,7 @@ def fit_fusion(
     progress("Checking the labels")
     data = DataOptions(images, labels, ignore_index, classes, layout, depth_scale).for_model(fused)
     variant = Variant(fused.phases, one_size or own_size(data), model.info.patch_size)
-    training, held = split(len(data), hold_out)
+    training, held = split(data, variant, hold_out)
 
     with nullcontext(kept) if kept else temporary_folder("the activations") as folder:
         clear_leftovers(folder)

@@ -20,6 +20,7 @@ from .examples import resized_example
 
 # One pixel is scored in each square of this side, since attention is costly at every pixel.
 SPACING = 3
+_SCORED = np.s_[SPACING // 2 :: SPACING, SPACING // 2 :: SPACING]
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,20 @@ class HeldOut:
     fused: float
 
 
-def split(count: int, share: float) -> tuple[list[int], list[int]]:
+def split(data: LabelledImages, variant: Variant, share: float) -> tuple[list[int], list[int]]:
     """Training and held-out indices. The latter are spread evenly, and are the same for every seed."""
-    wanted = max(1, round(count * share)) if share else 0
-    if wanted >= count:
-        raise InputError(f"--hold-out {share:g} leaves none of the {count} images to train on.")
-    held = [(2 * index + 1) * count // (2 * wanted) for index in range(wanted)]
-    return sorted(set(range(count)) - set(held)), held
+    if not share:
+        return list(range(len(data))), []
+    targets = (resized_example(example, variant).target[_SCORED] for example in data)
+    scorable = [index for index, target in enumerate(targets) if data.is_labelled(target).any()]
+    count = len(scorable)
+    if (wanted := max(1, round(count * share))) >= count:
+        raise InputError(
+            f"--hold-out {share:g} leaves none to train on: {count} of the {len(data)} images "
+            "have labelled pixels to score."
+        )
+    held = [scorable[(2 * index + 1) * count // (2 * wanted)] for index in range(wanted)]
+    return sorted(set(range(len(data))) - set(held)), held
 
 
 @torch.no_grad()
@@ -55,7 +63,7 @@ def score_held_out(
     pixels = torch.cartesian_prod(*axes).flip(1)
 
     def statistics(values: Tensor, target: np.ndarray) -> np.ndarray:
-        truth = target[SPACING // 2 :: SPACING, SPACING // 2 :: SPACING]
+        truth = target[_SCORED]
         said = (values[:, 0] if is_depth else values.argmax(dim=1)).reshape(truth.shape).cpu().numpy()
         if is_depth:
             return metrics.depth_statistics(said, truth)

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from statistics import median
+from statistics import median, median_low
 
 import numpy as np
 
 from ...exporter.method.variant import Variant
 from .candidates import Candidate
+from .timings import Pace, Trial
 
 # A timed graph speaks for others whose work is within this factor of its own.
 NEAR = 1.25
@@ -30,12 +31,24 @@ class Costs:
 
     baseline: Candidate
     work: Callable[[Candidate], float]
-    _baseline_ms: list[float] = field(default_factory=list)
+    pace: Pace
     _ratios: dict[Candidate, list[float]] = field(default_factory=dict)
+    _bundle_ms: dict[Candidate, float] = field(default_factory=dict)
+    _timed_at_ms: list[float] = field(default_factory=list)
 
-    def record(self, candidate: Candidate, ratio: float, baseline_ms: float) -> None:
-        self._ratios.setdefault(_graph_of(candidate), []).append(ratio)
-        self._baseline_ms.append(baseline_ms)
+    def record(self, candidate: Candidate, trial: Trial) -> None:
+        self._ratios.setdefault(_graph_of(candidate), []).append(trial.ratio)
+        self._timed_at_ms.append(trial.baseline_ms)
+
+    def record_bundle(self, candidate: Candidate, trial: Trial) -> None:
+        """A finished bundle's time stands alone, whatever its graph took before."""
+        self._bundle_ms[_graph_of(candidate)] = trial.ms
+        self._timed_at_ms.append(trial.baseline_ms)
+
+    @property
+    def at_one_pace(self) -> bool:
+        """A load does not slow every graph alike, so even a ratio holds only at its own pace."""
+        return all(map(self.pace.holds_for, self._timed_at_ms))
 
     def is_timed(self, candidate: Candidate) -> bool:
         return _graph_of(candidate) in self._ratios
@@ -45,7 +58,14 @@ class Costs:
         return any(1 / NEAR <= self.work(one) / self.work(candidate) <= NEAR for one in alike)
 
     def ms(self, candidate: Candidate) -> float:
-        return self.ratio(candidate) * median(self._baseline_ms)
+        """One bundle that overran its graph's time speaks for itself, and several speak for all."""
+        if _graph_of(candidate) in self._bundle_ms:
+            return self.timed_ms(candidate)
+        overruns = (ms / (self.ratio(one) * self.pace.ms) for one, ms in self._bundle_ms.items())
+        return self.timed_ms(candidate) * max(1.0, median_low([1.0, *overruns]))
+
+    def timed_ms(self, candidate: Candidate) -> float:
+        return self._bundle_ms.get(_graph_of(candidate)) or self.ratio(candidate) * self.pace.ms
 
     def ratio(self, candidate: Candidate) -> float:
         """Its time over the baseline's. Its precision's plain K=1 has been timed."""

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
+from ...runtime.bundle import Bundle
 from ...runtime.progress import Progress
 from .candidates import Candidate
 from .choice import merit
 from .split import Split
+from .timings import Trial
 from .trainer import Weights
-from .trials import Trial, Trials
+from .trials import Trials
 
 
 class Stages:
@@ -34,6 +37,8 @@ class Laboratory:
     trials: Trials
     split: Split
     stages: Stages
+    finished: Path
+    """Where a finished bundle waits, until it is known to keep to the budget."""
 
     def settle_layers(self, plain: Candidate, choices: Sequence[int]) -> int:
         """How many blocks every head reads. More take no time to speak of, so the better score decides."""
@@ -56,3 +61,12 @@ class Laboratory:
     def try_out(self, candidate: Candidate, trained_as: Candidate) -> Trial:
         self.stages.begin(f"Exporting and timing {candidate.name} in {candidate.precision}")
         return self.trials.run(candidate, self.weights(trained_as))
+
+    def finish(self, candidate: Candidate) -> Trial:
+        trainer = self.trials.scores.trainer
+        if candidate.trained or not trainer.given_head:
+            self.stages.begin(f"Training {candidate.name} again, with the held-out images too")
+        for_lattice = sorted(self.split.training + self.split.held_out)
+        weights = trainer.weights(candidate, range(len(trainer.data)), for_lattice)
+        self.stages.begin(f"Exporting, validating and timing {candidate.name} in {candidate.precision}")
+        return self.trials.time_bundle(Bundle(self.trials.export(candidate, weights, self.finished)))

@@ -28,9 +28,16 @@ class TunedRow(Record):
     chosen: bool
 
 
+class PlainTimes(Record):
+    timings_ms: tuple[float, ...]
+    """The plain model's median at each timing of the run, in order."""
+    chosen_for_ms: float
+    spread_changes_choice: bool
+
+
 class TuneReport(Record):
     format: Literal["phasebake-tune"] = "phasebake-tune"
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     task: Task
     bundle: str
     size: Size
@@ -46,6 +53,8 @@ class TuneReport(Record):
     """Fastest first."""
     left_out: dict[str, str]
     """The reason for each precision or candidate that was dropped."""
+    plain: PlainTimes | None = None
+    """Format 1 lacks it."""
 
     @property
     def chosen(self) -> TunedRow:

@@ -1,24 +1,31 @@
-"""The search: time a few graphs, score what should fit, train the leaders, and time the winner."""
+"""One search: time a few graphs, score what should fit, train the leaders, and time the winner."""
 
+import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ...evaluation.accuracy.scoring import Scorer
 from ...runtime.bundle.precisions import PRECISIONS
-from ...runtime.errors import CheckFailed, InputError
-from .candidates import SCALES, Candidate, filled, refinements, worth_scoring
+from ...runtime.errors import PhasebakeError
+from .candidates import SCALES, Candidate, Fits, filled, refinements, worth_scoring
 from .choice import CLEARLY_FASTER, choose, merit
 from .costs import Costs
 from .laboratory import Laboratory
+from .timings import Trial
+
+logger = logging.getLogger("phasebake")
 
 # Candidates are sized to this share of the budget, so that most still fit when they are timed.
 AIM = 0.97
 PROBES = 2
 LATTICES_TRAINED = 2
 MOST_FINALISTS = 6
+# A choice that takes less of the budget than this has beaten larger ones, and more time would not help it.
+UNPRESSED = 0.5
 
 
 @dataclass
@@ -29,48 +36,102 @@ class Search:
     scorer: Scorer
     costs: Costs
     budget_ms: float
+    other_precisions: Sequence[str]
     refinable: bool
     fits_heads: bool
     statistics: dict[Candidate, np.ndarray] = field(default_factory=dict)
     arithmetics: dict[str, str] = field(default_factory=dict)
     """What the backend runs each precision's bundle in."""
     left_out: dict[str, str] = field(default_factory=dict)
+    _precisions: list[str] = field(default_factory=list)
     _trained_as: dict[Candidate, Candidate] = field(default_factory=dict)
     _tried: set[Candidate] = field(default_factory=set)
     _dropped: set[Candidate] = field(default_factory=set)
 
-    def run(self, other_precisions: Sequence[str]) -> Candidate:
-        self._try_out(self.costs.baseline)
-        precisions = [self.costs.baseline.precision, *filter(self._is_faster, other_precisions)]
-        for precision in precisions:
-            self._probe(precision)
-        for precision in precisions:
-            for candidate in worth_scoring(precision, self._should_fit, self.refinable):
-                self._score(candidate)
+    def start(self) -> None:
+        baseline = self.costs.baseline
+        self._record(baseline, self.laboratory.try_out(baseline, baseline))
+        self.costs.pace.settle()
+        self.statistics.setdefault(baseline, self.laboratory.score(baseline, baseline))
+        self._precisions = [baseline.precision, *filter(self._is_faster, self.other_precisions)]
+
+    def probe(self) -> None:
+        """Time graphs near the budget, with a second pass and without, to correct the estimates."""
+        for precision in self._precisions:
+            for refined in (False, True) if self.refinable else (False,):
+                for _ in range(PROBES):
+                    if refined:
+                        probe = next(iter(refinements(precision, self._should_fit)), None)
+                    else:
+                        probe = filled(Candidate(precision), self._should_fit)
+                    if probe and not self.costs.knows_near(probe):
+                        self._try_out(probe)
+
+    def choose(self) -> Candidate:
+        """The best that was timed within the budget, or else the fastest."""
+        for candidate in self._worth_scoring(self._should_fit):
+            self._score(candidate)
         for leader in self._leaders():
             self._score(replace(leader, trained=True))
-        for _ in range(MOST_FINALISTS):
+        most_tried = len(self._tried) + MOST_FINALISTS  # one that fails does not count
+        while len(self._tried) < most_tried:
             if not (fitting := self._fitting()) or self._is_proved(best := self._best(fitting)):
                 break
             self._try_out(best)
-            if not self.fits(best) and (smaller := filled(best, self._is_smaller_than(best))):
-                self._trained_as[smaller] = self._trained_as.get(best, best)
-                self._score(smaller)
-        return self._best(
-            [one for one in self._fitting() if self._is_proved(one)] or [self._least(precisions)]
-        )
+            self._shrink_if_slow(best)
+        proved = [one for one in self._fitting() if self._is_proved(one)]
+        return self._best(proved) if proved else self._least()
+
+    def finish(self, candidate: Candidate) -> bool:
+        """Whether its bundle was made, and keeps to the budget."""
+        with self._left_out_on_failure(candidate):
+            trial = self.laboratory.finish(candidate)
+            self.costs.record_bundle(candidate, trial)
+            if self.fits(candidate):
+                return True
+            logger.info("The bundle of %s takes %.4g ms, which is over the budget.", candidate.name, trial.ms)
+            self._shrink_if_slow(candidate)
+        return False
 
     def fits(self, candidate: Candidate) -> bool:
         return self.costs.ms(candidate) <= self.budget_ms
 
+    @property
+    def failures(self) -> str:
+        return "".join(f"\nLeft out {what}: {reason}" for what, reason in self.left_out.items())
+
+    @property
+    def spread_changes_what_fits(self) -> bool:
+        def worth_scoring_at(plain_ms: float) -> list[Candidate]:
+            def fits(one: Candidate) -> bool:
+                return self._can_be_had(one) and self.costs.ratio(one) * plain_ms <= AIM * self.budget_ms
+
+            return self._worth_scoring(fits)
+
+        pace = self.costs.pace
+        return pace.has_moved and worth_scoring_at(min(pace.seen_ms)) != worth_scoring_at(max(pace.seen_ms))
+
+    def spread_changes(self, chosen: Candidate) -> bool:
+        slowest_ms = self.costs.ratio(chosen) * max(self.costs.pace.seen_ms)
+        return slowest_ms > UNPRESSED * self.budget_ms and self.spread_changes_what_fits
+
+    def _worth_scoring(self, fits: Fits) -> list[Candidate]:
+        return [one for each in self._precisions for one in worth_scoring(each, fits, self.refinable)]
+
+    def _can_be_had(self, candidate: Candidate) -> bool:
+        return candidate not in self._dropped and math.isfinite(self.costs.work(candidate))
+
     def _should_fit(self, candidate: Candidate) -> bool:
-        if candidate in self._dropped or math.isinf(self.costs.work(candidate)):
+        if not self._can_be_had(candidate):
             return False
         return self.costs.ms(candidate) <= (1 if self.costs.is_timed(candidate) else AIM) * self.budget_ms
 
-    def _is_smaller_than(self, other: Candidate) -> Callable[[Candidate], bool]:
-        most = AIM * self.costs.work(other) * self.budget_ms / self.costs.ms(other)
-        return lambda one: self.costs.work(one) <= most
+    def _shrink_if_slow(self, slow: Candidate) -> None:
+        most = AIM * self.costs.work(slow) * self.budget_ms / self.costs.ms(slow)
+        if not self.fits(slow) and (smaller := filled(slow, lambda one: self.costs.work(one) <= most)):
+            if smaller not in self.statistics:
+                self._trained_as[smaller] = self._trained_as.get(slow, slow)
+            self._score(smaller)
 
     def _is_faster(self, precision: str) -> bool:
         self._try_out(plain := Candidate(precision))
@@ -79,17 +140,6 @@ class Search:
             self._dropped.add(plain)
         return plain not in self._dropped
 
-    def _probe(self, precision: str) -> None:
-        """Time graphs near the budget, with a second pass and without, to correct the estimates."""
-        for refined in (False, True) if self.refinable else (False,):
-            for _ in range(PROBES):
-                if refined:
-                    probe = next(iter(refinements(precision, self._should_fit)), None)
-                else:
-                    probe = filled(Candidate(precision), self._should_fit)
-                if probe and not self.costs.knows_near(probe):
-                    self._try_out(probe)
-
     def _leaders(self) -> list[Candidate]:
         """Training takes a pass over the training images, so only the best of each kind get it."""
         ranked = sorted(self._fitting(), key=lambda one: -merit(self.scorer, self.statistics[one]))
@@ -97,21 +147,14 @@ class Search:
         best_of_each_k = [one for one in plain if one == next(o for o in plain if o.k == one.k)]
         return best_of_each_k[:LATTICES_TRAINED] + [one for one in ranked if one.refine][: self.fits_heads]
 
-    def _least(self, precisions: Sequence[str]) -> Candidate:
-        """For when nothing else has been seen to fit."""
-        smallest = (Candidate(precision, scale=scale) for scale in SCALES for precision in precisions)
-        possible = [one for one in smallest if not math.isinf(self.costs.work(one))][: len(precisions)]
-        for candidate in possible:
+    def _least(self) -> Candidate:
+        smallest = (Candidate(precision, scale=scale) for scale in SCALES for precision in self._precisions)
+        possible = [one for one in smallest if math.isfinite(self.costs.work(one))]
+        for candidate in possible[: len(self._precisions)]:
             self._try_out(candidate)
-        least = min(filter(self.costs.is_timed, [*possible, *self._tried]), key=self.costs.ms)
-        if not self.fits(least):
-            raise InputError(
-                f"Nothing fits in {self.budget_ms:g} ms. The least that can be had here is "
-                f"{math.ceil(10 * self.costs.ms(least)) / 10} ms, with {least.name} in "
-                f"{self.arithmetics[least.precision]}. "
-                "Allow more time, or give a smaller --size or backbone."
-            )
-        return least
+        if not (left := [one for one in self.statistics if one in self._tried - self._dropped]):
+            raise PhasebakeError(f"No candidate is left.{self.failures}")
+        return min(left, key=self.costs.ms)
 
     def _fitting(self) -> list[Candidate]:
         return [one for one in self.statistics if one not in self._dropped and self.fits(one)]
@@ -125,26 +168,31 @@ class Search:
         return self.costs.is_timed(candidate)
 
     def _score(self, candidate: Candidate) -> None:
-        if candidate not in self.statistics:
-            self.statistics[candidate] = self.laboratory.score(
-                candidate, self._trained_as.get(candidate, candidate)
-            )
+        if candidate not in self.statistics and candidate not in self._dropped:
+            with self._left_out_on_failure(candidate):
+                trained_as = self._trained_as.get(candidate, candidate)
+                self.statistics[candidate] = self.laboratory.score(candidate, trained_as)
 
     def _try_out(self, candidate: Candidate) -> None:
-        if candidate in self._tried | self._dropped:
-            return
-        try:
-            trial = self.laboratory.try_out(candidate, self._trained_as.get(candidate, candidate))
-        except (CheckFailed, InputError) as error:
-            if candidate == self.costs.baseline:
-                raise
-            self._dropped.add(candidate)
-            self.statistics.pop(candidate, None)
-            self.left_out[f"{candidate.name} in {candidate.precision}"] = str(error)
-            return
+        if candidate not in self._tried | self._dropped:
+            with self._left_out_on_failure(candidate):
+                trained_as = self._trained_as.get(candidate, candidate)
+                self._record(candidate, self.laboratory.try_out(candidate, trained_as))
+            self._score(candidate)
+
+    def _record(self, candidate: Candidate, trial: Trial) -> None:
         self._tried.add(candidate)
-        self.costs.record(candidate, trial.ratio, trial.baseline_ms)
+        self.costs.record(candidate, trial)
         self.arithmetics[candidate.precision] = trial.arithmetic
         if trial.statistics:
             self.statistics[candidate] = np.array(trial.statistics)
-        self._score(candidate)
+
+    @contextmanager
+    def _left_out_on_failure(self, candidate: Candidate) -> Generator[None]:
+        try:
+            yield
+        except PhasebakeError as error:
+            self._dropped.add(candidate)
+            self.left_out[f"{candidate.name} in {candidate.precision}"] = str(error)
+            if candidate != self.costs.baseline:  # which every score is set against
+                self.statistics.pop(candidate, None)

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ...evaluation.accuracy.methods import time_sessions
 from ...exporter.pipeline import CALIBRATION_PHOTOS, Exported, export
 from ...runtime.backends.session import Session
 from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import MANIFEST_NAME, Record
+from ...runtime.bundle.manifest import MANIFEST_NAME
 from ...runtime.bundle.precisions import PRECISIONS
 from ...runtime.cpu import cpu_name
 from ...runtime.files import digest_of, write_atomic
@@ -21,18 +20,10 @@ from ...runtime.selection import Selection
 from .candidates import Candidate
 from .held_out_scores import HeldOutScores
 from .machine import Machine
+from .timings import Pace, Trial
 from .trainer import Weights
 
 TIMING_ROUNDS = 9
-
-
-class Trial(Record):
-    ratio: float
-    """Its time over the baseline's."""
-    baseline_ms: float
-    arithmetic: str
-    statistics: list[Any] | None = None
-    """On the held-out images, where the graph's rounding is too coarse for PyTorch to stand in for it."""
 
 
 @dataclass
@@ -45,6 +36,7 @@ class Trials:
     """The images that an export may measure its ranges on."""
     outputs: Sequence[str]
     stack: ExitStack
+    pace: Pace = field(default_factory=Pace)
     baseline: Session = field(init=False)
     _baseline_key: str = field(init=False)
 
@@ -59,18 +51,21 @@ class Trials:
         selection.announce([trainer.size])
 
     def run(self, candidate: Candidate, weights: Weights) -> Trial:
+        """The plain model is always timed anew, and a stored timing holds only if that has not moved."""
         folder, key = self.scores.trainer.folder, self._key(candidate, weights)
         where = (platform.node(), cpu_name(), self.baseline.identity, self._baseline_key)
-        path = folder / f"trial-{digest_of(where, key)[:32]}.json"
+        path, stored = folder / f"trial-{digest_of(where, key)[:32]}.json", None
         with suppress(OSError, ValueError):
-            return Trial.model_validate_json(path.read_bytes())
+            stored = Trial.model_validate_json(path.read_bytes())
         if key == self._baseline_key:
-            trial = self._measure(Bundle(self._baseline_folder), self.baseline)
+            trial = self._measure(Bundle(self._baseline_folder), self.baseline, stored)
+        elif stored and self.pace.holds_for(stored.baseline_ms):
+            return stored
         else:
             with scratch_path(folder, folder=True) as scratch:
                 bundle = Bundle(self.export(candidate, weights, scratch / "bundle", for_timing=True))
                 with closing(self.machine.open(bundle, self.baseline.backend, scratch).session) as session:
-                    trial = self._measure(bundle, session)
+                    trial = self._measure(bundle, session, stored)
         write_atomic(path, trial.model_dump_json())
         return trial
 
@@ -100,16 +95,24 @@ class Trials:
             return self._time(session)
 
     def _time(self, session: Session) -> Trial:
-        self.scores.trainer.progress("timing")
         sessions = [session] if session is self.baseline else [session, self.baseline]
-        timings = time_sessions(sessions, *self.outputs, rounds=TIMING_ROUNDS)
-        ratio = timings[0].ratio_to(timings[-1])
-        return Trial(ratio=ratio, baseline_ms=timings[-1].median, arithmetic=session.graph.precision)
 
-    def _measure(self, bundle: Bundle, session: Session) -> Trial:
+        def measure() -> Trial:
+            self.scores.trainer.progress("timing")
+            timings = time_sessions(sessions, *self.outputs, rounds=TIMING_ROUNDS)
+            own, plain, arithmetic = timings[0], timings[-1], session.graph.precision
+            return Trial(
+                ms=own.median, baseline_ms=plain.median, ratio=own.ratio_to(plain), arithmetic=arithmetic
+            )
+
+        return self.pace.time(measure)
+
+    def _measure(self, bundle: Bundle, session: Session, stored: Trial | None) -> Trial:
         trial = self._time(session)
         if not PRECISIONS[trial.arithmetic].quantized:
             return trial
+        if stored:
+            return trial.model_copy(update={"statistics": stored.statistics})
         rows = self.scores.scorer.statistics_of(Predictor(bundle, Selection(session)), self.scores.indices)
         return trial.model_copy(update={"statistics": [row.tolist() for row in rows]})
 

@@ -1,7 +1,7 @@
 """`tune`: from labelled images and a latency budget to a validated bundle."""
 
-import logging
 import math
+import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
@@ -11,37 +11,36 @@ from ...evaluation.accuracy.report import changes_from, scores_of
 from ...evaluation.accuracy.scoring import DepthScorer, PixelScorer, SegmentationScorer
 from ...evaluation.data.datasets import DepthData, LabelledImages, SegmentationData
 from ...exporter import options
-from ...exporter.bundling.staging import check_destination
+from ...exporter.bundling.staging import check_destination, staged
 from ...exporter.families.backbone import Backbone
 from ...exporter.families.registry import load_backbone
 from ...exporter.model.headed import HeadedBackbone
 from ...exporter.model.heads.reader import load_head
 from ...exporter.model.sources import check_head_options
 from ...runtime.backends.placement import Placement
-from ...runtime.bundle import Bundle
 from ...runtime.bundle.manifest import Depth, Task
 from ...runtime.errors import InputError
 from ...runtime.extras import require
 from ...runtime.files import StrPath, digest_of, file_sha256
 from ...runtime.progress import Progress, no_progress
+from ...runtime.scratch import scratch_path
 from ...runtime.sizes import Size
 from ...runtime.version import VERSION
-from ..data import DataOptions, own_size
+from ..data import DataOptions, labelled_indices, own_size
 from ..heads.fit_head import HeadRecipe
 from ..options import check_seed, choose_device, read_one_size
 from .candidates import Candidate
 from .costs import Costs, work_of
+from .delivery import deliver
 from .held_out_scores import HeldOutScores
 from .laboratory import Laboratory, Stages
 from .machine import Machine
-from .report import TunedRow, TuneReport
+from .report import PlainTimes, TunedRow, TuneReport
 from .search import Search
 from .split import split_in_runs
 from .trainer import Trainer
 from .trials import Trials
 from .work_folder import default_work_folder, work_folder
-
-logger = logging.getLogger("phasebake")
 
 MOST_LAYERS = 4
 
@@ -107,7 +106,7 @@ def tune(
     names, data = options.read_outputs(outputs, found_task), scorer.data
     if "variance" in names:
         raise InputError("The variance output cannot go with refinement or a lattice, which `tune` tries.")
-    split, one_size = split_in_runs(len(data), hold_out), one_size or own_size(data)
+    split, one_size = split_in_runs(labelled_indices(data), hold_out), one_size or own_size(data)
     baseline = Candidate(first_precision)
     baseline.variant(one_size, model.patch)  # refuses too small a size
     key = digest_of(
@@ -120,29 +119,25 @@ def tune(
         trainer = Trainer(model, data, one_size, recipe, given_head, where, folder, key, stages)
         scores = HeldOutScores(trainer, scorer, split.held_out)
         trials = Trials(scores, machine, split.training, names, sessions)
-        laboratory = Laboratory(trials, split, stages)
+        finished = sessions.enter_context(scratch_path(folder, folder=True)) / "bundle"
+        laboratory = Laboratory(trials, split, stages, finished)
         if not given_head:
             choices = [layers] if layers else sorted({1, min(MOST_LAYERS, model.depth)})
             layers = laboratory.settle_layers(baseline, choices)
         stages.begin(f"Opening the plain model, {baseline.name}")
         trials.start(baseline, laboratory.weights(baseline))
-        costs = Costs(baseline, cache(lambda candidate: _work(candidate, one_size, model)))
-        refinable = found_task == "segmentation"
-        search = Search(laboratory, scorer, costs, max_latency_ms, refinable, fits_heads=not given_head)
-        chosen = search.run(other_precisions)
+        work = cache(lambda candidate: _work(candidate, one_size, model))
 
-        if chosen.trained or not given_head:
-            stages.begin(f"Training {chosen.name} again, with the held-out images too")
-        weights = trainer.weights(chosen, range(len(data)), sorted(split.training + split.held_out))
-        stages.begin(f"Exporting, validating and timing {chosen.name} in {chosen.precision}")
-        trial = trials.time_bundle(Bundle(trials.export(chosen, weights, destination)))
-        costs.record(chosen, trial.ratio, trial.baseline_ms)
-        session = trials.baseline
-    if not search.fits(chosen):
-        logger.warning(
-            "Timed again, the bundle takes %.3g ms, over the budget. Run `tune` while the machine is quiet.",
-            costs.ms(chosen),
-        )
+        def new_search() -> Search:
+            costs, refinable = Costs(baseline, work, trials.pace), found_task == "segmentation"
+            return Search(
+                laboratory, scorer, costs, max_latency_ms, other_precisions, refinable, not given_head
+            )
+
+        search, chosen = deliver(new_search)
+        with staged(destination) as staging:
+            shutil.copytree(finished, staging, dirs_exist_ok=True)
+        session, pace = trials.baseline, trials.pace
     return TuneReport(
         task=found_task,
         bundle=str(destination),
@@ -154,8 +149,13 @@ def tune(
         layers=layers,
         images=len(data),
         held_out=tuple(str(data.pairs[index].image) for index in split.held_out),
-        rows=tuple(_row(search, one, chosen) for one in sorted(search.statistics, key=costs.ms)),
+        rows=tuple(_row(search, one, chosen) for one in sorted(search.statistics, key=search.costs.ms)),
         left_out=left_out | search.left_out,
+        plain=PlainTimes(
+            timings_ms=tuple(pace.seen_ms),
+            chosen_for_ms=pace.ms,
+            spread_changes_choice=search.spread_changes(chosen),
+        ),
     )
 
 
