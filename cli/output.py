@@ -14,6 +14,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from ..runtime.text import printable
 from .table_layout import Column, table_lines, wrapped
 
 PAGE_WIDTH = 100
@@ -21,7 +22,7 @@ FIRST_REMINDER_SECONDS = 30
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(_shown(message), file=sys.stderr, flush=True)
 
 
 class LogHandler(logging.Handler):
@@ -39,7 +40,7 @@ def steps(each: bool = True) -> Generator[Callable[[str], None]]:
 
     if sys.stderr.isatty():
         with Console(stderr=True).status("") as status:
-            yield lambda step: status.update(Text(step))
+            yield lambda step: status.update(Text(printable(step)))
     elif each:
         yield log
     else:
@@ -75,7 +76,7 @@ def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None, *, keys: int = 1
 ) -> None:
     """Text wraps to fit the page, and a figure never does. The first `keys` columns name a row."""
-    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    cells = [["-" if cell is None else _shown(str(cell)) for cell in row] for row in rows]
     by_column = [Column(heading, [row[i] for row in cells]) for i, heading in enumerate(columns)]
     if title:
         print_wrapped(title)
@@ -83,7 +84,12 @@ def print_table(
 
 
 def print_wrapped(text: str) -> None:
-    print(*wrapped(text, _page_width()), sep="\n")
+    print(*wrapped(_shown(text), _page_width()), sep="\n")
+
+
+def _shown(text: str) -> str:
+    """A name from a user's file may hold codes that a terminal would obey."""
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def _page_width() -> int:

@@ -8,6 +8,7 @@ from statistics import median_high
 from ..evaluation.data.datasets import DepthData, LabelledImages, SegmentationData
 from ..evaluation.data.labels import upright_size
 from ..exporter.model.dense import DenseModel
+from ..runtime.bundle.manifest import check_bit_depth
 from ..runtime.errors import InputError
 from ..runtime.files import StrPath
 from ..runtime.sizes import Size
@@ -24,6 +25,10 @@ class DataOptions:
     classes: StrPath | None
     layout: str
     depth_scale: float | None
+    bit_depth: int | None
+
+    def __post_init__(self) -> None:
+        check_bit_depth(self.bit_depth)
 
     @property
     def name_classes(self) -> bool:
@@ -33,7 +38,7 @@ class DataOptions:
         if task == "depth":
             if self.name_classes:
                 raise InputError("--ignore-index, --classes and --layout go with --task segmentation.")
-            return DepthData(self.images, self.labels, scale=self.depth_scale, depth_range=depth_range)
+            return self._depth(None, depth_range)
         if task != "segmentation":
             raise InputError(f"--task must be segmentation or depth; got {task!r}.")
         if depth_range is not None or self.depth_scale is not None:
@@ -46,7 +51,7 @@ class DataOptions:
         if depth := model.info.depth:
             if self.name_classes:
                 raise InputError("--classes, --ignore-index and --layout go with a segmentation head.")
-            return DepthData(self.images, self.labels, scale=self.depth_scale, depth_range=depth.range)
+            return self._depth(model, depth.range)
         if self.depth_scale is not None:
             raise InputError("--depth-scale goes with a depth head.")
         if model.channels == 1:
@@ -55,8 +60,13 @@ class DataOptions:
             )
         return self._segmentation(model)
 
+    def _depth(self, model: DenseModel | None, metres: tuple[float, float] | None) -> DepthData:
+        data = DepthData(self.images, self.labels, scale=self.depth_scale, depth_range=metres, split="train")
+        data.bit_depth = self._bit_depth(model)
+        return data
+
     def _segmentation(self, model: DenseModel | None) -> SegmentationData:
-        return SegmentationData(
+        data = SegmentationData(
             self.images,
             self.labels,
             classes=model.channels if model else None,
@@ -67,6 +77,11 @@ class DataOptions:
             split="train",
             layout=self.layout,
         )
+        data.bit_depth = self._bit_depth(model)
+        return data
+
+    def _bit_depth(self, model: DenseModel | None) -> int | None:
+        return self.bit_depth or (model.info.bit_depth if model else None)
 
 
 def own_size(data: LabelledImages) -> Size:

@@ -45,7 +45,7 @@ def command(
     ] = None,
     size: Annotated[
         str | None,
-        typer.Option(help="The HEIGHTxWIDTH that you will export.", show_default="the first image's"),
+        typer.Option(help="The HEIGHTxWIDTH that you will export.", show_default="the images' median"),
     ] = None,
     kernel: Annotated[
         int | None, typer.Option(help="The side of lattice's filter.", show_default="5")

@@ -14,6 +14,7 @@ from .. import output
 from ..options import (
     BackboneOption,
     BackendOption,
+    BitDepthOption,
     ClassesOption,
     DeviceOption,
     IgnoreIndexOption,
@@ -40,6 +41,7 @@ def command(
     classes: ClassesOption = None,
     ignore_index: IgnoreIndexOption = None,
     layout: LayoutOption = "auto",
+    bit_depth: BitDepthOption = None,
     head: Annotated[Path | None, typer.Option(help="A linear head. Without one, a head is fitted.")] = None,
     size: Annotated[
         str | None,

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from phasebake.cli import output
 from phasebake.evaluation.data.datasets import DepthData, SegmentationData
 from phasebake.evaluation.data.layouts import find_layout
 from phasebake.evaluation.data.shapes import Sheet
 from phasebake.runtime.errors import InputError
+from phasebake.training.data import DataOptions
 from tests.evaluation.test_layouts import (
     MASK,
     NAMES,
@@ -334,3 +336,18 @@ def test_finding_images_of_one_name_is_linear(tmp_path):
 
     calls(1)
     assert calls(60) < 3.3 * calls(20)
+
+
+def test_training_takes_the_depths_training_split(tmp_path):
+    write(tmp_path, {f"{kind}/{split}/a.png": MASK for kind in "il" for split in ("train", "val")})
+    given = DataOptions(tmp_path / "i", tmp_path / "l", None, None, "auto", 1, None)
+    assert folders_read(given.for_new_head("depth", None), tmp_path) == ["i/train"]
+
+
+def test_no_control_code_reaches_the_terminal(capsys):
+    name = "nut\x1b[2J"
+    output.say(name)
+    output.print_wrapped(name)
+    output.print_table(["class"], [[name]])
+    shown = "".join(capsys.readouterr())
+    assert shown.count(r"nut\x1b[2J") == 3 and "\x1b" not in shown

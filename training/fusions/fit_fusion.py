@@ -50,6 +50,7 @@ def fit_fusion(
     ignore_index: int | None = None,
     classes: StrPath | None = None,
     layout: str = "auto",
+    bit_depth: int | None = None,
     depth_range: str | tuple[float, float] | None = None,
     depth_scale: float | None = None,
     size: str | Size | None = None,
@@ -93,7 +94,7 @@ def fit_fusion(
     assert isinstance(model, HeadedBackbone)
     recipe = recipe_for(fused, changes)
     progress("Checking the labels")
-    data = DataOptions(images, labels, ignore_index, classes, layout, depth_scale).for_model(fused)
+    data = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth).for_model(fused)
     variant = Variant(fused.phases, one_size or own_size(data), model.info.patch_size)
     training, held = split(data, variant, hold_out)
 

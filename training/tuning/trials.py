@@ -84,6 +84,7 @@ class Trials:
             size=trainer.size,
             outputs=self.outputs,
             images=[trainer.data.pairs[index].image for index in spread],
+            bit_depth=trainer.data.bit_depth,
             out=out,
             engines=False,
             progress=trainer.progress,

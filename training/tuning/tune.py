@@ -58,6 +58,7 @@ def tune(
     ignore_index: int | None = None,
     classes: StrPath | None = None,
     layout: str = "auto",
+    bit_depth: int | None = None,
     depth_range: str | tuple[float, float] | None = None,
     depth_scale: float | None = None,
     precision: str | Sequence[str] | None = None,
@@ -100,7 +101,7 @@ def tune(
     stages.begin("Loading the backbone and checking the labels")
     model = load_backbone(backbone)
     options.check_count("--layers", layers, model.depth)
-    given = DataOptions(images, labels, ignore_index, classes, layout, depth_scale)
+    given = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth)
     scorer = _scorer(_read_data(given, model, task, given_head, metres))
     found_task: Task = "depth" if isinstance(scorer, DepthScorer) else "segmentation"
     names, data = options.read_outputs(outputs, found_task), scorer.data
