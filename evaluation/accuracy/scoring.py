@@ -50,7 +50,9 @@ class PixelScorer(Scorer):
     def __init__(self, data: LabelledImages, *settings: object) -> None:
         self.data, self.count, self.layout = data, len(data), data.layout
         self.images, self.void_share = [pair.image for pair in data.pairs], data.void_share
-        self.digest = _digest((path for pair in data.pairs for path in pair), data.settings, data.bit_depth, *settings)
+        self.digest = _digest(
+            (path for pair in data.pairs for path in pair), data.settings, data.bit_depth, *settings
+        )
 
     def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
         return self.statistics_of(predictor, range(start, self.count))
