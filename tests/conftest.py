@@ -63,6 +63,12 @@ def private_user_state(run_folder):
         yield
 
 
+@pytest.fixture
+def no_known_checkpoints(tmp_path, monkeypatch):
+    """Otherwise a bundle finds the copy of its weights that another test loaded."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
 @pytest.fixture(scope="session")
 def made_once(run_folder):
     """The path that `make` writes, in whichever process of the run asks first."""

@@ -1,4 +1,3 @@
-import shutil
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -141,20 +140,19 @@ def test_the_enlarged_size_is_found_by_timing(exponent, monkeypatch):
         assert found.ms / session(4, SIZE).ms == pytest.approx(1, abs=methods.LATENCY_TOLERANCE)
 
 
+@pytest.mark.usefixtures("no_known_checkpoints")
 def test_descriptors_match_and_a_baseline_that_cannot_be_made_is_skipped(cli, descriptor_bundle, tmp_path):
-    bundle = shutil.copytree(descriptor_bundle, tmp_path / "bundle")
-    manifest, source = bundle / "manifest.json", Bundle(bundle).manifest.model.source.location
-    manifest.write_text(manifest.read_text().replace(source, str(tmp_path / "gone")))
     for name, shift in [("same", 0), ("wrong", 30)]:
         for number in (1, 2):
             save(tmp_path / f"pairs/{name}/{number}.ppm", tiny.photo(SIZE))
         np.savetxt(tmp_path / f"pairs/{name}/H_1_2", [[1, 0, shift], [0, 1, 0], [0, 0, 1]])
-    report = cli("eval", bundle, "--images", tmp_path / "pairs", "--backend", "ort-cpu", "--json").json
+    options = ("--images", tmp_path / "pairs", "--backend", "ort-cpu", "--json")
+    report = cli("eval", descriptor_bundle, *options).json
     ((row,), (skip,)) = report["rows"], report["skipped"]
     assert row["breakdown"]["same"] > 90
     assert row["breakdown"]["wrong"] < 5
     assert (row["change"], skip["what"]) == ({}, "K=1 on ort-cpu")
-    assert "not on this machine" in skip["reason"]
+    assert "not found on this machine" in skip["reason"]
 
 
 def test_relative_depth_is_aligned_before_it_is_scored(scenes):

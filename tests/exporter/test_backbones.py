@@ -72,6 +72,7 @@ def test_a_backbones_image_processor_is_read_whole(settings, mean, std, tiny_bac
     assert (*info.mean, *info.std) == pytest.approx((*mean, *std))
 
 
+@pytest.mark.usefixtures("no_known_checkpoints")
 def test_a_bundle_is_not_compared_with_a_model_that_normalises_otherwise(tiny_backbone, tmp_path):
     folder = shutil.copytree(tiny_backbone, tmp_path / "copy")
     bundle = Bundle(export(folder, k=1, size="28x42", precision="fp32", out=tmp_path / "b", engines=False))

@@ -205,6 +205,7 @@ def test_a_function_in_a_file_is_a_whole_bundle_when_given_again(cli, source, tm
     assert other.status == 2 and "are not those" in other.err
 
 
+@pytest.mark.usefixtures("no_known_checkpoints")
 def test_a_bundle_that_names_code_does_not_run_it(cli, own_bundle, source, tmp_path):
     path = own_bundle / "manifest.json"
     fields = json.loads(path.read_text())

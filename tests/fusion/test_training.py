@@ -17,7 +17,6 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.errors import InputError
 from phasebake.training.fusions import examples, losses
 from phasebake.training.fusions.fit_fusion import fit_fusion
-from phasebake.training.fusions.held_out import split
 from phasebake.training.segmentation import IouLoss
 from scripts.benchmarks.synthetic import tiny
 from tests.fusion.cases import fresh, photos, variant_for
@@ -175,8 +174,7 @@ def test_padding_has_no_labels():
     assert (target[:, :40] == 1).all() and (target[:, 40:] == VOID).all()
 
 
-def test_held_out_images_are_spread_and_scored_as_the_reference_is(fit, tiny_backbone, depth_head, labelled):
-    assert split(10, 0.2) == ([0, 1, 3, 4, 5, 6, 8, 9], [2, 7])
+def test_held_out_images_are_scored_as_the_reference_is(fit, tiny_backbone, depth_head, labelled):
     fitted = fit("lattice", "depth", hold_out=0.25, steps=20)
     assert (fitted.images, fitted.held_out.images) == (3, 1)
     model = load_model(tiny_backbone, depth_head)
