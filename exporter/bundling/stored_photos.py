@@ -36,8 +36,8 @@ def telling_references(
     samples = {variant: sample(images, variant) for variant in variants}
     if (blind := first_blind(samples)) and others:
         pool = [fill_size(photo, blind.size) for photo in stock_photos(others)]
-        pool.sort(key=lambda photo: -_changed_labels(sample(photo[None], blind)).min())
-        images = np.stack(pool[:REFERENCE_PHOTOS])
+        blindness = [-_changed_labels(sample(photo[None], blind)).min() for photo in pool]
+        images = np.stack(pool)[np.argsort(blindness, kind="stable")[:REFERENCE_PHOTOS]]
         samples = {variant: sample(images, variant) for variant in variants}
         blind = first_blind(samples)
     if blind:
