@@ -92,6 +92,7 @@ def video(work: Path) -> bool:
     path, photo, peaks = tiny_bundle(work, "126x168"), tiny.photo((240, 320)), []
     for length in (100, 1000):
         clip = work / f"clip{length}.mp4"
+        clip.unlink(missing_ok=True)
         with VideoWriter(clip, FrameTiming(Fraction(25), Fraction(1, 25), Fraction(1)), photo) as writer:
             for index in range(length):
                 writer.write(index, np.roll(photo, 3 * index, axis=1))
