@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from ..runtime.errors import PhasebakeError
-from ..runtime.version import VERSION
+from phasebake.runtime.errors import PhasebakeError
+from phasebake.runtime.version import VERSION
+
 from . import commands
 from .output import LogHandler, say
 from .signals import STOP_SIGNALS, handling

@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..runtime.bundle import Bundle
-from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.manifest import Manifest, method_name
-from ..runtime.bundle.precisions import PRECISIONS
-from ..runtime.sizes import format_size
-from ..runtime.verify.validation import Report
+from phasebake.checks.validation import Report
+from phasebake.runtime.base.sizes import format_size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.engine_store import Engine
+from phasebake.runtime.bundle.manifest import Manifest, method_name
+from phasebake.runtime.bundle.precisions import PRECISIONS
+
 from .tables import gate_text, print_caveats
 
 if TYPE_CHECKING:
-    from ..exporter.pipeline import Exported
+    from phasebake.exporter.pipeline import Exported
 
 
 def print_export(exported: "Exported") -> None:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ..runtime.backends.registry import AUTO, BACKENDS
-from ..runtime.bundle.precisions import PRECISIONS
-from ..runtime.lists import spell_choices
+from phasebake.runtime.backends.registry import AUTO, BACKENDS
+from phasebake.runtime.base.lists import spell_choices
+from phasebake.runtime.bundle.precisions import PRECISIONS
 
 BACKEND_CHOICES = f"{spell_choices([AUTO, *BACKENDS])}."
 PRECISION_CHOICES = f"{spell_choices(PRECISIONS)}."

@@ -14,7 +14,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from ..runtime.text import printable
+from phasebake.common.text import printable
+
 from .table_layout import Column, table_lines, wrapped
 
 PAGE_WIDTH = 100

@@ -6,16 +6,17 @@ from pathlib import Path
 
 import typer
 
-from ..runtime.errors import InputError
-from ..runtime.jobs.inputs import find_inputs, is_video
-from ..runtime.jobs.naming import name_jobs
-from ..runtime.jobs.recipe import Recipe
-from ..runtime.jobs.records import Job
-from ..runtime.jobs.runner import Runner, Summary
-from ..runtime.jobs.writers import SUFFIXES
-from ..runtime.media.listing import report_passed_over
-from ..runtime.media.video import import_av
-from ..runtime.sizes import format_size
+from phasebake.common.listing import report_passed_over
+from phasebake.predict.inputs import find_inputs, is_video
+from phasebake.predict.recipe import Recipe
+from phasebake.predict.results.naming import name_jobs
+from phasebake.predict.results.records import Job
+from phasebake.predict.results.writers import SUFFIXES
+from phasebake.predict.runner import Runner, Summary
+from phasebake.predict.video.files import import_av
+from phasebake.runtime.base.sizes import format_size
+from phasebake.runtime.errors import InputError
+
 from .output import say, steps
 from .predict_report import print_report
 

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from ..runtime.errors import InputError
-from ..runtime.jobs.live import run_live
-from ..runtime.jobs.recipe import Recipe
-from ..runtime.media.address import read_address
-from ..runtime.media.video import import_av
+from phasebake.predict.live import run_live
+from phasebake.predict.recipe import Recipe
+from phasebake.predict.streams.address import read_address
+from phasebake.predict.video.files import import_av
+from phasebake.runtime.errors import InputError
+
 from .output import steps
 from .predict_report import print_report
 from .signals import STOP_SIGNALS, handling

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..evaluation.bench.results import Figures, Results
-from ..runtime.bundle.engine_store import Engine
-from ..runtime.verify.validation import Check, Report
+from phasebake.checks.validation import Check, Report
+from phasebake.evaluation.bench.results import Figures, Results
+from phasebake.runtime.bundle.engine_store import Engine
+
 from .output import figure, print_table, print_wrapped
 
 

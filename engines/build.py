@@ -10,8 +10,11 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from ..runtime.bundle import Bundle
-from ..runtime.bundle.engine_store import (
+from phasebake.common.progress import Progress, no_progress
+from phasebake.runtime.base.files import atomic_path, digest_of, file_sha256, write_atomic
+from phasebake.runtime.base.scratch import clear_leftovers
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.engine_store import (
     ENGINE_FOLDER,
     Engine,
     EngineKey,
@@ -20,13 +23,11 @@ from ..runtime.bundle.engine_store import (
     list_engines,
     this_platform,
 )
-from ..runtime.bundle.manifest import Graph
-from ..runtime.bundle.precisions import PRECISIONS
-from ..runtime.errors import InputError, PhasebakeError
-from ..runtime.files import atomic_path, digest_of, file_sha256, write_atomic
-from ..runtime.gpu.libraries import BUILDERS
-from ..runtime.progress import Progress, no_progress
-from ..runtime.scratch import clear_leftovers
+from phasebake.runtime.bundle.manifest import Graph
+from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.errors import InputError, PhasebakeError
+from phasebake.runtime.machine.libraries import BUILDERS
+
 from . import worker
 from .limits import MAX_ELEMENTS, describe_excess, has_element_limit
 from .targets import BuildTarget

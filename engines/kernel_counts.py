@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..runtime.bundle.manifest import Record
+from phasebake.runtime.bundle.manifest import Record
 
 _KERNEL = re.compile(r"^Name: (\S+), LayerType: (?!NoOp|signal|wait|shape_call)", re.MULTILINE)
 # A generated kernel is named for its operators, four letters of each.

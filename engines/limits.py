@@ -1,7 +1,7 @@
 """TensorRT's limit on the size of a tensor."""
 
-from ..runtime.gpu.installation import version_tuple
-from ..runtime.gpu.libraries import BUILDERS
+from phasebake.runtime.machine.installation import version_tuple
+from phasebake.runtime.machine.libraries import BUILDERS
 
 MAX_ELEMENTS = 1 << 31
 

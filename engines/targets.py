@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
-from ..runtime.bundle.manifest import Record
-from ..runtime.bundle.precisions import PRECISIONS
-from ..runtime.errors import BackendUnavailable, InputError
-from ..runtime.extras import require
-from ..runtime.gpu.devices import Gpu, find_gpu
-from ..runtime.gpu.libraries import (
+from phasebake.runtime.base.extras import require
+from phasebake.runtime.base.lists import split_list
+from phasebake.runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
+from phasebake.runtime.bundle.manifest import Record
+from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.errors import BackendUnavailable, InputError
+from phasebake.runtime.machine.gpus import Gpu, find_gpu
+from phasebake.runtime.machine.libraries import (
     BUILDERS,
     RTX,
     BuilderName,
@@ -17,7 +18,6 @@ from ..runtime.gpu.libraries import (
     load_tensorrt,
     tensorrt_libraries,
 )
-from ..runtime.lists import split_list
 
 
 class BuildTarget(Record):

@@ -10,11 +10,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
-from ..runtime.bundle.manifest import Record
-from ..runtime.files import write_atomic
-from ..runtime.gpu.cuda import cuda_call
-from ..runtime.gpu.libraries import BUILDERS, load_tensorrt
+from phasebake.runtime.base.files import write_atomic
+from phasebake.runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
+from phasebake.runtime.bundle.manifest import Record
+from phasebake.runtime.machine.cuda import cuda_call
+from phasebake.runtime.machine.libraries import BUILDERS, load_tensorrt
+
 from .kernel_counts import count_kernels
 from .targets import BuildTarget
 

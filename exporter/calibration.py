@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from ..runtime.errors import InputError
-from ..runtime.media.images import ImageLike, load_image
-from ..runtime.media.listing import list_images
-from ..runtime.sizes import Size
+from phasebake.common.listing import list_images
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.errors import InputError
+from phasebake.runtime.images.loading import ImageLike, load_image
+
 from .method.variant import Variant
 
 Photos = ImageLike | Sequence[ImageLike]

@@ -7,12 +7,13 @@ from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any
 
-from ..runtime.bundle.folder import SUPPORTED_K
-from ..runtime.bundle.manifest import FLOAT_NCHW, INPUT_FORMS, Phase, Task
-from ..runtime.bundle.precisions import PRECISIONS, Precision
-from ..runtime.errors import InputError
-from ..runtime.lists import spell_choices, split_list
-from ..runtime.sizes import Size, format_size, parse_size
+from phasebake.runtime.base.lists import spell_choices, split_list
+from phasebake.runtime.base.sizes import Size, format_size, parse_size
+from phasebake.runtime.bundle.folder import SUPPORTED_K
+from phasebake.runtime.bundle.manifest import FLOAT_NCHW, INPUT_FORMS, Phase, Task
+from phasebake.runtime.bundle.precisions import PRECISIONS, Precision
+from phasebake.runtime.errors import InputError
+
 from .checkpoints.preprocessing import Normalisation
 from .method.variant import ZOOM
 

@@ -10,20 +10,21 @@ from pathlib import Path
 
 from torch import nn
 
-from ..engines.build import build_engines
-from ..engines.targets import BuildTarget, resolve_targets
-from ..runtime.bundle import DEFAULT_K, Bundle
-from ..runtime.bundle.engine_store import Engine
-from ..runtime.bundle.manifest import UINT8_NHWC, DepthAverage, Phase, Task, check_bit_depth
-from ..runtime.bundle.precisions import Precision
-from ..runtime.errors import BackendUnavailable, InputError
-from ..runtime.extras import require
-from ..runtime.files import StrPath
-from ..runtime.gpu.devices import NO_GPU, has_gpu
-from ..runtime.media.images import load_image
-from ..runtime.progress import Progress, no_progress
-from ..runtime.sizes import Size
-from ..runtime.verify.validation import Report
+from phasebake.checks.validation import Report
+from phasebake.common.progress import Progress, no_progress
+from phasebake.engines.build import build_engines
+from phasebake.engines.targets import BuildTarget, resolve_targets
+from phasebake.runtime.base.extras import require
+from phasebake.runtime.base.files import StrPath
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle import DEFAULT_K, Bundle
+from phasebake.runtime.bundle.engine_store import Engine
+from phasebake.runtime.bundle.manifest import UINT8_NHWC, DepthAverage, Phase, Task, check_bit_depth
+from phasebake.runtime.bundle.precisions import Precision
+from phasebake.runtime.errors import BackendUnavailable, InputError
+from phasebake.runtime.images.loading import load_image
+from phasebake.runtime.machine.gpus import NO_GPU, has_gpu
+
 from . import options
 from .bundling.assembly import write_bundle
 from .bundling.checks import check_refinable, check_tensor_sizes

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.bundle import Bundle
-from ..runtime.bundle.manifest import DepthAverage, Graph
-from ..runtime.media.images import ImageLike, load_image
-from ..runtime.verify.first_load import Reference, stored_reference
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import DepthAverage, Graph
+from phasebake.runtime.images.loading import ImageLike, load_image
+from phasebake.runtime.verify.first_load import Reference, stored_reference
+
 from .bundling.sampling import Sampler
 from .calibration import fill_size
 from .method.variant import Variant

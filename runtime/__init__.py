@@ -1,10 +1,10 @@
 """Run a bundle. Nothing in this package imports torch."""
 
+from .base.telemetry import switch_off_telemetry
 from .errors import BackendUnavailable, BundleError, CheckFailed, InputError, PhasebakeError
 from .predictor import Predictor
 from .result import Result
 from .rolling import Rolling
-from .telemetry import switch_off_telemetry
 
 __all__ = [
     "BackendUnavailable",

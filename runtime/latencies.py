@@ -10,10 +10,10 @@ from typing import Literal
 from pydantic import ValidationError
 
 from .backends.session import Session
+from .base.files import digest_of, user_cache, write_atomic
 from .bundle import Bundle
 from .bundle.manifest import Record
 from .errors import InputError
-from .files import digest_of, user_cache, write_atomic
 
 
 class Latency(Record):

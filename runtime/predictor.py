@@ -12,20 +12,20 @@ import numpy as np
 from .backends.placement import Placement
 from .backends.registry import BACKENDS
 from .backends.session import Session
+from .base.files import StrPath
+from .base.sizes import Size, SizeLike, parse_size
 from .bundle import Bundle
 from .bundle.manifest import check_bit_depth
 from .bundle.precisions import FP32
 from .errors import InputError, PhasebakeError
-from .files import StrPath
 from .geometry.framing import Framing, check_dense_size, check_sizing, nearest_size
 from .geometry.resampling import argmax_labels
 from .geometry.tiling import run_images, tile
+from .images.loading import ImageLike, load_image
 from .latencies import largest_k_within
-from .media.images import ImageLike, load_image
 from .result import Result, check_unit_length, choose_outputs, make_unit_length
 from .rolling import Rolling
 from .selection import Selection, select_session
-from .sizes import Size, SizeLike, parse_size
 
 
 class DeviceImage(Protocol):

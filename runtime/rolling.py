@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .backends.session import Session
+from .base.sizes import Size
 from .bundle.manifest import ModelInfo
 from .geometry.framing import Framing, check_dense_size
+from .geometry.motion import cell_means, changed_cells, is_cut, stillness
 from .geometry.resampling import argmax_labels
 from .geometry.tiling import PATCH_REACH, run_images
-from .media.images import ImageLike, load_image
-from .media.motion import cell_means, changed_cells, is_cut, stillness
+from .images.loading import ImageLike, load_image
 from .result import Result, check_unit_length, choose_outputs, make_unit_length
-from .sizes import Size
 
 
 @dataclass(frozen=True)

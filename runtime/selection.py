@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from .backends.backend import Backend
+from .backends.forks import keep_in_forks
 from .backends.placement import Placement
 from .backends.registry import BACKENDS, named_backend
 from .backends.session import Session
+from .base.sizes import Size, format_size
 from .bundle import Bundle
 from .bundle.precisions import FP32, PRECISIONS
 from .errors import BackendUnavailable, CheckFailed, InputError, PhasebakeError
-from .forks import keep_in_forks
-from .sizes import Size, format_size
 from .verify.first_load import prove_once
 
 logger = logging.getLogger("phasebake")

@@ -7,26 +7,27 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx
 import pytest
 from filelock import FileLock
 from huggingface_hub import constants as hub_constants
+from PIL import Image
 
 from phasebake.cli.app import main
-from phasebake.exporter import export
-from phasebake.exporter.bundling.writer import file_entries, write_manifest
 from phasebake.runtime.backends.openvino import library as openvino_library
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import BF16, FP32
-from phasebake.runtime.cpu import instruction_sets
-from phasebake.runtime.gpu import cuda as cuda_backend
-from scripts.benchmarks.synthetic import tiny
-from tests import doubles, shortcuts
-from tests.hub import Hub
+from phasebake.runtime.machine import cuda as cuda_backend
+from phasebake.runtime.machine.cpu import instruction_sets
+from tests import shortcuts
 from tests.ort_gpu.library import OnnxRuntimeGpu
+from tests.support import doubles
+from tests.support.hub import Hub
+from tests.support.models import tiny
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ISA_LIMIT = "OV_CPU_MAX_ISA"
+
+pytest_plugins = ["tests.support.bundles"]
 
 
 def pytest_configure():
@@ -123,90 +124,6 @@ def shared_data():
     return SHARED_DATA
 
 
-@pytest.fixture(scope="session")
-def tiny_backbone(made_once):
-    """The folder of a two-block DINOv2, 32 wide, with 14-pixel patches."""
-    return made_once("backbone", lambda folder: tiny.save_backbone(tiny.make_backbone("dinov2"), folder))
-
-
-@pytest.fixture(scope="session")
-def tiny_head(made_once):
-    return made_once("head.pth", tiny.save_meta_head)
-
-
-@pytest.fixture(scope="session")
-def exported_once(made_once, tiny_backbone):
-    def bundle(name, **options):
-        def make(folder):
-            export(tiny_backbone, size="60x90", out=folder / "bundle", engines=False, **options)
-
-        return made_once(name, make) / "bundle"
-
-    return bundle
-
-
-@pytest.fixture(scope="session")
-def segmentation_bundle(exported_once, tiny_head):
-    """Five classes, K = 1 and 4, 60x90, FP16. Shared: use `own_bundle` to change it."""
-    return exported_once("segmentation", head=tiny_head, k=[1, 4])
-
-
-@pytest.fixture(scope="session")
-def descriptor_bundle(exported_once):
-    """K=4, 60x90, stride 4, FP32."""
-    return exported_once("descriptors", precision="fp32")
-
-
-@pytest.fixture(scope="session")
-def int8_bundle(exported_once, tiny_head):
-    """Five classes, K=4, 60x90."""
-    photos = [tiny.photo((60, 90), name) for name in ("astronaut", "coffee", "rocket")]
-    return exported_once("int8", head=tiny_head, precision="int8", images=photos)
-
-
-@pytest.fixture(scope="session")
-def refined_bundle(exported_once, tiny_head):
-    """Five classes, --refine 1, 60x90, FP16."""
-    return exported_once("refined", head=tiny_head, refine=1)
-
-
-@pytest.fixture(scope="session")
-def any_batch_bundle(exported_once, tiny_head):
-    """Five classes, K=4, 60x90, FP16, for 1 to 8 images."""
-    return exported_once("any-batch", head=tiny_head, max_batch=8)
-
-
-@pytest.fixture(scope="session")
-def planar_bundle(exported_once, tiny_head):
-    """Five classes, K=4, 60x90, FP32, for 1 or 2 images as planar floats."""
-    return exported_once("planar", head=tiny_head, precision="fp32", max_batch=2, input="float-nchw")
-
-
-@pytest.fixture
-def leaky_bundle(planar_bundle, tmp_path):
-    """Its graphs add a trace of the batch's mean to each image: too little for any other gate."""
-    bundle = Bundle(shutil.copytree(planar_bundle, tmp_path / "leaky"))
-    leak = """<ir_version: 9, opset_import: ["": 18]> leak (float[N, 3, H, W] image) => (leaked) {
-        axes = Constant <value_ints = [0]> ()  share = Constant <value_float = 4e-5> ()
-        mean = ReduceMean(image, axes)  gap = Sub(mean, image)  trace = Mul(gap, share)
-        leaked = Add(image, trace) }"""
-    for graph in bundle.manifest.graphs:
-        model = onnx.load(bundle.root / graph.path, load_external_data=False)
-        for node in model.graph.node:
-            node.input[:] = ["leaked" if name == "image" else name for name in node.input]
-        for node in reversed(onnx.parser.parse_model(leak).graph.node):
-            model.graph.node.insert(0, node)
-        (bundle.root / graph.path).write_bytes(model.SerializeToString())
-    (bundle.root / "manifest.json").unlink()
-    write_manifest(bundle.root, bundle.manifest.model_copy(update={"files": file_entries(bundle.root)}))
-    return bundle.root
-
-
-@pytest.fixture
-def own_bundle(segmentation_bundle, tmp_path):
-    return shutil.copytree(segmentation_bundle, tmp_path / "bundle")
-
-
 @dataclass
 class Finished:
     status: int
@@ -271,3 +188,26 @@ def no_gpu(gpu_double, monkeypatch):
     """The same answer on a machine that has one."""
     monkeypatch.delitem(sys.modules, "tensorrt")
     gpu_double.cuda.cudaGetDeviceCount, gpu_double.cuda.driver = lambda: (doubles.OK, 0), 0
+
+
+@pytest.fixture
+def predict(cli, segmentation_bundle, tmp_path):
+    """`phasebake predict` on the CPU, into `tmp_path / "out"`."""
+
+    def run(*arguments, bundle=segmentation_bundle, out=tmp_path / "out"):
+        return cli("predict", bundle, *arguments, "--out", out, "--backend", "ort-cpu")
+
+    return run
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Write a photo under `tmp_path / "in"`."""
+
+    def write(name, size=(45, 70), photo="chelsea"):
+        path = tmp_path / "in" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(tiny.photo(size, photo)).save(path)
+        return path
+
+    return write

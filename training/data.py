@@ -5,13 +5,14 @@ import math
 from dataclasses import dataclass
 from statistics import median_high
 
-from ..evaluation.data.datasets import DepthData, LabelledImages, SegmentationData
-from ..evaluation.data.labels import upright_size
-from ..exporter.model.dense import DenseModel
-from ..runtime.bundle.manifest import check_bit_depth
-from ..runtime.errors import InputError
-from ..runtime.files import StrPath
-from ..runtime.sizes import Size
+from phasebake.data.datasets import DepthData, LabelledImages, SegmentationData
+from phasebake.data.labels import upright_size
+from phasebake.exporter.model.dense import DenseModel
+from phasebake.runtime.base.files import StrPath
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import check_bit_depth
+from phasebake.runtime.errors import InputError
+
 from .options import DEFAULT_MAX_PIXELS
 
 logger = logging.getLogger("phasebake")

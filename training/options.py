@@ -10,13 +10,13 @@ from typing import Literal
 import torch
 from safetensors import SafetensorError, safe_open
 
-from ..exporter.model.fusions import fusion_file
-from ..exporter.model.heads import head_file
-from ..exporter.options import read_sizes
-from ..runtime.bundle.folder import files_of_bundle
-from ..runtime.errors import BackendUnavailable, InputError
-from ..runtime.files import check_replaceable
-from ..runtime.sizes import Size
+from phasebake.common.replacing import check_replaceable
+from phasebake.exporter.model.fusions import fusion_file
+from phasebake.exporter.model.heads import head_file
+from phasebake.exporter.options import read_sizes
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.folder import files_of_bundle
+from phasebake.runtime.errors import BackendUnavailable, InputError
 
 # Without --size, larger images are scaled down to this, since attention's cost grows as its square.
 DEFAULT_MAX_PIXELS = 512 * 1024

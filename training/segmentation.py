@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.errors import InputError
+from phasebake.runtime.errors import InputError
 
 IOU_MEMORY = 20  # images
 IOU_FLOOR = 5.0  # pixels: keeps the gradient of a class that is hardly seen in bounds

@@ -3,13 +3,14 @@ from typing import Annotated
 
 import typer
 
-from ...evaluation.bench.files import check_csv_path, write_csv, write_plot
-from ...evaluation.bench.run import DEFAULT_ROWS, ROW_NAMES, bench
-from ...evaluation.figures import check_figure_path
-from ...runtime.backends.placement import Placement
-from ...runtime.bundle import Bundle
-from ...runtime.lists import read_numbers, split_list
-from ...runtime.sizes import parse_size
+from phasebake.common.figures import check_figure_path
+from phasebake.evaluation.bench.files import check_csv_path, write_csv, write_plot
+from phasebake.evaluation.bench.run import DEFAULT_ROWS, ROW_NAMES, bench
+from phasebake.runtime.backends.placement import Placement
+from phasebake.runtime.base.lists import read_numbers, split_list
+from phasebake.runtime.base.sizes import parse_size
+from phasebake.runtime.bundle import Bundle
+
 from ..options import (
     BundleArgument,
     CacheDirOption,

@@ -2,9 +2,10 @@ from typing import Annotated
 
 import typer
 
-from ...engines.build import build_engines
-from ...engines.targets import resolve_targets
-from ...runtime.bundle import Bundle
+from phasebake.engines.build import build_engines
+from phasebake.engines.targets import resolve_targets
+from phasebake.runtime.bundle import Bundle
+
 from ..options import BundleArgument, CacheDirOption, GpuOption
 from ..output import steps
 from ..tables import print_engines

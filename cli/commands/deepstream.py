@@ -3,13 +3,14 @@ from typing import Annotated
 
 import typer
 
-from ...engines.deepstream import CONFIG_NAME, describe, write_deepstream
-from ...engines.nvinfer_model import parsed_classes
-from ...engines.single_file import choose_graph
-from ...engines.targets import resolve_targets
-from ...runtime.bundle import Bundle
-from ...runtime.errors import InputError
-from ...runtime.gpu.libraries import STANDARD
+from phasebake.engines.serving.deepstream import CONFIG_NAME, describe, write_deepstream
+from phasebake.engines.serving.nvinfer_model import parsed_classes
+from phasebake.engines.serving.single_file import choose_graph
+from phasebake.engines.targets import resolve_targets
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import InputError
+from phasebake.runtime.machine.libraries import STANDARD
+
 from ..options import BundleArgument, CacheDirOption, KOption, OneSizeOption
 from ..output import say, steps
 

@@ -4,9 +4,10 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from ...runtime.bundle import Bundle
-from ...runtime.errors import InputError
-from ...runtime.extras import require_exporter
+from phasebake.runtime.base.extras import require_exporter
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import InputError
+
 from ..options import BitDepthOption, BundleArgument, SourceOption
 from ..output import steps
 
@@ -20,7 +21,7 @@ def command(
     backbone: SourceOption = None,
 ) -> None:
     """Draw where the phases disagree on one image, K=1 beside K=4, and where refinement looks."""
-    from ...evaluation.figures import check_figure_path
+    from phasebake.common.figures import check_figure_path
 
     opened, image, out = Bundle(bundle, backbone, bit_depth), image.expanduser(), out.expanduser()
     if out.exists() and image.exists() and out.samefile(image):
@@ -29,8 +30,8 @@ def command(
     require_exporter("Diagnosing")
     with steps() as progress:
         progress("Importing PyTorch")
-        from ...evaluation.diagnose.diagnosis import diagnose
-        from ...evaluation.diagnose.panels import plot_diagnosis
+        from phasebake.evaluation.diagnose.diagnosis import diagnose
+        from phasebake.evaluation.diagnose.panels import plot_diagnosis
 
         found = diagnose(opened, image, k, progress)
         plot_diagnosis(found, out)

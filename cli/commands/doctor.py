@@ -3,14 +3,15 @@ from dataclasses import asdict
 
 import typer
 
-from ...runtime import doctor
+from phasebake.checks import doctor
+
 from ..options import JsonOption
 from ..output import print_json, print_table
 
 
 def command(json: JsonOption = False) -> None:
     """Show what is installed, run a small graph on each backend, and say how to mend this machine."""
-    from ...engines.trial import try_in_child
+    from phasebake.checks.trial import try_in_child
 
     versions = {"python": platform.python_version(), **doctor.installed_versions()}
     backends, tools = doctor.examine_backends(try_in_child), doctor.examine_tools()

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...runtime.bundle import Bundle
-from ...runtime.errors import InputError
-from ...runtime.lists import read_numbers, split_list
-from ...runtime.sizes import format_size, parse_size
+from phasebake.runtime.base.lists import read_numbers, split_list
+from phasebake.runtime.base.sizes import format_size, parse_size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import InputError
+
 from ..options import (
     BACKEND_CHOICES,
     BitDepthOption,
@@ -26,7 +27,7 @@ from ..options import (
 from ..output import print_json, print_table, say, steps
 
 if TYPE_CHECKING:
-    from ...evaluation.accuracy.report import AccuracyReport
+    from phasebake.evaluation.accuracy.report import AccuracyReport
 
 BREAKDOWN_COLUMNS = 6
 
@@ -76,10 +77,10 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Score each bundle and K on your labelled data, with its change against K=1 and its latency."""
-    from ...evaluation.accuracy.evaluate import CONTROLS, compare, make_scorer
-    from ...evaluation.accuracy.subjects import check_comparable, subjects_of
-    from ...evaluation.figures import check_figure_path
-    from ...runtime.backends.placement import Placement
+    from phasebake.common.figures import check_figure_path
+    from phasebake.evaluation.accuracy.evaluate import CONTROLS, compare, make_scorer
+    from phasebake.evaluation.accuracy.subjects import check_comparable, subjects_of
+    from phasebake.runtime.backends.placement import Placement
 
     opened = [Bundle(one, backbone, bit_depth) for one in bundles]
     plot = plot and check_figure_path("--plot", plot)
@@ -117,14 +118,14 @@ def command(
     else:
         _print_report(report)
     if plot:
-        from ...evaluation.accuracy.latency_plot import plot_accuracy
+        from phasebake.evaluation.accuracy.latency_plot import plot_accuracy
 
         plot_accuracy(report, plot)
         say(f"Wrote {plot}")
 
 
 def _print_report(report: "AccuracyReport") -> None:
-    from ...evaluation.accuracy.report import SCORES, change_text
+    from phasebake.evaluation.accuracy.report import SCORES, change_text
 
     headline = report.headline
     title = SCORES[headline][0]

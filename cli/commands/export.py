@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ...runtime.bundle.manifest import FLOAT_NCHW, UINT8_NHWC
-from ...runtime.extras import require_exporter
+from phasebake.runtime.base.extras import require_exporter
+from phasebake.runtime.bundle.manifest import FLOAT_NCHW, UINT8_NHWC
+
 from ..export_summary import print_export
 from ..options import PRECISION_CHOICES, BackboneOption, BitDepthOption, ClassesOption, GpuOption
 from ..output import steps
@@ -106,14 +107,14 @@ def command(
     settings |= {"mean": mean and mean.split(","), "std": std and std.split(",")}
     del settings["classes"], settings["verbose"]
     if classes:
-        from ...evaluation.data.class_table import read_class_table
+        from phasebake.data.class_table import read_class_table
 
         names = read_class_table(classes.expanduser()).names
         settings["class_names"] = [names[label] for label in sorted(names)]
     require_exporter("Exporting")
     with steps(each=verbose) as progress, _rare_collections():
         progress("Importing PyTorch")
-        from ...exporter import export
+        from phasebake.exporter import export
 
         exported = export(**settings, progress=progress)
     if verbose:

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ...runtime.extras import require_exporter
+from phasebake.runtime.base.extras import require_exporter
+
 from .. import output
 from ..options import (
     BackboneOption,
@@ -66,7 +67,7 @@ def command(
     require_exporter("Fitting a head")
     with output.steps() as progress:
         progress("Importing PyTorch")
-        from ...training.heads.fit_head import fit
+        from phasebake.training.heads.fit_head import fit
 
         fitted = fit(**settings, progress=progress)
     span = fitted.depth_range

@@ -4,9 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
-from ...runtime.bundle import DEFAULT_K
-from ...runtime.extras import require_exporter
-from ...runtime.sizes import format_size
+from phasebake.runtime.base.extras import require_exporter
+from phasebake.runtime.base.sizes import format_size
+from phasebake.runtime.bundle import DEFAULT_K
+
 from .. import output
 from ..options import (
     BackboneOption,
@@ -102,7 +103,7 @@ def command(
     require_exporter("Fitting a fusion")
     with output.steps() as progress:
         progress("Importing PyTorch")
-        from ...training.fusions.fit_fusion import fit_fusion
+        from phasebake.training.fusions.fit_fusion import fit_fusion
 
         fitted = fit_fusion(**settings, progress=progress)
     print(

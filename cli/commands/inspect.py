@@ -1,10 +1,11 @@
 import os
 from typing import Any
 
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.engine_store import Engine, intact_engines
-from ...runtime.bundle.manifest import Graph
-from ...runtime.sizes import format_size
+from phasebake.runtime.base.sizes import format_size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.engine_store import Engine, intact_engines
+from phasebake.runtime.bundle.manifest import Graph
+
 from ..options import BundleArgument, CacheDirOption, JsonOption
 from ..output import print_json, print_table
 from ..tables import print_engines

@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from ...engines.single_file import choose_graph, write_single_file
-from ...runtime.bundle import Bundle
+from phasebake.engines.serving.single_file import choose_graph, write_single_file
+from phasebake.runtime.bundle import Bundle
+
 from ..options import BundleArgument, KOption, OneSizeOption
 
 

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from ...runtime.errors import InputError
-from ...runtime.media.address import is_address
+from phasebake.predict.streams.address import is_address
+from phasebake.runtime.errors import InputError
+
 from ..options import (
     PRECISION_CHOICES,
     BackendOption,
@@ -78,9 +79,9 @@ def command(
     """Run a bundle on images, videos or a live stream, and write labels, depth or descriptors."""
     from PIL.Image import DecompressionBombWarning
 
-    from ...runtime.jobs.recipe import Recipe
-    from ...runtime.predictor import Predictor
-    from ...runtime.scratch import clear_leftovers
+    from phasebake.predict.recipe import Recipe
+    from phasebake.runtime.base.scratch import clear_leftovers
+    from phasebake.runtime.predictor import Predictor
 
     @contextmanager
     def loaded() -> Generator[Recipe]:

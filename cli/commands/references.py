@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from ...engines.polygraphy_data import write_polygraphy_data
-from ...runtime.bundle import Bundle
+from phasebake.engines.serving.polygraphy_data import write_polygraphy_data
+from phasebake.runtime.bundle import Bundle
+
 from ..options import BundleArgument, KOption, OneSizeOption
 from ..output import say
 

@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from ...engines.triton import CHOICES, later_versions, write_repository
-from ...runtime.bundle import Bundle
-from ...runtime.lists import spell_choices
-from ...runtime.sizes import format_size
+from phasebake.engines.serving.triton import CHOICES, later_versions, write_repository
+from phasebake.runtime.base.lists import spell_choices
+from phasebake.runtime.base.sizes import format_size
+from phasebake.runtime.bundle import Bundle
+
 from ..options import BundleArgument, CacheDirOption
 from ..output import print_table, say
 

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...runtime.backends.registry import AUTO
-from ...runtime.errors import InputError
-from ...runtime.extras import require_exporter
-from ...runtime.progress import no_progress
-from ...runtime.sizes import format_size
+from phasebake.common.progress import no_progress
+from phasebake.runtime.backends.registry import AUTO
+from phasebake.runtime.base.extras import require_exporter
+from phasebake.runtime.base.sizes import format_size
+from phasebake.runtime.errors import InputError
+
 from .. import output
 from ..options import (
     BackboneOption,
@@ -26,7 +27,7 @@ from ..options import (
 )
 
 if TYPE_CHECKING:
-    from ...training.tuning.report import TuneReport
+    from phasebake.training.tuning.report import TuneReport
 
 
 def command(
@@ -90,7 +91,7 @@ def command(
     """Find and write the most accurate bundle for your labels that keeps to a latency budget."""
     settings: dict[str, Any] = dict(locals())
     del settings["plot"], settings["as_json"]
-    from ...evaluation.figures import check_figure_path
+    from phasebake.common.figures import check_figure_path
 
     require_exporter("Tuning")
     if plot and plot.expanduser().resolve().is_relative_to(out.expanduser().resolve()):
@@ -98,7 +99,7 @@ def command(
     plot = plot and check_figure_path("--plot", plot)
     with output.steps() as progress:
         progress("Importing PyTorch")
-        from ...training.tuning.tune import tune
+        from phasebake.training.tuning.tune import tune
 
         # A log gets a line for each stage, and a terminal every step.
         report = tune(**settings, progress=progress, detail=progress if sys.stderr.isatty() else no_progress)
@@ -108,14 +109,14 @@ def command(
         given = {"--backend": None if backend == AUTO else backend, "--device": device, "--threads": threads}
         _print_report(report, out, [str(part) for flag in given.items() if flag[1] for part in flag])
     if plot:
-        from ...training.tuning.plot import plot_candidates
+        from phasebake.training.tuning.plot import plot_candidates
 
         plot_candidates(report, plot)
         output.say(f"Wrote {plot}")
 
 
 def _print_report(report: "TuneReport", out: Path, where: list[str]) -> None:
-    from ...evaluation.accuracy.report import SCORES, change_text, milliseconds_text, score_text
+    from phasebake.evaluation.accuracy.report import SCORES, change_text, milliseconds_text, score_text
 
     headline, chosen = report.headline, report.chosen
     output.print_table(

@@ -3,10 +3,11 @@ from typing import Annotated
 
 import typer
 
-from ...runtime.backends.placement import Placement
-from ...runtime.bundle import Bundle
-from ...runtime.extras import require_exporter
-from ...runtime.verify.validation import validate
+from phasebake.checks.validation import validate
+from phasebake.runtime.backends.placement import Placement
+from phasebake.runtime.base.extras import require_exporter
+from phasebake.runtime.bundle import Bundle
+
 from ..options import (
     BackendOption,
     BitDepthOption,
@@ -51,8 +52,8 @@ def command(
         if images is not None:
             require_exporter("A fresh reference for --images")
             progress("Loading the PyTorch model")
-            from ...exporter.calibration import list_photos
-            from ...exporter.replay import fresh_references
+            from phasebake.exporter.calibration import list_photos
+            from phasebake.exporter.replay import fresh_references
 
             references = fresh_references(opened, list_photos(images, MAX_FRESH_PHOTOS))
         report = validate(

@@ -6,19 +6,21 @@ from pathlib import Path
 
 from safetensors import safe_open
 
-from ...runtime.backends.placement import Placement
-from ...runtime.backends.registry import BACKENDS, named_backend
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import Depth, class_count
-from ...runtime.errors import BackendUnavailable, CheckFailed, InputError
-from ...runtime.files import StrPath
-from ...runtime.progress import Progress, no_progress
-from ...runtime.scratch import clear_leftovers, temporary_folder
-from ...runtime.selection import check_request, select_session
-from ...runtime.sizes import SizeLike, parse_size
-from ..data.class_table import MAX_CLASSES
-from ..data.datasets import DepthData, SegmentationData
-from ..data.homography import find_pairs
+from phasebake.common.progress import Progress, no_progress
+from phasebake.common.temporary import temporary_folder
+from phasebake.data.class_table import MAX_CLASSES
+from phasebake.data.datasets import DepthData, SegmentationData
+from phasebake.data.homography import find_pairs
+from phasebake.runtime.backends.placement import Placement
+from phasebake.runtime.backends.registry import BACKENDS, named_backend
+from phasebake.runtime.base.files import StrPath
+from phasebake.runtime.base.scratch import clear_leftovers
+from phasebake.runtime.base.sizes import SizeLike, parse_size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import Depth, class_count
+from phasebake.runtime.errors import BackendUnavailable, CheckFailed, InputError
+from phasebake.runtime.selection import check_request, select_session
+
 from .methods import Kind, Opener
 from .report import AccuracyReport, MethodScores, NotScored
 from .rows import BackendRows

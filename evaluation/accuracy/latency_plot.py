@@ -5,7 +5,8 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..figures import save_figure
+from phasebake.common.figures import save_figure
+
 from .report import LOWER_IS_BETTER, SCORES, AccuracyReport, MethodScores
 
 _CONTROL_MARKERS = {

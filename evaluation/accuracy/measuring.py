@@ -10,13 +10,14 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from ...runtime.bundle.manifest import Record
-from ...runtime.files import digest_of, write_atomic
-from ...runtime.predictor import Predictor
-from ...runtime.progress import Progress
-from ...runtime.selection import Selection
-from ...runtime.sizes import Size
-from ...runtime.version import VERSION
+from phasebake.common.progress import Progress
+from phasebake.runtime.base.files import digest_of, write_atomic
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Record
+from phasebake.runtime.predictor import Predictor
+from phasebake.runtime.selection import Selection
+from phasebake.runtime.version import VERSION
+
 from .methods import BASELINE, Method, Opener, time_sessions
 from .scoring import Scorer
 

@@ -9,20 +9,21 @@ from typing import Literal
 
 import numpy as np
 
-from ...engines.build import build_engines
-from ...engines.targets import resolve_targets
-from ...runtime.backends.backend import Backend
-from ...runtime.backends.placement import Placement
-from ...runtime.backends.session import Session
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import MANIFEST_NAME, DepthAverage, Graph, method_name
-from ...runtime.bundle.precisions import PRECISIONS
-from ...runtime.errors import PhasebakeError
-from ...runtime.extras import require_exporter
-from ...runtime.files import digest_of, file_sha256
-from ...runtime.progress import Progress
-from ...runtime.selection import select_session
-from ...runtime.sizes import Size, format_size
+from phasebake.common.progress import Progress
+from phasebake.engines.build import build_engines
+from phasebake.engines.targets import resolve_targets
+from phasebake.runtime.backends.backend import Backend
+from phasebake.runtime.backends.placement import Placement
+from phasebake.runtime.backends.session import Session
+from phasebake.runtime.base.extras import require_exporter
+from phasebake.runtime.base.files import digest_of, file_sha256
+from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import MANIFEST_NAME, DepthAverage, Graph, method_name
+from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.errors import PhasebakeError
+from phasebake.runtime.selection import select_session
+
 from ..bench.timing import Entrant, Timing, time_in_turn
 from .shifts import ShiftedSession, integer_shifts, random_shifts
 
@@ -177,8 +178,8 @@ class Opener:
     ) -> None:
         require_exporter("Making a graph that the bundle lacks")
         self._progress(f"Exporting {method.graph_name} at {format_size(size)} from the bundle's source")
-        from ...exporter.method.variant import phase_set
-        from ...exporter.replay import export_again
+        from phasebake.exporter.method.variant import phase_set
+        from phasebake.exporter.replay import export_again
 
         patch = self.bundle.manifest.model.patch_size
         phases = self.graph(method.k).phases if average else phase_set(method.k, patch)

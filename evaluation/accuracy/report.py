@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from ...runtime.bundle.manifest import Record, Task
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Record, Task
+
 from ..metrics import Summary, paired_changes
 from .methods import Kind
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...runtime.progress import Progress
-from ...runtime.sizes import Size, format_size
+from phasebake.common.progress import Progress
+from phasebake.runtime.base.sizes import Size, format_size
+
 from .measuring import measure
 from .methods import BASELINE, REFINED, UNIFORM, CannotMake, Kind, Method, Opener, own_method
 from .report import MethodScores, NotScored, changes_from, scores_of

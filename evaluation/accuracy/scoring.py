@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from ...runtime.bundle.manifest import Depth
-from ...runtime.errors import CheckFailed
-from ...runtime.files import digest_of
-from ...runtime.geometry.resampling import Axis, argmax_labels, resample, resample_labels
-from ...runtime.media.images import load_image
-from ...runtime.predictor import Predictor
-from ...runtime.sizes import Size
+from phasebake.data.datasets import DepthData, LabelledImages, SegmentationData
+from phasebake.data.homography import THRESHOLDS, Described, ImagePair, matching_statistics
+from phasebake.runtime.base.files import digest_of
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Depth
+from phasebake.runtime.errors import CheckFailed
+from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample, resample_labels
+from phasebake.runtime.images.loading import load_image
+from phasebake.runtime.predictor import Predictor
+
 from .. import metrics
-from ..data.datasets import DepthData, LabelledImages, SegmentationData
-from ..data.homography import THRESHOLDS, Described, ImagePair, matching_statistics
 
 
 class Scorer(ABC):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...runtime.backends.session import Session
-from ...runtime.bundle.manifest import Phase
-from ...runtime.geometry.resampling import Axis, argmax_labels, resample
+from phasebake.runtime.backends.session import Session
+from phasebake.runtime.bundle.manifest import Phase
+from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample
 
 INTEGER_STEP = 4
 

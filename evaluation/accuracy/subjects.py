@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...runtime.bundle import Bundle
-from ...runtime.errors import InputError
-from ...runtime.geometry.framing import nearest_size
-from ...runtime.media.images import load_image
-from ...runtime.sizes import Size, format_size
+from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import InputError
+from phasebake.runtime.geometry.framing import nearest_size
+from phasebake.runtime.images.loading import load_image
+
 from .scoring import Scorer
 
 

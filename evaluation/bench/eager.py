@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...exporter.calibration import Calibration
-from ...exporter.method.baked import compact_labels
-from ...exporter.method.variant import UNSHIFTED, Variant
-from ...exporter.model.dense import DenseModel
-from ...exporter.replay import export_again, fused_model_of
-from ...exporter.vit.plan import Plan, torch_dtype
-from ...runtime.backends.session import Session
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import Graph
-from ...runtime.bundle.precisions import FP32, PRECISIONS, Precision
-from ...runtime.cpu import has_bf16_products
-from ...runtime.errors import BackendUnavailable
-from ...runtime.progress import Progress
-from ...runtime.verify.first_load import stored_reference
+from phasebake.common.progress import Progress
+from phasebake.exporter.calibration import Calibration
+from phasebake.exporter.method.baked import compact_labels
+from phasebake.exporter.method.variant import UNSHIFTED, Variant
+from phasebake.exporter.model.dense import DenseModel
+from phasebake.exporter.replay import export_again, fused_model_of
+from phasebake.exporter.vit.plan import Plan, torch_dtype
+from phasebake.runtime.backends.session import Session
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import Graph
+from phasebake.runtime.bundle.precisions import FP32, PRECISIONS, Precision
+from phasebake.runtime.errors import BackendUnavailable
+from phasebake.runtime.machine.cpu import has_bf16_products
+from phasebake.runtime.verify.first_load import stored_reference
 
 Compute = Callable[[Tensor, Sequence[str]], dict[str, Tensor]]
 

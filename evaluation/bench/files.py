@@ -4,8 +4,10 @@ import csv
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...runtime.files import atomic_path, check_replaceable, first_bytes
-from ..figures import save_figure
+from phasebake.common.figures import save_figure
+from phasebake.common.replacing import check_replaceable, first_bytes
+from phasebake.runtime.base.files import atomic_path
+
 from .results import Figures, Results, describe_hardware
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from ...runtime.gpu.cuda import cuda_call, on_device
+from phasebake.runtime.machine.cuda import cuda_call, on_device
 
 SAMPLE_SECONDS = 0.002
 

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import Record
-from ...runtime.bundle.precisions import FP32, PRECISIONS
-from ...runtime.cpu import cpu_name, instruction_sets
-from ...runtime.doctor import installed_versions
-from ...runtime.gpu.devices import find_gpu
-from ...runtime.sizes import Size, format_size
-from ...runtime.verify.agreement import Agreement
+from phasebake.checks.doctor import installed_versions
+from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import Record
+from phasebake.runtime.bundle.precisions import FP32, PRECISIONS
+from phasebake.runtime.machine.cpu import cpu_name, instruction_sets
+from phasebake.runtime.machine.gpus import find_gpu
+from phasebake.runtime.verify.agreement import Agreement
+
 from .memory import Peak
 from .timing import Entrant, Timing
 

@@ -7,20 +7,21 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from ...runtime.backends.placement import Placement
-from ...runtime.backends.registry import BACKENDS
-from ...runtime.backends.session import Session
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import Graph
-from ...runtime.bundle.precisions import BF16, FP16, FP32, PRECISIONS, Precision
-from ...runtime.errors import BackendUnavailable, InputError, PhasebakeError
-from ...runtime.extras import require_exporter
-from ...runtime.gpu.devices import find_gpu
-from ...runtime.latencies import Latency, store_latency
-from ...runtime.progress import Progress, no_progress
-from ...runtime.scratch import temporary_folder
-from ...runtime.sizes import Size
-from ...runtime.verify.first_load import check_session, stored_reference
+from phasebake.common.progress import Progress, no_progress
+from phasebake.common.temporary import temporary_folder
+from phasebake.runtime.backends.placement import Placement
+from phasebake.runtime.backends.registry import BACKENDS
+from phasebake.runtime.backends.session import Session
+from phasebake.runtime.base.extras import require_exporter
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import Graph
+from phasebake.runtime.bundle.precisions import BF16, FP16, FP32, PRECISIONS, Precision
+from phasebake.runtime.errors import BackendUnavailable, InputError, PhasebakeError
+from phasebake.runtime.latencies import Latency, store_latency
+from phasebake.runtime.machine.gpus import find_gpu
+from phasebake.runtime.verify.first_load import check_session, stored_reference
+
 from .memory import added_memory
 from .results import Measured, Results, Row, summarise
 from .timing import Entrant, time_in_turn

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...runtime.backends.session import Session
-from ...runtime.progress import Progress, no_progress
+from phasebake.common.progress import Progress, no_progress
+from phasebake.runtime.backends.session import Session
 
 # A turn lasts at least this long, so that a fast row is not timed only on cold clocks and caches.
 SHORTEST_TURN_MS = 100.0

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...exporter.method.reference import aligned_maps, at_stride, labels_of
-from ...exporter.method.refinement import Refinement
-from ...exporter.method.variant import UNSHIFTED, ZOOM, Variant, phase_set
-from ...exporter.model.dense import DenseModel
-from ...exporter.model.headed import HeadedBackbone
-from ...exporter.model.sources import model_of
-from ...runtime.bundle import DEFAULT_K, Bundle
-from ...runtime.bundle.manifest import ModelInfo, method_name
-from ...runtime.errors import InputError
-from ...runtime.geometry.framing import Framing, nearest_size, output_size
-from ...runtime.media.images import ImageLike, load_image
-from ...runtime.progress import Progress, no_progress
-from ...runtime.sizes import Size
+from phasebake.common.progress import Progress, no_progress
+from phasebake.exporter.method.reference import aligned_maps, at_stride, labels_of
+from phasebake.exporter.method.refinement import Refinement
+from phasebake.exporter.method.variant import UNSHIFTED, ZOOM, Variant, phase_set
+from phasebake.exporter.model.dense import DenseModel
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.exporter.model.sources import model_of
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle import DEFAULT_K, Bundle
+from phasebake.runtime.bundle.manifest import ModelInfo, method_name
+from phasebake.runtime.errors import InputError
+from phasebake.runtime.geometry.framing import Framing, nearest_size, output_size
+from phasebake.runtime.images.loading import ImageLike, load_image
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from ...runtime.geometry.resampling import argmax_labels
-from ...runtime.media import drawing
-from ..figures import save_figure
+from phasebake.common.figures import save_figure
+from phasebake.predict.pictures import drawing
+from phasebake.runtime.geometry.resampling import argmax_labels
+
 from .diagnosis import Diagnosis
 
 _YELLOW = np.array([255, 220, 0], np.uint8)

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import FORMAT_WITH_BIT_DEPTH, FORMAT_WITH_GRAPH_OPTIONS, Target
-from ...runtime.bundle.precisions import FP32, Precision
-from ...runtime.progress import Progress
-from ...runtime.verify.agreement import Sample
-from ...runtime.verify.first_load import Reference
-from ...runtime.verify.validation import Report
+from phasebake.checks.validation import Report
+from phasebake.common.progress import Progress
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import FORMAT_WITH_BIT_DEPTH, FORMAT_WITH_GRAPH_OPTIONS, Target
+from phasebake.runtime.bundle.precisions import FP32, Precision
+from phasebake.runtime.verify.agreement import Sample
+from phasebake.runtime.verify.first_load import Reference
+
 from ..calibration import fill_size, judged_and_others, stock_photos
 from ..method.variant import Variant
 from ..model.dense import DenseModel

@@ -7,17 +7,18 @@ from contextlib import closing
 
 import numpy as np
 
-from ...engines.limits import MAX_ELEMENTS, describe_excess, has_element_limit
-from ...engines.targets import BuildTarget
-from ...runtime.backends.ort.on_cpu import OrtCpuSession
-from ...runtime.backends.session import Session
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import Graph
-from ...runtime.bundle.precisions import PRECISIONS
-from ...runtime.errors import CheckFailed, InputError
-from ...runtime.progress import Progress
-from ...runtime.verify.first_load import Reference, stored_reference
-from ...runtime.verify.validation import Report, validate
+from phasebake.checks.validation import Report, validate
+from phasebake.common.progress import Progress
+from phasebake.engines.limits import MAX_ELEMENTS, describe_excess, has_element_limit
+from phasebake.engines.targets import BuildTarget
+from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
+from phasebake.runtime.backends.session import Session
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import Graph
+from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.errors import CheckFailed, InputError
+from phasebake.runtime.verify.first_load import Reference, stored_reference
+
 from ..calibration import probe_images
 from ..method.variant import Variant
 from ..model.dense import DenseModel

@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...runtime.bundle.precisions import FP16
-from ...runtime.verify.agreement import relative_l2
+from phasebake.runtime.bundle.precisions import FP16
+from phasebake.runtime.verify.agreement import relative_l2
+
 from ..method.refinement import FADE, LEAST_FADE, Refinement
 
 # FP32 rounding can swap doubts that differ by this share.

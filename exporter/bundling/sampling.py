@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...runtime.bundle.precisions import FP16
-from ...runtime.errors import CheckFailed
-from ...runtime.sizes import Size
-from ...runtime.verify.agreement import Sample, relative_l2
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.precisions import FP16
+from phasebake.runtime.errors import CheckFailed
+from phasebake.runtime.verify.agreement import Sample, relative_l2
+
 from ..method.reference import labels_of
 from ..method.refinement import Refinement
 from ..method.variant import Variant

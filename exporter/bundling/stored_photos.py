@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ...runtime.errors import CheckFailed
-from ...runtime.verify.agreement import MIN_TELLING_LABELS, Sample
+from phasebake.runtime.errors import CheckFailed
+from phasebake.runtime.verify.agreement import MIN_TELLING_LABELS, Sample
+
 from ..calibration import REFERENCE_PHOTOS, fill_size, stock_photos
 from ..method.variant import Variant
 

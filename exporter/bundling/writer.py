@@ -10,14 +10,15 @@ import onnx
 import onnx_ir as ir
 from safetensors.numpy import save
 
-from ...runtime.bundle.consistency import seal_of
-from ...runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph, Manifest, Target, TensorSpec
-from ...runtime.bundle.metadata import metadata_of
-from ...runtime.bundle.precisions import Precision
-from ...runtime.files import file_sha256, write_atomic
-from ...runtime.sizes import Size, format_size
-from ...runtime.verify.agreement import Sample
-from ...runtime.version import VERSION
+from phasebake.engines.serving.metadata import metadata_of
+from phasebake.runtime.base.files import file_sha256, write_atomic
+from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.bundle.consistency import seal_of
+from phasebake.runtime.bundle.manifest import MANIFEST_NAME, FileEntry, Graph, Manifest, Target, TensorSpec
+from phasebake.runtime.bundle.precisions import Precision
+from phasebake.runtime.verify.agreement import Sample
+from phasebake.runtime.version import VERSION
+
 from ..method.variant import Variant
 from ..model.dense import DenseModel
 from ..passes.attention import count_attention

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...runtime.errors import InputError
-from ...runtime.extras import require
+from phasebake.runtime.base.extras import require
+from phasebake.runtime.errors import InputError
+
 from .hub import ADAPTER_CONFIG_NAME, Repository
 from .library_errors import failing_as
 from .spelling import respell

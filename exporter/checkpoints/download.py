@@ -8,7 +8,7 @@ import huggingface_hub
 from huggingface_hub import errors as hub_errors
 from huggingface_hub.utils.tqdm import tqdm
 
-from ...runtime.errors import InputError, PhasebakeError
+from phasebake.runtime.errors import InputError, PhasebakeError
 
 BY_FOLDER = "or download it elsewhere and give its folder to --backbone."
 

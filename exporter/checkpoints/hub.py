@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ...runtime.errors import InputError, PhasebakeError
+from phasebake.runtime.errors import InputError, PhasebakeError
+
 from .download import Gated, download, download_beside, download_if_any, is_cached, no_such_model
 
 CONFIG_NAME = "config.json"

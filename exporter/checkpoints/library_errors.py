@@ -3,7 +3,8 @@
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from ...runtime.errors import InputError, PhasebakeError
+from phasebake.runtime.errors import InputError, PhasebakeError
+
 from ..quiet import quiet_libraries
 
 

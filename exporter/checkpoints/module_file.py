@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torch import nn
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
 
 
 def split_function(name: object) -> tuple[Path, str] | None:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ...runtime.errors import InputError, PhasebakeError
+from phasebake.runtime.errors import InputError, PhasebakeError
+
 from ..quiet import quiet_libraries
 from .download import DownloadNeeded
 from .hub import Repository, home_of

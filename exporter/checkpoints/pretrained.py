@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
+
 from .adapters import merge_saved_adapter
 from .hub import Repository
 from .library_errors import failing_as

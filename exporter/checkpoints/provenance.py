@@ -12,8 +12,9 @@ from pathlib import Path
 import platformdirs
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import LibraryName, Source
-from ...runtime.files import digest_of, write_atomic
+from phasebake.runtime.base.files import digest_of, write_atomic
+from phasebake.runtime.bundle.manifest import LibraryName, Source
+
 from .hub import Repository, split_settings
 
 

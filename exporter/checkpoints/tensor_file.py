@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
 
 # Meta's checkpoints hold NumPy scalars and a run's arguments beside the weights. These run no code.
 _NUMPY_SCALAR = np.float64().__reduce__()[0]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from torch import Tensor, nn
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
 
 logger = logging.getLogger("phasebake")
 

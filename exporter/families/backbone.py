@@ -4,7 +4,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
+
 from ..checkpoints.hub import Repository
 from ..checkpoints.licence import licence_of
 from ..checkpoints.preprocessing import Normalisation

@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import LibraryName
+from phasebake.runtime.bundle.manifest import LibraryName
+
 from ..checkpoints.hub import Repository
 from ..checkpoints.preprocessing import Normalisation
 from ..vit.weights import VitWeights

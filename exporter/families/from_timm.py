@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+
 from ..checkpoints.preprocessing import read_timm_config
 from ..checkpoints.pretrained import load_timm, report_timm_head
 from ..vit.weights import Activation, BlockWeights, Linear, Norm, VitWeights

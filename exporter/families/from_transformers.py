@@ -9,7 +9,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
+
 from ..checkpoints.preprocessing import IMAGENET, Usual, read_image_processor
 from ..checkpoints.pretrained import load_transformers
 from ..checkpoints.spelling import BLOCKS, respell

@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
+
 from ..checkpoints.hub import Repository
 from ..checkpoints.tensor_file import read_tensors
 from ..checkpoints.unused import OWN_MODULE, is_matrix, report_unused

@@ -5,9 +5,10 @@ from importlib import import_module
 
 from torch import nn
 
-from ...runtime.errors import InputError
-from ...runtime.files import StrPath
-from ...runtime.lists import spell_choices
+from phasebake.runtime.base.files import StrPath
+from phasebake.runtime.base.lists import spell_choices
+from phasebake.runtime.errors import InputError
+
 from ..checkpoints.adapters import without_peft_wrapper
 from ..checkpoints.hub import Repository, locate
 from ..checkpoints.module_file import run_function, split_function

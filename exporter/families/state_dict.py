@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
+
 from ..vit.weights import Linear, Norm
 
 WAY_OUT = "Any module that returns a dense map can be given as --backbone FILE.py:FUNCTION."

@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import Phase
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Phase
+
 from .variant import Variant
 
 # Labels are taken from strips of at most this many logits, so that memory does not grow as C x H x W.

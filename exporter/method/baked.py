@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import ModelInfo
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import ModelInfo
+
 from .align import Align, aligner, baked_labels
 from .variant import Variant
 

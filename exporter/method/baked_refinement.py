@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import ModelInfo
+from phasebake.runtime.bundle.manifest import ModelInfo
+
 from ..vit.layers import Features
 from ..vit.two_pass import TwoPassVit
 from .align import Align, Resample, Separable, centres, interpolation_matrix

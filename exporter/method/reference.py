@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+
 from .variant import Variant
 
 

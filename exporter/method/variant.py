@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import Graph, Phase
-from ...runtime.errors import InputError
-from ...runtime.sizes import Size, format_size
+from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import Graph, Phase
+from phasebake.runtime.errors import InputError
 
 UNSHIFTED: tuple[Phase, ...] = ((0, 0),)
 ZOOM = 2

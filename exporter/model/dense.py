@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import ModelInfo
-from ...runtime.bundle.precisions import Precision
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import ModelInfo
+from phasebake.runtime.bundle.precisions import Precision
+
 from ..calibration import Calibration
 from ..method.baked import Baked
 from ..method.reference import marginalize

@@ -4,8 +4,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import Depth, ModelInfo
-from ...runtime.errors import InputError
+from phasebake.runtime.bundle.manifest import Depth, ModelInfo
+from phasebake.runtime.errors import InputError
+
 from ..checkpoints.hub import Repository
 from ..checkpoints.licence import licence_of
 from ..checkpoints.preprocessing import HALVES, IMAGENET, Normalisation, read_image_processor

@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...runtime.errors import InputError
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.errors import InputError
+
 from ..checkpoints.hub import Repository
 from ..checkpoints.preprocessing import Normalisation
 from ..checkpoints.pretrained import load_transformers

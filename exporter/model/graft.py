@@ -10,9 +10,10 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
-from ...runtime.bundle.precisions import FP32
-from ...runtime.errors import InputError
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.precisions import FP32
+from phasebake.runtime.errors import InputError
+
 from ..families.backbone import checked_weights, patch_embedding
 from ..families.family import Family
 from ..families.registry import family_of

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from ...runtime.bundle.precisions import Precision
-from ...runtime.errors import InputError
-from ...runtime.sizes import Size, format_size
+from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.bundle.precisions import Precision
+from phasebake.runtime.errors import InputError
+
 from ..calibration import Calibration
 from ..method.variant import Variant
 from ..precision.narrowing import NarrowProducts

@@ -5,9 +5,9 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import ModelInfo
-from ...runtime.errors import InputError
-from ...runtime.sizes import Size, format_size
+from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.bundle.manifest import ModelInfo
+from phasebake.runtime.errors import InputError
 
 
 class FailsOnCanvas(InputError):

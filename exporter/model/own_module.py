@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 from torch import nn
 
-from ...runtime.bundle.manifest import ModelInfo, Task, class_count
-from ...runtime.errors import InputError
-from ...runtime.sizes import Size, format_size
+from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.bundle.manifest import ModelInfo, Task, class_count
+from phasebake.runtime.errors import InputError
+
 from ..checkpoints.licence import licence_of
 from ..checkpoints.preprocessing import (
     IMAGENET,

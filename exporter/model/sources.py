@@ -8,10 +8,11 @@ from typing import get_args
 
 from torch import nn
 
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import DepthAverage, Source
-from ...runtime.errors import InputError
-from ...runtime.files import StrPath
+from phasebake.runtime.base.files import StrPath
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import DepthAverage, Source
+from phasebake.runtime.errors import InputError
+
 from ..checkpoints.hub import Repository, split_settings
 from ..checkpoints.preprocessing import Normalisation
 from ..checkpoints.provenance import known_places

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import ModelInfo
-from ...runtime.bundle.precisions import Precision
-from ...runtime.errors import InputError
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import ModelInfo
+from phasebake.runtime.bundle.precisions import Precision
+from phasebake.runtime.errors import InputError
+
 from ..calibration import Calibration
 from ..checkpoints.adapters import with_layers_merged
 from ..vit.plan import Plan, Stage

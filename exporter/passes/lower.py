@@ -3,8 +3,9 @@
 import onnx
 from onnx import helper
 
-from ...runtime.bundle.manifest import Target
-from ...runtime.bundle.precisions import Precision
+from phasebake.runtime.bundle.manifest import Target
+from phasebake.runtime.bundle.precisions import Precision
+
 from ..vit.layers import OWN_DOMAIN
 from .attention import lower_attention
 from .drop_unused import drop_unused

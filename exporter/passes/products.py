@@ -3,7 +3,8 @@
 import onnx
 from onnx import TensorProto, helper
 
-from ...runtime.bundle.manifest import Target
+from phasebake.runtime.bundle.manifest import Target
+
 from ..vit.layers import OWN_DOMAIN
 
 

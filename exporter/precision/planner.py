@@ -9,10 +9,11 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from ...runtime.bundle.manifest import PlanChange
-from ...runtime.bundle.precisions import FP32, Precision
-from ...runtime.errors import CheckFailed
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import PlanChange
+from phasebake.runtime.bundle.precisions import FP32, Precision
+from phasebake.runtime.errors import CheckFailed
+
 from ..calibration import Calibration, fill_size, probe_images, reference_photos
 from ..method.variant import UNSHIFTED, Variant
 from ..vit.plan import HEAD, STEM, Plan, Stage, name_of

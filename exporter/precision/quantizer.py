@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from ...runtime.bundle.manifest import PlanChange
-from ...runtime.bundle.precisions import Precision
-from ...runtime.errors import CheckFailed
-from ...runtime.verify.agreement import relative_l2
+from phasebake.runtime.bundle.manifest import PlanChange
+from phasebake.runtime.bundle.precisions import Precision
+from phasebake.runtime.errors import CheckFailed
+from phasebake.runtime.verify.agreement import relative_l2
+
 from ..vit.layers import Affine, Vit
 from ..vit.plan import Plan, Product
 from ..vit.quantized import INPUT_LIMIT, InputRounding

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from ...runtime.bundle.manifest import PlanChange
-from ...runtime.verify.agreement import relative_l2
+from phasebake.runtime.bundle.manifest import PlanChange
+from phasebake.runtime.verify.agreement import relative_l2
+
 from ..method.variant import Variant
 from ..vit.plan import HEAD, STEM, Place, Plan, Stage, name_of
 from .arithmetic import TrueArithmetic

@@ -8,7 +8,8 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from ...runtime.bundle.manifest import ModelInfo
+from phasebake.runtime.bundle.manifest import ModelInfo
+
 from ..method.baked import Shift
 from ..method.baked_refinement import RefinedMap
 from ..method.variant import Variant

@@ -11,7 +11,8 @@ from onnx_ir.passes import common as passes
 from onnxscript import optimizer
 from torch import nn
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
+
 from ..method.variant import Variant
 from ..quiet import quiet_libraries
 from ..vit.layers import OWN_DOMAIN

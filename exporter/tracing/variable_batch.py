@@ -7,7 +7,8 @@ see the patterns that they fuse in a fixed graph.
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
+
 from ..passes.shapes import PerImage, reshape_target
 
 _FIXED_INSTEAD = "Export it with --batch instead of --max-batch"

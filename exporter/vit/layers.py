@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+
 from .plan import Plan, Product
 from .quantized import QuantizedAffine
 from .weights import ACTIVATIONS, Linear, Norm, VitWeights

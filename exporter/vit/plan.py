@@ -7,8 +7,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ...runtime.bundle.manifest import PlanChange
-from ...runtime.bundle.precisions import Precision
+from phasebake.runtime.bundle.manifest import PlanChange
+from phasebake.runtime.bundle.precisions import Precision
+
 from .quantized import InputRounding
 
 Part = Literal["attention", "mlp"]

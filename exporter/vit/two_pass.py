@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+
 from .layers import Features, Taps, Vit, rotary_tables
 from .plan import Plan
 from .weights import VitWeights

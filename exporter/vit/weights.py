@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
 
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu", "relu"]
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {

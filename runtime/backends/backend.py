@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from ..base.extras import is_installed
+from ..base.lists import spell_choices
+from ..base.sizes import Size
 from ..bundle import Bundle
 from ..bundle.manifest import Graph, Target
 from ..bundle.precisions import FP32, PRECISIONS, Precision
 from ..errors import InputError
-from ..extras import is_installed
-from ..gpu.devices import NO_GPU, has_gpu
-from ..lists import spell_choices
-from ..sizes import Size
+from ..machine.gpus import NO_GPU, has_gpu
 from .placement import Placement
 from .session import Session
 

@@ -8,8 +8,8 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from ..files import file_sha256, write_atomic
-from ..scratch import clear_leftovers
+from ..base.files import file_sha256, write_atomic
+from ..base.scratch import clear_leftovers
 
 KEY_LENGTH = 32
 MOST_BYTES = 4 << 30

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 
+from ..base.files import StrPath
 from ..errors import InputError
-from ..files import StrPath
 
 MAX_THREADS = 1024
 

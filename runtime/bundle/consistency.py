@@ -2,8 +2,8 @@
 
 import math
 
-from ..files import digest_of
-from ..sizes import format_size
+from ..base.files import digest_of
+from ..base.sizes import format_size
 from .manifest import Graph, Manifest, class_count
 
 

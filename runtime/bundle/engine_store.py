@@ -9,12 +9,12 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from ..base.files import file_sha256, user_cache
+from ..base.sizes import Size
 from ..errors import BackendUnavailable, BundleError
-from ..files import file_sha256, user_cache
-from ..gpu.devices import Gpu
-from ..gpu.installation import version_tuple
-from ..gpu.libraries import BUILDERS, BuilderName, TensorRtLibrary
-from ..sizes import Size
+from ..machine.gpus import Gpu
+from ..machine.installation import version_tuple
+from ..machine.libraries import BUILDERS, BuilderName, TensorRtLibrary
 from .folder import Bundle
 from .manifest import Graph, PrecisionName, Record
 

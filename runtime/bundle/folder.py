@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ..base.files import StrPath, digest_of, file_sha256
+from ..base.lists import spell_choices
+from ..base.sizes import Size, SizeLike, format_size, parse_size
 from ..errors import BundleError, InputError
-from ..files import StrPath, digest_of, file_sha256
-from ..lists import spell_choices
-from ..sizes import Size, SizeLike, format_size, parse_size
 from .consistency import contradiction_in
 from .manifest import FORMAT, FORMAT_VERSION, MANIFEST_NAME, Graph, Manifest, Target, check_bit_depth
 from .precisions import FP32

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from ..sizes import Size
+from ..base.sizes import Size
 from .framing import Framing
 
 # Of a window's own. A fine texture averages to almost nothing, and would be amplified without bound.

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
+from ..base.sizes import Size, format_size
 from ..bundle.manifest import Graph
 from ..errors import InputError
-from ..sizes import Size, format_size
 from .resampling import Axis, resample, resample_labels
 
 SIZINGS = ("resize", "tile")

@@ -8,7 +8,7 @@ from itertools import chain, islice, pairwise, product
 import numpy as np
 
 from ..backends.session import Session
-from ..sizes import Size
+from ..base.sizes import Size
 from .depth_guide import DepthGuide
 from .framing import Framing, output_size, reflect_to
 from .resampling import Axis, argmax_labels, resample, resample_labels

@@ -7,11 +7,11 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from ..backends.session import Session
+from ..base.files import digest_of, user_cache, write_atomic
 from ..bundle import Bundle
 from ..bundle.manifest import Graph
 from ..bundle.precisions import FP32, PRECISIONS
 from ..errors import BundleError, CheckFailed
-from ..files import digest_of, user_cache, write_atomic
 from .agreement import Agreement, Sample, compare, relative_l2, take_sample, worst_of
 
 Reference = tuple[np.ndarray, Sample]

@@ -1,5 +1,5 @@
-"""What measures the figures in docs/. Each is started through its link in scripts/."""
+"""What measures the figures in docs/. scripts/benchmark starts each."""
 
-from phasebake.runtime.telemetry import switch_off_telemetry
+from phasebake.runtime.base.telemetry import switch_off_telemetry
 
 switch_off_telemetry()  # before a script imports ONNX Runtime for itself

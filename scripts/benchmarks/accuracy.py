@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
 from phasebake.evaluation.accuracy.report import AccuracyReport
+from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.files import write_atomic
 
 from .accuracy_page import write_page
 
@@ -135,8 +135,8 @@ def parsed(parser: argparse.ArgumentParser) -> argparse.Namespace:
 def main() -> None:
     parser = parser_with_folders(__doc__)
     parser.add_argument("--only", choices=list(Pieces(ROOT, ROOT).by_name()), help="run one piece")
-    parser.add_argument("--no-fusion", action="store_true", help="do not run scripts/accuracy-fusion")
-    parser.add_argument("--no-refinement", action="store_true", help="do not run scripts/accuracy-refinement")
+    parser.add_argument("--no-fusion", action="store_true", help="leave out accuracy-fusion")
+    parser.add_argument("--no-refinement", action="store_true", help="leave out accuracy-refinement")
     arguments = parsed(parser)
     pieces = Pieces(arguments.data.resolve(), arguments.work.resolve())
     if arguments.only:
@@ -144,10 +144,8 @@ def main() -> None:
         return
     write_page(ROOT / "docs/accuracy.md", {name: pieces.report(name) for name in RUNS})
     if not arguments.no_refinement:
-        python(ROOT / "scripts/accuracy-refinement", "--data", pieces.data, "--work", pieces.work)
+        python(
+            "-m", "scripts.benchmarks", "accuracy-refinement", "--data", pieces.data, "--work", pieces.work
+        )
     if not arguments.no_fusion:
-        python(ROOT / "scripts/accuracy-fusion", "--data", pieces.data)
-
-
-if __name__ == "__main__":
-    main()
+        python("-m", "scripts.benchmarks", "accuracy-fusion", "--data", pieces.data)

@@ -22,7 +22,7 @@ from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.bundle.precisions import FP32, INT8
-from phasebake.runtime.cpu import cpu_name, instruction_sets
+from phasebake.runtime.machine.cpu import cpu_name, instruction_sets
 from phasebake.runtime.predictor import Predictor
 from phasebake.runtime.selection import Selection, select_session
 
@@ -91,7 +91,3 @@ def main() -> None:
     print_table(
         ("", "mIoU", "change"), ((name, f"{s:.2f}", f"{s - first:+.2f}") for name, s in scores.items())
     )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Train, export, build and score every fusion, and rewrite its part of docs/accuracy.md.
 
-It needs the heads and bundles that scripts/accuracy leaves in --work. Each piece keeps its result in that
+It needs the heads and bundles that `accuracy` leaves in --work. Each piece keeps its result in that
 folder's `fusion`, and is not run again.
 """
 
@@ -21,8 +21,8 @@ from phasebake.exporter import export
 from phasebake.exporter.model.fusions.catalogue import TRAINED
 from phasebake.runtime import Predictor
 from phasebake.runtime.backends.placement import Placement
+from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.files import write_atomic
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.first_load import stored_reference
 from phasebake.training.fusions.fit_fusion import fit_fusion
@@ -158,7 +158,7 @@ def main() -> None:
     arguments = accuracy.parsed(parser)
     pieces = Pieces(arguments.data.resolve(), arguments.work.resolve())
     if not arguments.only and not all((pieces.work / name).is_dir() for name in DATA_SETS):
-        parser.error(f"{arguments.work} lacks the uniform bundles; run scripts/accuracy first")
+        parser.error(f"{arguments.work} lacks the uniform bundles; run scripts/benchmark accuracy first")
     pieces.folder.mkdir(parents=True, exist_ok=True)
     for name in [] if arguments.page_only else arguments.only or names:
         if arguments.retime and name.endswith("-timing"):
@@ -169,14 +169,10 @@ def main() -> None:
             # A process each, so that a fit's peak memory is its own.
             folders = ["--data", pieces.data, "--work", pieces.work]
             if status := subprocess.run(
-                [sys.executable, ROOT / "scripts/accuracy-fusion", *folders, "--only", name]
+                [sys.executable, "-m", "scripts.benchmarks", "accuracy-fusion", *folders, "--only", name]
             ).returncode:
                 sys.exit(status)
     if not arguments.only:
         write_section(
             {name: pieces.result(name) for name in names if pieces.path(name).is_file()}, ROOT / "docs"
         )
-
-
-if __name__ == "__main__":
-    main()

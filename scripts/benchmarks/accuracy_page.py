@@ -1,4 +1,4 @@
-"""Turn the reports of scripts/accuracy into the marked blocks of docs/accuracy.md."""
+"""Turn the reports of scripts/benchmark accuracy into the marked blocks of docs/accuracy.md."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from phasebake.evaluation.accuracy.report import (
     MethodScores,
     change_text,
 )
-from phasebake.runtime.files import write_atomic
+from phasebake.runtime.base.files import write_atomic
 
 # The paper's changes in mIoU against K=1, on Cityscapes with DINOv3.
 PAPER_BY_K = {2: "+0.32", 4: "+0.63", 8: "+0.63", 16: "+0.68"}

@@ -15,8 +15,8 @@ from phasebake.evaluation.accuracy.evaluate import make_scorer
 from phasebake.evaluation.bench.timing import Entrant, time_in_turn
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
+from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.files import write_atomic
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.first_load import stored_reference
 
@@ -131,7 +131,3 @@ def main() -> None:
     results = {name: pieces.result(name) for name in arguments.only or names}
     if not arguments.only:
         write_section(results, ROOT / "docs")
-
-
-if __name__ == "__main__":
-    main()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from phasebake.evaluation.accuracy.methods import time_sessions
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.cpu import cpu_name, instruction_sets
+from phasebake.runtime.machine.cpu import cpu_name, instruction_sets
 from phasebake.runtime.selection import select_session
 
 from .accuracy import BACKBONE, CAMVID_VOID, ROOT, phasebake
@@ -51,7 +51,3 @@ def main() -> None:
     print(f"K=1 takes {plain_ms:.0f} ms. For {budget} ms, `tune` took {time.monotonic() - started:.0f} s.")
     bundles = [work / name for name in (*BY_HAND, "tuned")]
     phasebake("eval", *bundles, *split("test"), "--backend", backend)
-
-
-if __name__ == "__main__":
-    main()

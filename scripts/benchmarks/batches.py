@@ -10,12 +10,12 @@ from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
 from phasebake.evaluation.bench.timing import Entrant, time_in_turn
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.cpu import cpu_name, instruction_sets
+from phasebake.runtime.machine.cpu import cpu_name, instruction_sets
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.agreement import relative_l2
+from tests.support.models import tiny
 
 from .subject import bundle_in
-from .synthetic import tiny
 
 SIZE, K, MOST, CLASSES = (360, 480), 4, 8, 11
 
@@ -55,7 +55,3 @@ def main() -> None:
         for record in (engine.record for engine in build_engines(bundle, resolve_targets(gpus="sm89"))):
             fused = f"{record.fused_attention} of {record.attention_blocks} attentions fused"
             print(f"{bundle.root.name}, for {record.gpu}: {record.kernels} kernels, {fused}")
-
-
-if __name__ == "__main__":
-    main()

@@ -21,17 +21,17 @@ from phasebake.exporter import export
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.first_load import stored_reference
+from tests.support.models import decoded, planted, tiny
+from tests.support.models.meta_names import meta_tensors
 
 from .accuracy import ROOT, phasebake
 from .subject import WIDTH, write_head
-from .synthetic import decoded, planted, tiny
-from .synthetic.meta_names import meta_tensors
 
 SIZE, CLASSES = (360, 480), 11
 OWN_MODULE = f"""
 import sys
 sys.path.append({str(ROOT)!r})
-from scripts.benchmarks.synthetic import decoded, planted, tiny
+from tests.support.models import decoded, planted, tiny
 
 def build():
     return decoded.Decoded(planted.key_bias(tiny.full_size("dinov2")), {CLASSES})
@@ -106,7 +106,3 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in [only] if only else parts:
             parts[name](Path(folder))
-
-
-if __name__ == "__main__":
-    main()

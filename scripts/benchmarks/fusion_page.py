@@ -1,4 +1,4 @@
-"""Turn the results of scripts/accuracy-fusion into its block of docs/accuracy.md."""
+"""Turn the results of scripts/benchmark accuracy-fusion into its block of docs/accuracy.md."""
 
 import math
 from collections.abc import Mapping

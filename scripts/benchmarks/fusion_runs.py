@@ -1,4 +1,4 @@
-"""What scripts/accuracy-fusion measures."""
+"""What scripts/benchmark accuracy-fusion measures."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Run:
         return " ".join([self.fusion, *flags])
 
 
-# The others are compared with uniform K=4, which runs from the bundles of scripts/accuracy.
+# The others are compared with uniform K=4, which runs from the bundles of scripts/benchmark accuracy.
 RUNS = [
     Run("camvid", "uniform", 4),
     Run("camvid", "lattice", 1),

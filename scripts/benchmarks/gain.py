@@ -19,9 +19,9 @@ from PIL import Image, ImageDraw
 from skimage import data
 
 from phasebake.cli.output import steps
+from phasebake.common.progress import Progress
 from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.sources import load_model
-from phasebake.runtime.progress import Progress
 from phasebake.training.heads.fit_head import fit
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -129,7 +129,3 @@ def main() -> None:
             f"K={k}: a move changes {changed_share(logits):.2%} of the labels; {right:.2%} match the shapes"
         )
     figure.savefig(arguments.out, dpi=110, pil_kwargs={"quality": 64, "subsampling": 0, "optimize": True})
-
-
-if __name__ == "__main__":
-    main()

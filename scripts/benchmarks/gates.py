@@ -18,7 +18,7 @@ from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.dense import DenseModel
 from phasebake.exporter.model.sources import model_of
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.media.images import load_image
+from phasebake.runtime.images.loading import load_image
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.agreement import Agreement, compare, take_sample
 from phasebake.runtime.verify.first_load import stored_reference
@@ -77,7 +77,3 @@ def main() -> None:
     ]
     columns = ("bundle", "rel. L2", "labels", "shift: without / with", "dropped phase: without / with")
     print_table((*columns, "told apart"), rows)
-
-
-if __name__ == "__main__":
-    main()

@@ -14,7 +14,7 @@ from phasebake.runtime.backends.tensorrt.cuda_runner import CudaRunner
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph, TensorSpec
 from phasebake.runtime.bundle.precisions import FP16
-from phasebake.runtime.gpu.cuda import cuda_call
+from phasebake.runtime.machine.cuda import cuda_call
 from phasebake.runtime.verify.first_load import check_session, stored_reference
 
 

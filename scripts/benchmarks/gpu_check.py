@@ -17,18 +17,18 @@ from typing import Any
 
 import torch
 
+from phasebake.checks import doctor
+from phasebake.checks.trial import try_in_child
 from phasebake.cli.output import say
 from phasebake.cli.tables import print_benchmark
 from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
-from phasebake.engines.trial import try_in_child
 from phasebake.evaluation.bench.eager import EagerModels
 from phasebake.evaluation.bench.results import Results, Row, describe_hardware
 from phasebake.evaluation.bench.run import DEFAULT_ROWS, Candidate, bench
 from phasebake.evaluation.bench.timing import Entrant, time_in_turn
 from phasebake.exporter import export
 from phasebake.exporter.bundling.checks import overflows_on_probes
-from phasebake.runtime import doctor
 from phasebake.runtime.backends.backend import Backend
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.registry import BACKENDS
@@ -36,13 +36,13 @@ from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16
 from phasebake.runtime.errors import BackendUnavailable, NotInstalled, PhasebakeError
-from phasebake.runtime.gpu.devices import find_gpu
+from phasebake.runtime.machine.gpus import find_gpu
 from phasebake.runtime.verify.first_load import check_session, stored_reference
+from tests.support.models import planted, tiny
 
 from .gpu_buffers import GraphedTorchSession, check_buffers
 from .stock import stock_bundle
 from .subject import write_head
-from .synthetic import planted, tiny
 
 GPU_BACKENDS = [backend for backend in BACKENDS.values() if backend.on_gpu]
 GPU_ROWS = [name for name in DEFAULT_ROWS if name not in BACKENDS] + [b.name for b in GPU_BACKENDS]

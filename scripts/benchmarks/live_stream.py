@@ -12,15 +12,15 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from .synthetic.cameras import Camera
+from tests.support.cameras import Camera
 
 FRAMES, RATE, SIZE, OUTAGE_SECONDS = 1000, 100, (240, 320), 2
 # For each frame it prints the frame's number, the time at which it was written, and the memory in use.
 WATCHED_COMMAND = """
 import psutil, time
 from phasebake.cli.app import main
-from phasebake.runtime.jobs import frames
-from scripts.benchmarks.synthetic.cameras import number_in
+from phasebake.predict import frames
+from tests.support.cameras import number_in
 facts, process = frames.Recipe.facts, psutil.Process()
 def watched(recipe, item, result):
     print(number_in(item.pixels), time.monotonic(), process.memory_info().rss, flush=True)

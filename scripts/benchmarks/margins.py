@@ -69,7 +69,3 @@ def main() -> None:
     )
     for case in product(parser.parse_args().backbones, ("224x224", "360x480"), (1, 4)):
         print(row(*case), flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -182,7 +182,3 @@ def main() -> None:
         speed(bundle, export(work / "int8", *flags, "--precision", "int8"), work, arguments.rounds)
     else:
         kernels(bundle, work, arguments.gpu)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Export plain and planted models with default flags, and print the table of docs/precision.md.
 
-Needs the export, cpu and rtx extras. synthetic/planted.py says what is planted.
+Needs the export, cpu and rtx extras. tests/support/models/planted.py says what is planted.
 """
 
 import argparse
@@ -15,8 +15,7 @@ from onnx import TensorProto
 
 from phasebake.exporter import export
 from phasebake.exporter.passes.shapes import shapes_in
-
-from .synthetic import planted, tiny
+from tests.support.models import planted, tiny
 
 PLANTS = ("key_bias", "query_key_weights", "residual_stream")
 
@@ -49,7 +48,3 @@ def main() -> None:
         for plant in PLANTS:
             row(f"{kind}, {plant}", planted.PLANTS[plant](tiny.full_size(kind)))
     row("dinov2", "dinov2")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Measure the figures in docs/predict.md, and exit with 1 if one is past its limit. Linux only.
 
-Usage: scripts/predict-limits [seams] [tiling] [video] [stream] [rolling] [overhead] [--work DIR]
+Usage: scripts/benchmark predict-limits [seams] [tiling] [video] [stream] [rolling] [overhead] [--work DIR]
 
 Memory is measured with a two-block backbone, since the maps take it and not the weights. Times are
 taken with DINOv2-S, which is downloaded. Heads are random. `--work` keeps the bundles between runs.
@@ -21,11 +21,11 @@ import numpy as np
 from PIL import Image
 
 from phasebake.exporter import export
+from phasebake.predict.video.files import FrameTiming, VideoWriter
 from phasebake.runtime import Predictor
-from phasebake.runtime.media.video import FrameTiming, VideoWriter
+from tests.support.models import tiny
 
 from .live_stream import run_stream
-from .synthetic import tiny
 
 CLASSES = 150
 TIMED_FRAMES = 24
@@ -166,7 +166,3 @@ def main() -> int:
         work.mkdir(parents=True, exist_ok=True)
         passed = [checks[name](work) for name in arguments.checks or checks]
     return 0 if all(passed) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,4 +1,4 @@
-"""Turn the results of scripts/accuracy-refinement into its blocks of docs/accuracy.md, and the plot there."""
+"""Turn the results of accuracy-refinement into its blocks of docs/accuracy.md, and the plot there."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from phasebake.common.figures import save_figure
 from phasebake.evaluation import metrics
 from phasebake.evaluation.accuracy.report import SCORES, Difference
-from phasebake.evaluation.figures import save_figure
 
 from .accuracy_page import judged, replace_blocks, table
 from .refinement_runs import RUNS, SMALL, TITLES, Run

@@ -1,4 +1,4 @@
-"""What scripts/accuracy-refinement exports and scores on CamVid's test images."""
+"""What scripts/benchmark accuracy-refinement exports and scores on CamVid's test images."""
 
 from pathlib import Path
 from typing import NamedTuple

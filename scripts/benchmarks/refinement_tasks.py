@@ -14,10 +14,10 @@ from phasebake.exporter.model.heads.depth import DepthHead
 from phasebake.exporter.model.sources import model_of
 from phasebake.exporter.vit.layers import Features
 from phasebake.runtime.backends.session import Session
+from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.predictor import Predictor
 from phasebake.runtime.selection import Selection
-from phasebake.runtime.sizes import Size
 
 from .refinement_lab import Lab, Seen
 

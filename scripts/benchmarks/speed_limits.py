@@ -111,7 +111,3 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     {"shares": shares, "large": large, "export": export}[arguments.what](arguments.work)
-
-
-if __name__ == "__main__":
-    main()

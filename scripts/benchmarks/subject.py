@@ -13,8 +13,8 @@ import torch
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.headed import HeadedBackbone
 from phasebake.exporter.model.sources import model_of
+from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.sizes import Size
 
 CLASSES, WIDTH = 150, 384
 

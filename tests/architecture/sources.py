@@ -1,7 +1,18 @@
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LAYERS = ("runtime", "engines", "exporter", "evaluation", "training", "cli")
+LAYERS = (
+    "runtime",
+    "common",
+    "engines",
+    "checks",
+    "predict",
+    "data",
+    "exporter",
+    "evaluation",
+    "training",
+    "cli",
+)
 """The packages, lowest first."""
 
 

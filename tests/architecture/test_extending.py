@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from safetensors.torch import save_file
 
-from scripts.benchmarks.synthetic import tiny
 from tests.architecture.made_up_family import MadeUpVit
 from tests.architecture.sources import LAYERS, ROOT
 from tests.released.frozen import FROZEN, assert_stored_results
+from tests.support.models import tiny
 
 DATA = ["--images", FROZEN / "data/images", "--labels", FROZEN / "data/labels"]
 # One process for all the commands, since importing torch is most of their time.

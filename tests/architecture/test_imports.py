@@ -10,9 +10,6 @@ import pytest
 
 from tests.architecture.sources import LAYERS, ROOT, sources
 
-# These only keep a released name at its old path.
-RELEASED_PATHS = ("phasebake.evaluation.fusion.", "phasebake.exporter.fusion.")
-
 
 def name_of(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
@@ -55,9 +52,7 @@ def cycle_in(graph):
 
 @pytest.fixture(scope="module")
 def graph():
-    whole = import_graph({name_of(path): path.read_text() for path in sources(*LAYERS, "scripts")})
-    assert not [name for name, used in whole.items() for u in used if f"{u}.".startswith(RELEASED_PATHS)]
-    return {name: used for name, used in whole.items() if not f"{name}.".startswith(RELEASED_PATHS)}
+    return import_graph({name_of(path): path.read_text() for path in sources(*LAYERS, "scripts")})
 
 
 def imported_by(graph, package):
@@ -88,11 +83,11 @@ def test_a_package_imports_only_those_below_it(graph, layer):
     assert not imported & {*LAYERS[LAYERS.index(layer) + 1 :], "scripts", "tests"}
 
 
-@pytest.mark.parametrize("layer", ["runtime", "engines"])
-def test_running_and_building_need_no_torch(graph, layer):
+@pytest.mark.parametrize("layer", LAYERS[: LAYERS.index("exporter")])
+def test_what_is_below_the_exporter_needs_no_torch(graph, layer):
     assert not imported_by(graph, f"phasebake.{layer}") & {"torch", "transformers", "timm"}
 
 
-def test_scripts_import_no_test(graph):
-    imported = imported_by(graph, "scripts")
-    assert "runtime" in imported and "tests" not in imported
+def test_scripts_import_nothing_of_the_tests_but_their_support(graph):
+    used = {other for name, used in graph.items() if name.startswith("scripts.") for other in used}
+    assert {name.split(".")[1] for name in used if name.startswith("tests.")} == {"support"}

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import pytest
 
+from phasebake.checks.validation import CHOICE_NOTE, Check, Report
 from phasebake.cli import output
 from phasebake.cli.export_summary import agreement_lines, print_export
 from phasebake.exporter.pipeline import Exported
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import list_engines
 from phasebake.runtime.verify.agreement import Agreement
-from phasebake.runtime.verify.validation import CHOICE_NOTE, Check, Report
-from tests import doubles
+from tests.support import doubles
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from rich.cells import cell_len
 
+from phasebake.checks.validation import Check, Report
 from phasebake.cli import output
 from phasebake.cli.output import print_table
 from phasebake.cli.tables import print_benchmark, print_report
@@ -14,8 +15,7 @@ from phasebake.evaluation.bench.results import Figures, Results
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import PlanChange
 from phasebake.runtime.verify.agreement import Agreement
-from phasebake.runtime.verify.validation import Check, Report
-from tests import doubles
+from tests.support import doubles
 
 INTERVAL = "+12.34 [+10.12, +14.56]"
 LONGEST_GRAPH = {"k": 16, "refine": 0.25, "scale": 0.75, "size": (2048, 2048)}

@@ -1,4 +1,4 @@
-# The library and its test programs. scripts/test-cpp builds this, and the Python tests here run them.
+# The library and its test programs. tests/cpp/run builds this, and the Python tests here run them.
 cmake_minimum_required(VERSION 3.22)
 project(phasebake_tests LANGUAGES CXX)
 

@@ -1,4 +1,4 @@
-"""These tests run the programs that scripts/test-cpp builds, so only that script collects them."""
+"""These tests run the programs that tests/cpp/run builds, so only that script collects them."""
 
 import os
 import subprocess
@@ -9,8 +9,8 @@ from PIL import Image
 from torch import nn
 
 from phasebake.exporter import export
-from scripts.benchmarks.synthetic import tiny
 from tests.cpp.edits import edit_manifest
+from tests.support.models import tiny
 
 BUILD = os.environ.get("PHASEBAKE_CPP_BUILD")
 collect_ignore_glob = [] if BUILD else ["test_*.py"]

@@ -4,8 +4,8 @@ import json
 
 from safetensors.numpy import load_file, save_file
 
+from phasebake.runtime.base.files import file_sha256
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.files import file_sha256
 
 
 def edit_manifest(root, change):

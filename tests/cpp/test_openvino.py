@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from phasebake.runtime import Predictor
-from phasebake.runtime.files import user_cache
+from phasebake.runtime.base.files import user_cache
 from tests.cpp.edits import edit_manifest, edit_reference
 from tests.released.frozen import FROZEN, assert_stored_results
 

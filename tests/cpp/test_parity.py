@@ -10,8 +10,8 @@ from PIL import Image
 
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
-from scripts.benchmarks.synthetic import tiny
 from tests.cpp.edits import edit_manifest, edit_reference
+from tests.support.models import tiny
 
 ROOT = Path(__file__).resolve().parents[2]
 RED, BLUE = 0, 2

@@ -11,12 +11,12 @@ import tensorrt_rtx
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import find_engine, list_engines
 from phasebake.runtime.errors import BackendUnavailable
-from phasebake.runtime.gpu.devices import Gpu, find_gpu
-from phasebake.runtime.gpu.libraries import TensorRtLibrary
-from tests import doubles
+from phasebake.runtime.machine.gpus import Gpu, find_gpu
+from phasebake.runtime.machine.libraries import TensorRtLibrary
+from tests.support import doubles
 
 TENSORRT_BUILDS = [Path(folder) for folder in os.environ["PHASEBAKE_TENSORRT_BUILDS"].split(":") if folder]
-NO_HEADERS = "the TensorRT backend was not compiled: give scripts/test-cpp a folder of {} headers"
+NO_HEADERS = "the TensorRT backend was not compiled: give tests/cpp/run a folder of {} headers"
 ORIN = ("Orin (8 SMs, 8 GiB)", 87, "tensorrt", "10.3.0")
 
 

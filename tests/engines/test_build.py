@@ -19,8 +19,8 @@ from phasebake.engines.targets import BuildTarget, resolve_targets
 from phasebake.exporter import export, pipeline
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError, PhasebakeError
-from scripts.benchmarks.synthetic import tiny
-from tests.engines.tensorrt_rules import assert_keeps_the_rules
+from tests.support.models import tiny
+from tests.support.tensorrt_rules import assert_keeps_the_rules
 
 JETPACK_6 = BuildTarget(builder="tensorrt", version="10.3.0", gpu="sm87")
 

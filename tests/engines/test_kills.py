@@ -9,8 +9,8 @@ import pytest
 from phasebake.engines import build, worker
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import intact_engines
-from tests.engines.test_single_file import renamed
-from tests.engines.test_triton import add_plans
+from tests.engines.serving.test_single_file import renamed
+from tests.engines.serving.test_triton import add_plans
 
 
 def visible(folder):

@@ -16,8 +16,8 @@ from phasebake.exporter.tracing.trace import trace
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
-from tests.engines.tensorrt_rules import (
+from tests.support.models import tiny
+from tests.support.tensorrt_rules import (
     assert_keeps_the_rules,
     assert_tensorrt_takes,
     broken_rules,

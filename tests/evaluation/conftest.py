@@ -4,18 +4,13 @@ from phasebake.evaluation import metrics
 from phasebake.evaluation.accuracy import methods
 from phasebake.exporter import export
 from phasebake.training.heads.fit_head import fit
-from tests.evaluation.scenes import SIZE, write_scenes
+from tests.support.scenes import SIZE
 
 
 @pytest.fixture(autouse=True)
 def brief_measurements(monkeypatch):
     monkeypatch.setattr(methods, "TIMING_ROUNDS", 1)
     monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 200)
-
-
-@pytest.fixture(scope="session")
-def scenes(tmp_path_factory):
-    return write_scenes(tmp_path_factory.mktemp("scenes"), 6)
 
 
 @pytest.fixture(scope="session")

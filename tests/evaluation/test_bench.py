@@ -7,12 +7,13 @@ from PIL import Image
 from phasebake.evaluation.bench.eager import without_tf32
 from phasebake.evaluation.bench.run import DEFAULT_ROWS, bench
 from phasebake.evaluation.bench.timing import Timing
-from phasebake.runtime import Predictor, cpu
+from phasebake.runtime import Predictor
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.latencies import Latency, store_latency
-from tests import doubles
+from phasebake.runtime.machine import cpu
+from tests.support import doubles
 
 
 def test_an_asynchronous_50_ms_backend_measures_at_least_50_ms(own_bundle, gpu_double):

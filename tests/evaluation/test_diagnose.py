@@ -6,8 +6,8 @@ from phasebake.evaluation.diagnose.diagnosis import diagnose
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
-from tests.evaluation.scenes import SIZE, save
+from tests.support.models import tiny
+from tests.support.scenes import SIZE, save
 
 
 def test_the_variance_is_the_one_that_the_graph_gives(depth_bundle):

@@ -6,17 +6,17 @@ import pytest
 from PIL import Image
 from sklearn.metrics import jaccard_score
 
+from phasebake.data.datasets import DepthData
 from phasebake.evaluation.accuracy import measuring, methods
 from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
 from phasebake.evaluation.accuracy.scoring import DepthScorer, SegmentationScorer
 from phasebake.evaluation.bench.timing import Timing
-from phasebake.evaluation.data.datasets import DepthData
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Depth
-from scripts.benchmarks.synthetic import tiny
-from tests.evaluation.scenes import SIZE, save, write_scenes
+from tests.support.models import tiny
+from tests.support.scenes import SIZE, save, write_scenes
 
 pytestmark = pytest.mark.usefixtures("no_gpu")
 

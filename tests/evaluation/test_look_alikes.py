@@ -3,9 +3,9 @@
 import pytest
 from matplotlib.figure import Figure
 
+from phasebake.common.figures import DPI, FIGURE_SUFFIXES, check_figure_path, save_figure
 from phasebake.evaluation.bench.files import check_csv_path, write_csv
 from phasebake.evaluation.bench.results import summarise
-from phasebake.evaluation.figures import DPI, FIGURE_SUFFIXES, check_figure_path, save_figure
 from phasebake.runtime import InputError
 
 

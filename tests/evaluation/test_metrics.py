@@ -7,9 +7,9 @@ from scipy.spatial.distance import cdist
 from skimage.transform import ProjectiveTransform
 from sklearn import metrics as sk
 
+from phasebake.data import homography
+from phasebake.data.homography import Described, matching_statistics
 from phasebake.evaluation import metrics
-from phasebake.evaluation.data import homography
-from phasebake.evaluation.data.homography import Described, matching_statistics
 
 CLASSES = 6
 

@@ -14,7 +14,7 @@ from phasebake.runtime import InputError
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 VIEWS = torch.randn(2, 3, 42, 84, generator=torch.Generator().manual_seed(0))
 ATTENTION = r".*\.(q_proj|v_proj|query|value|qkv)"

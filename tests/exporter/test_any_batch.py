@@ -24,9 +24,9 @@ from phasebake.runtime import InputError
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
-from scripts.benchmarks.synthetic.decoded import Decoded
-from tests.fusion.cases import KINDS, disturbed
+from tests.support.fusion_cases import KINDS, disturbed
+from tests.support.models import tiny
+from tests.support.models.decoded import Decoded
 
 SIZE = (45, 62)
 PHOTOS = tiny.photos(SIZE, 8)

@@ -16,8 +16,8 @@ from phasebake.runtime.bundle.manifest import Depth
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
-from tests.exporter.proof import IMAGENET, assert_exports_as, mean_of_four_phases
+from tests.support.models import tiny
+from tests.support.proof import IMAGENET, assert_exports_as, mean_of_four_phases
 
 VIT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 NECK = {"neck_hidden_sizes": [8, 16], "fusion_hidden_size": 16, "reassemble_factors": [4, 2]}

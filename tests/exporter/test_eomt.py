@@ -10,7 +10,7 @@ from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 ON = pytest.mark.parametrize("on", ["dinov2", "dinov3"])
 

@@ -16,7 +16,7 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.runtime import CheckFailed, InputError, Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 QUICK = {"size": "42x56", "precision": "fp32", "engines": False}
 

@@ -8,11 +8,11 @@ from phasebake.exporter import export
 from phasebake.exporter.checkpoints.unused import check_no_head_dropped
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
+from phasebake.runtime.base.extras import is_installed
 from phasebake.runtime.bundle.precisions import FP32
-from phasebake.runtime.extras import is_installed
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import decoded, tiny
-from scripts.benchmarks.synthetic.meta_names import meta_tensors
+from tests.support.models import decoded, tiny
+from tests.support.models.meta_names import meta_tensors
 
 # Heads as wide as the real ones, which TensorRT has fused kernels for.
 WIDE = {"hidden_size": 128}
@@ -23,7 +23,7 @@ def meta_file(folder):
     return folder / "weights.pth"
 
 
-# Each has layers that DINO's lack, or another way in. `scripts/families` builds every kind.
+# Each has layers that DINO's lack, or another way in. `scripts/benchmark families` builds every kind.
 BUILT = {
     "clip": lambda _: tiny.make_backbone("clip", **WIDE),
     "siglip": lambda _: tiny.make_backbone("siglip", **WIDE),

@@ -11,7 +11,7 @@ from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.training.heads.fit_head import fit
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 SIZE = (75, 118)
 

@@ -21,8 +21,8 @@ from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
-from tests.exporter.proof import assert_exports_as, mean_of_four_phases
+from tests.support.models import tiny
+from tests.support.proof import assert_exports_as, mean_of_four_phases
 
 SIZE = (44, 60)
 RANGE = (0.001, 10.0)

@@ -15,8 +15,8 @@ from phasebake.exporter.families.registry import find_checkpoint
 from phasebake.exporter.model.sources import load_model, model_of
 from phasebake.runtime import InputError, PhasebakeError
 from phasebake.runtime.bundle import Bundle
-from scripts.benchmarks.synthetic import tiny
-from tests.hub import COMMIT
+from tests.support.hub import COMMIT
+from tests.support.models import tiny
 
 REPO, LATER = "someone/model", "2" * 40
 PROCESSOR = "preprocessor_config.json"

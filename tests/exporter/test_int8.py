@@ -21,8 +21,8 @@ from phasebake.runtime.bundle.precisions import FP32, INT8
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.agreement import compare, relative_l2, take_sample
 from phasebake.runtime.verify.first_load import stored_reference
-from scripts.benchmarks.synthetic import tiny
-from tests.engines.tensorrt_rules import assert_keeps_the_rules, complaints_of_tensorrt
+from tests.support.models import tiny
+from tests.support.tensorrt_rules import assert_keeps_the_rules, complaints_of_tensorrt
 
 SIZE = (60, 90)
 

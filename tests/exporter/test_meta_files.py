@@ -13,8 +13,8 @@ from phasebake.runtime import InputError
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
-from scripts.benchmarks.synthetic.meta_names import meta_tensors
+from tests.support.models import tiny
+from tests.support.models.meta_names import meta_tensors
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 RAW = {"mean": (0, 0, 0), "std": (1 / 255,) * 3}
 

@@ -18,12 +18,12 @@ from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import planted, tiny
+from tests.support.models import planted, tiny
 
 VARIANT = Variant(phase_set(4, 14), (42, 70), 14)
 SOURCE = """
 from pathlib import Path
-from scripts.benchmarks.synthetic import decoded, planted, tiny
+from tests.support.models import decoded, planted, tiny
 
 def build(seed=0):
     Path(__file__).with_suffix(".ran").touch()

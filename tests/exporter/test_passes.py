@@ -20,7 +20,7 @@ from phasebake.exporter.tracing.trace import trace
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 VARIANT = Variant(phase_set(2, 14), (42, 56), 14)
 

@@ -5,7 +5,7 @@ import torch
 
 from phasebake.exporter import export
 from phasebake.exporter.precision.arithmetic import TrueArithmetic
-from scripts.benchmarks.synthetic import planted, tiny
+from tests.support.models import planted, tiny
 
 
 @pytest.mark.parametrize("plant", ["key_bias", "query_key_weights", "residual_stream"])

@@ -7,6 +7,7 @@ import torch
 from onnx.reference import ReferenceEvaluator
 from torch import nn
 
+from phasebake.checks.validation import validate
 from phasebake.exporter import export
 from phasebake.exporter.bundling import assembly
 from phasebake.exporter.method.variant import Variant
@@ -18,9 +19,8 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import relative_l2
-from phasebake.runtime.verify.validation import validate
-from scripts.benchmarks.synthetic import planted, tiny
-from tests.engines.tensorrt_rules import assert_keeps_the_rules
+from tests.support.models import planted, tiny
+from tests.support.tensorrt_rules import assert_keeps_the_rules
 
 SIZE = (48, 64)
 

@@ -22,7 +22,7 @@ from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 SIZE = (60, 90)
 

@@ -12,7 +12,7 @@ from phasebake.exporter.tracing import trace as tracing
 from phasebake.exporter.tracing.repeats import Repeats
 from phasebake.exporter.vit.plan import Plan, Stage
 from phasebake.runtime.bundle.precisions import FP16
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 
 def steps(model):

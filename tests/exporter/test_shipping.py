@@ -19,12 +19,12 @@ from phasebake.runtime import CheckFailed
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.media.images import load_image
+from phasebake.runtime.images.loading import load_image
 from phasebake.runtime.verify.first_load import prove_once, stored_reference
 from phasebake.training.fusions.fit_fusion import fit_fusion
 from phasebake.training.heads.fit_head import fit
-from scripts.benchmarks.synthetic import tiny
-from tests.evaluation.scenes import SIZE, write_scenes
+from tests.support.models import tiny
+from tests.support.scenes import SIZE, write_scenes
 
 QUICK = {"size": SIZE, "precision": "fp32", "engines": False}
 STOCK = np.stack([fill_size(photo, SIZE) for photo in stock_photos()])

@@ -14,8 +14,8 @@ from phasebake.exporter.vit.layers import Affine
 from phasebake.exporter.vit.weights import Linear
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16, FP32
-from scripts.benchmarks.synthetic import tiny
-from tests.engines.tensorrt_rules import assert_keeps_the_rules
+from tests.support.models import tiny
+from tests.support.tensorrt_rules import assert_keeps_the_rules
 
 SIZE = (42, 56)
 

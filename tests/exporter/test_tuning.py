@@ -7,7 +7,7 @@ import pytest
 
 from phasebake.exporter import export
 from phasebake.runtime.bundle import Bundle
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 SIZE = (250, 264)  # enough tokens for the views to run one by one
 

@@ -23,8 +23,8 @@ from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.training.heads.fit_head import fit
-from scripts.benchmarks.synthetic import decoded, tiny
-from tests.evaluation.scenes import write_scenes
+from tests.support.models import decoded, tiny
+from tests.support.scenes import write_scenes
 
 QUICK = {"k": 1, "size": "32x48", "precision": "fp32", "engines": False}
 PHOTO = tiny.photo((32, 48))

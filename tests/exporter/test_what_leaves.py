@@ -5,14 +5,14 @@ import pytest
 import torch
 from torch import nn
 
+from phasebake.checks.validation import validate
 from phasebake.exporter import export
 from phasebake.exporter.bundling import sampling
 from phasebake.exporter.method import baked
 from phasebake.exporter.model.own_module import wrap_module
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.verify.validation import validate
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 QUICK = {"size": "42x56", "precision": "fp32", "engines": False}
 
@@ -56,7 +56,7 @@ def test_a_bundle_that_took_the_argmax_of_one_logit_is_mended_and_named(tmp_path
     monkeypatch.setattr(baked, "baked_labels", lambda logits: logits.argmax(dim=1))
     monkeypatch.setattr(sampling, "labels_of", torch.argmax)
     with monkeypatch.context() as patch:
-        patch.setattr("phasebake.runtime.verify.validation._lost_its_labels", lambda _: False)
+        patch.setattr("phasebake.checks.validation._lost_its_labels", lambda _: False)
         bundle = export(Module(1), patch_size=14, task="segmentation", k=1, out=tmp_path / "b", **QUICK)
     assert_labels_follow_the_logit(bundle)
     assert "export it again" in validate(Bundle(bundle), backend="ort-cpu").checks[0].agreement.failures[0]

@@ -1,4 +1,4 @@
-"""The checks of scripts/test-jetpack, run inside its environment."""
+"""The checks of tests/jetpack/run, run inside its environment."""
 
 import json
 import sys

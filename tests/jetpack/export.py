@@ -1,10 +1,10 @@
-"""Export a tiny segmentation bundle into FOLDER/bundle, for scripts/test-jetpack."""
+"""Export a tiny segmentation bundle into FOLDER/bundle, for tests/jetpack/run."""
 
 import sys
 from pathlib import Path
 
 from phasebake.exporter import export
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])

@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 from phasebake.exporter import export
-from scripts.benchmarks.synthetic import planted, tiny
 from tests.ort_gpu.library import FIND_COPIES
 from tests.released.frozen import FROZEN
+from tests.support.models import planted, tiny
 
 
 def test_a_node_on_the_cpu_is_found(ort_gpu, tmp_path):

@@ -36,8 +36,8 @@ BUNDLES = ("segmentation", "lattice", "int8", "refined", "any-batch")
 EXPORT_FLAGS = ["--backbone", REPOSITORY, "--size", "28x42", "--images", "data/images/0.png", "--no-engines"]
 EVAL_FLAGS = ["--images", "data/images", "--labels", "data/labels", "--backend", "ort-cpu", "--json"]
 PREDICT_FLAGS = ["--npy", "--backend", "ort-cpu"]
-PACKAGES = ("phasebake.runtime", "phasebake.exporter", "phasebake.exporter.fusion")
-DOCUMENTED = ("phasebake.evaluation.fusion.fitting.fit_fusion",)
+PACKAGES = ("phasebake.runtime", "phasebake.exporter")
+DOCUMENTED = ()
 
 
 def describe_commands():
@@ -87,9 +87,9 @@ def _parameters(function):
 
 
 def write_inputs(out):
-    from scripts.benchmarks.synthetic import tiny
-    from tests.evaluation.scenes import save, write_scenes
-    from tests.runtime.predict.clips import write_clip
+    from tests.support.clips import write_clip
+    from tests.support.models import tiny
+    from tests.support.scenes import save, write_scenes
 
     tiny.save_backbone(tiny.make_backbone("dinov2", hidden_size=16, image_size=42), out / "backbone")
     settings = {"image_mean": [0.5, 0.45, 0.4], "image_std": [0.25, 0.2, 0.3]}

@@ -13,8 +13,8 @@ from phasebake.exporter.model.fusions.fusion_file import read_fusion
 from phasebake.exporter.model.heads.head_file import read_safetensors
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import find_engine
-from phasebake.runtime.gpu.devices import Gpu
-from phasebake.runtime.gpu.libraries import TensorRtLibrary
+from phasebake.runtime.machine.gpus import Gpu
+from phasebake.runtime.machine.libraries import TensorRtLibrary
 from phasebake.training.tuning.report import TuneReport
 from tests.released import freeze
 from tests.released.frozen import BUNDLES, FROZEN, LATEST, RELEASES, assert_stored_results, short_id

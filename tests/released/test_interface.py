@@ -16,9 +16,9 @@ from PIL import Image
 from phasebake.runtime import Predictor
 from phasebake.runtime.backends.registry import BACKENDS
 from phasebake.runtime.bundle.precisions import PRECISIONS
-from scripts.benchmarks.synthetic import tiny
 from tests.released import freeze
 from tests.released.frozen import FROZEN, RELEASES, short_id
+from tests.support.models import tiny
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASED = {release: json.loads((release / "interface.json").read_text()) for release in RELEASES}
@@ -95,7 +95,7 @@ def test_a_documented_benchmark_starts(script, flags, monkeypatch, capsys):
 
 
 def test_a_benchmark_starts_from_any_folder(tmp_path):
-    usage = subprocess.check_output([sys.executable, ROOT / "scripts/accuracy", "--help"], cwd=tmp_path)
+    usage = subprocess.check_output([ROOT / "scripts/benchmark", "accuracy", "--help"], cwd=tmp_path)
     assert b"--only" in usage
 
 

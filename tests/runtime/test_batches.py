@@ -12,9 +12,9 @@ from phasebake.runtime.backends.ort.on_gpu import profile_settings
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.runtime.verify.first_load import check_session, stored_reference
-from scripts.benchmarks.synthetic import tiny
-from tests import doubles
 from tests.runtime.test_device_arrays import on_device, on_host
+from tests.support import doubles
+from tests.support.models import tiny
 
 PHOTOS = tiny.photos((60, 90), 8)
 

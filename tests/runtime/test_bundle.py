@@ -6,7 +6,7 @@ import pytest
 
 from phasebake.exporter import export
 from phasebake.runtime import BundleError, Predictor
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 
 def edit_manifest(change):

@@ -5,8 +5,8 @@ import pytest
 
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.backends.tensorrt.device_array import DeviceArray, Pool
-from scripts.benchmarks.synthetic import tiny
-from tests import doubles
+from tests.support import doubles
+from tests.support.models import tiny
 
 IMAGE = tiny.photo((60, 90))
 

@@ -9,8 +9,8 @@ import pytest
 
 from phasebake.runtime import BackendUnavailable, PhasebakeError, Predictor
 from phasebake.runtime.bundle import Bundle
-from scripts.benchmarks.synthetic import tiny
-from tests import doubles
+from tests.support import doubles
+from tests.support.models import tiny
 
 IMAGE = tiny.photo((60, 90))
 TENSORRT_STEPS = ("runtime", "engine", "context", "address", "enqueue")

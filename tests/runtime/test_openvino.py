@@ -10,11 +10,11 @@ from phasebake.runtime import BackendUnavailable, CheckFailed, InputError, Phase
 from phasebake.runtime.backends import compiled_cache
 from phasebake.runtime.backends.openvino import library
 from phasebake.runtime.backends.openvino.session import OpenVinoSession
-from phasebake.runtime.files import user_cache
+from phasebake.runtime.base.files import user_cache
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
 from tests.cpp.edits import edit_reference
 from tests.released.frozen import BUNDLES, FROZEN, assert_stored_results
+from tests.support.models import tiny
 
 PHOTO = tiny.photo((60, 90))
 

@@ -7,10 +7,10 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from phasebake.engines import trial
+from phasebake.checks import trial
 from phasebake.runtime import BackendUnavailable, InputError, Predictor
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
+from tests.support.models import tiny
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from cuda.bindings import runtime as real_cuda
 from phasebake.runtime import BackendUnavailable, CheckFailed, PhasebakeError, Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
-from scripts.benchmarks.synthetic import tiny
-from tests import doubles
+from tests.support import doubles
+from tests.support.models import tiny
 
 IMAGE = tiny.photo((60, 90))
 

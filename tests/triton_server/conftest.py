@@ -1,4 +1,4 @@
-"""These tests need the server that scripts/test-triton installs, so only that script collects them."""
+"""These tests need the server that tests/triton_server/run installs, so only that script collects them."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ import tritonclient.grpc as triton
 from google.protobuf import text_format
 from tritonclient.utils import InferenceServerException
 
-from tests.engines.test_triton import read_config
+from tests.engines.serving.test_triton import read_config
 
 INSTALLED = os.environ.get("PHASEBAKE_TRITON")
 collect_ignore_glob = [] if INSTALLED else ["test_*.py"]

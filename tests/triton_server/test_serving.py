@@ -9,8 +9,8 @@ import tritonclient.grpc as triton
 from PIL import Image
 
 from phasebake.runtime import Predictor
-from scripts.benchmarks.synthetic import tiny
-from tests.engines.test_triton import ROOT
+from tests.engines.serving.test_triton import ROOT
+from tests.support.models import tiny
 
 PHOTOS, REQUESTS = tiny.photos((60, 90), 8), 50
 

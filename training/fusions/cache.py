@@ -18,11 +18,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from ...exporter.method.reference import views
-from ...exporter.method.variant import Variant
-from ...exporter.model.headed import HeadedBackbone
-from ...runtime.errors import InputError
-from ...runtime.files import digest_of, write_atomic
+from phasebake.exporter.method.reference import views
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.runtime.base.files import digest_of, write_atomic
+from phasebake.runtime.errors import InputError
 
 FORMAT_VERSION = 1
 

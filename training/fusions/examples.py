@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...evaluation.data.datasets import VOID, Example, LabelledImages
-from ...exporter.method.variant import Variant
-from ...exporter.model.fusions.trained import Cached, TrainedFusion
-from ...runtime.errors import InputError
-from ...runtime.geometry.framing import Framing
-from ...runtime.progress import Progress
-from ...runtime.sizes import Size
+from phasebake.common.progress import Progress
+from phasebake.data.datasets import VOID, Example, LabelledImages
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.fusions.trained import Cached, TrainedFusion
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.errors import InputError
+from phasebake.runtime.geometry.framing import Framing
+
 from ..segmentation import class_weights
 from .cache import StreamCache
 

@@ -4,18 +4,20 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ...exporter import options
-from ...exporter.method.variant import Variant
-from ...exporter.model.fusions.catalogue import new_fusion, trained_kind
-from ...exporter.model.fusions.fusion_file import MAX_KERNEL, Settings
-from ...exporter.model.headed import HeadedBackbone
-from ...exporter.model.sources import load_model
-from ...runtime.bundle import DEFAULT_K
-from ...runtime.errors import InputError
-from ...runtime.files import StrPath, write_atomic
-from ...runtime.progress import Progress, no_progress
-from ...runtime.scratch import clear_leftovers, temporary_folder
-from ...runtime.sizes import Size, format_size
+from phasebake.common.progress import Progress, no_progress
+from phasebake.common.temporary import temporary_folder
+from phasebake.exporter import options
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.fusions.catalogue import new_fusion, trained_kind
+from phasebake.exporter.model.fusions.fusion_file import MAX_KERNEL, Settings
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.exporter.model.sources import load_model
+from phasebake.runtime.base.files import StrPath, write_atomic
+from phasebake.runtime.base.scratch import clear_leftovers
+from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.bundle import DEFAULT_K
+from phasebake.runtime.errors import InputError
+
 from ..data import DataOptions, own_size
 from ..options import check_out_file, check_seed, choose_device, read_one_size
 from .cache import StreamCache

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...evaluation import metrics
-from ...evaluation.data.datasets import LabelledImages
-from ...exporter.method.variant import Variant
-from ...exporter.model.fusions.trained import TrainedFusion, features_of, sample_aligned
-from ...exporter.model.headed import HeadedBackbone
-from ...runtime.errors import InputError
-from ...runtime.progress import Progress
+from phasebake.common.progress import Progress
+from phasebake.data.datasets import LabelledImages
+from phasebake.evaluation import metrics
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.fusions.trained import TrainedFusion, features_of, sample_aligned
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.runtime.errors import InputError
+
 from .cache import StreamCache
 from .examples import resized_example
 

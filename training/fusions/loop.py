@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...exporter.method.variant import Variant
-from ...exporter.model.fusions.trained import TrainedFusion
-from ...runtime.errors import CheckFailed
-from ...runtime.progress import Progress
+from phasebake.common.progress import Progress
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.fusions.trained import TrainedFusion
+from phasebake.runtime.errors import CheckFailed
+
 from ..segmentation import SegmentationLoss
 from . import losses
 from .examples import Item, TrainingSet

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...exporter.model.fusions.trained import Prediction
+from phasebake.exporter.model.fusions.trained import Prediction
 
 NEAREST_DEPTH = 1e-2
 GRADIENT_WEIGHT = 0.5

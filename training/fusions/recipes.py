@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from ...exporter.model.fusions.trained import TrainedFusion
-from ...runtime.errors import InputError
+from phasebake.exporter.model.fusions.trained import TrainedFusion
+from phasebake.runtime.errors import InputError
+
 from ..segmentation import check_recipe, check_weight
 
 

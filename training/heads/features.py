@@ -12,16 +12,17 @@ from PIL import Image
 from safetensors.torch import load, load_file, save
 from torch import Tensor
 
-from ...evaluation.data.datasets import LabelledImages
-from ...exporter.families.backbone import Backbone
-from ...exporter.method.reference import resized
-from ...exporter.method.refinement import Refinement
-from ...exporter.method.variant import UNSHIFTED, Variant
-from ...exporter.model.headed import HeadedBackbone
-from ...exporter.vit.layers import Taps
-from ...runtime.errors import CheckFailed
-from ...runtime.files import write_atomic
-from ...runtime.sizes import Size
+from phasebake.data.datasets import LabelledImages
+from phasebake.exporter.families.backbone import Backbone
+from phasebake.exporter.method.reference import resized
+from phasebake.exporter.method.refinement import Refinement
+from phasebake.exporter.method.variant import UNSHIFTED, Variant
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.exporter.vit.layers import Taps
+from phasebake.runtime.base.files import write_atomic
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.errors import CheckFailed
+
 from ..options import DEFAULT_MAX_PIXELS
 
 PIXELS_KEPT = 1 << 15

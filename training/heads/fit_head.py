@@ -10,20 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...evaluation.data.datasets import DepthData, LabelledImages, SegmentationData
-from ...exporter import options
-from ...exporter.families.backbone import Backbone
-from ...exporter.families.registry import load_backbone
-from ...exporter.model.headed import HeadedBackbone
-from ...exporter.model.heads.depth import BinsToDepth, DepthHead
-from ...exporter.model.heads.head_file import TrainedOn
-from ...exporter.model.heads.segmentation import SegmentationHead
-from ...exporter.vit.layers import Taps
-from ...runtime.errors import InputError
-from ...runtime.files import StrPath, write_atomic
-from ...runtime.progress import Progress, no_progress
-from ...runtime.scratch import temporary_folder
-from ...runtime.sizes import Size
+from phasebake.common.progress import Progress, no_progress
+from phasebake.common.temporary import temporary_folder
+from phasebake.data.datasets import DepthData, LabelledImages, SegmentationData
+from phasebake.exporter import options
+from phasebake.exporter.families.backbone import Backbone
+from phasebake.exporter.families.registry import load_backbone
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.exporter.model.heads.depth import BinsToDepth, DepthHead
+from phasebake.exporter.model.heads.head_file import TrainedOn
+from phasebake.exporter.model.heads.segmentation import SegmentationHead
+from phasebake.exporter.vit.layers import Taps
+from phasebake.runtime.base.files import StrPath, write_atomic
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.errors import InputError
+
 from ..data import DataOptions
 from ..options import check_out_file, check_seed, choose_device, read_one_size
 from ..segmentation import SegmentationLoss, check_recipe, class_weights

@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...exporter.method.variant import ZOOM
-from ...exporter.model.heads.linear import BATCH_NORM_EPS
-from ...runtime.progress import Progress
+from phasebake.common.progress import Progress
+from phasebake.exporter.method.variant import ZOOM
+from phasebake.exporter.model.heads.linear import BATCH_NORM_EPS
+
 from .features import Encoded
 
 IMAGES_A_STEP = 8

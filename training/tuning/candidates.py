@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from ...exporter.method.variant import Variant, phase_set
-from ...runtime.bundle.manifest import method_name
-from ...runtime.sizes import Size
+from phasebake.exporter.method.variant import Variant, phase_set
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import method_name
 
 # Past K=4 the time doubles for hardly any gain.
 KS = (1, 2, 4)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ...evaluation.accuracy.report import LOWER_IS_BETTER
-from ...evaluation.accuracy.scoring import Scorer
-from ...evaluation.metrics import paired_changes
+from phasebake.evaluation.accuracy.report import LOWER_IS_BETTER
+from phasebake.evaluation.accuracy.scoring import Scorer
+from phasebake.evaluation.metrics import paired_changes
+
 from .candidates import Candidate
 
 # Timings are noisy too, so a candidate counts as faster only below this share of the other's time.

@@ -7,7 +7,8 @@ from statistics import median, median_low
 
 import numpy as np
 
-from ...exporter.method.variant import Variant
+from phasebake.exporter.method.variant import Variant
+
 from .candidates import Candidate
 from .timings import Pace, Trial
 

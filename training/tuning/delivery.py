@@ -4,7 +4,8 @@ import logging
 import math
 from collections.abc import Callable
 
-from ...runtime.errors import InputError, PhasebakeError
+from phasebake.runtime.errors import InputError, PhasebakeError
+
 from .candidates import Candidate
 from .search import Search
 

@@ -8,19 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...evaluation.accuracy.scoring import PixelScorer
-from ...exporter.method.align import aligner
-from ...exporter.method.baked import outputs_of
-from ...exporter.method.variant import Variant
-from ...exporter.model.fusions.base import Fusion
-from ...exporter.model.fusions.catalogue import apply_fusion
-from ...exporter.model.fusions.trained import features_of
-from ...exporter.vit.layers import Features
-from ...exporter.vit.plan import Plan
-from ...runtime.bundle.precisions import FP32
-from ...runtime.files import atomic_path, digest_of
-from ...runtime.geometry.framing import Framing
-from ...runtime.geometry.resampling import argmax_labels
+from phasebake.evaluation.accuracy.scoring import PixelScorer
+from phasebake.exporter.method.align import aligner
+from phasebake.exporter.method.baked import outputs_of
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.fusions.base import Fusion
+from phasebake.exporter.model.fusions.catalogue import apply_fusion
+from phasebake.exporter.model.fusions.trained import features_of
+from phasebake.exporter.vit.layers import Features
+from phasebake.exporter.vit.plan import Plan
+from phasebake.runtime.base.files import atomic_path, digest_of
+from phasebake.runtime.bundle.precisions import FP32
+from phasebake.runtime.geometry.framing import Framing
+from phasebake.runtime.geometry.resampling import argmax_labels
+
 from .candidates import Candidate
 from .trainer import Trainer, Weights
 

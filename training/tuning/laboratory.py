@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...runtime.bundle import Bundle
-from ...runtime.progress import Progress
+from phasebake.common.progress import Progress
+from phasebake.runtime.bundle import Bundle
+
 from .candidates import Candidate
 from .choice import merit
 from .split import Split

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...engines.build import build_engines
-from ...engines.targets import resolve_targets
-from ...exporter.options import read_precision
-from ...runtime.backends.placement import Placement
-from ...runtime.backends.registry import named_backend
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.precisions import FP16, FP32, INT8
-from ...runtime.cpu import has_int8_products
-from ...runtime.errors import BackendUnavailable, InputError
-from ...runtime.gpu.devices import has_gpu
-from ...runtime.lists import split_list
-from ...runtime.selection import Selection, select_session
+from phasebake.engines.build import build_engines
+from phasebake.engines.targets import resolve_targets
+from phasebake.exporter.options import read_precision
+from phasebake.runtime.backends.placement import Placement
+from phasebake.runtime.backends.registry import named_backend
+from phasebake.runtime.base.lists import split_list
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.precisions import FP16, FP32, INT8
+from phasebake.runtime.errors import BackendUnavailable, InputError
+from phasebake.runtime.machine.cpu import has_int8_products
+from phasebake.runtime.machine.gpus import has_gpu
+from phasebake.runtime.selection import Selection, select_session
 
 
 @dataclass(frozen=True)

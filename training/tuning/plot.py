@@ -4,8 +4,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ...evaluation.accuracy.report import LOWER_IS_BETTER, SCORES
-from ...evaluation.figures import save_figure
+from phasebake.common.figures import save_figure
+from phasebake.evaluation.accuracy.report import LOWER_IS_BETTER, SCORES
+
 from .report import TuneReport
 
 _MARKERS = "os^Dv<>Phd"

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from ...evaluation.accuracy.report import Difference
-from ...runtime.bundle.manifest import Record, Task
-from ...runtime.sizes import Size
+from phasebake.evaluation.accuracy.report import Difference
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Record, Task
 
 
 class TunedRow(Record):

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...evaluation.accuracy.scoring import Scorer
-from ...runtime.bundle.precisions import PRECISIONS
-from ...runtime.errors import PhasebakeError
+from phasebake.evaluation.accuracy.scoring import Scorer
+from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.errors import PhasebakeError
+
 from .candidates import SCALES, Candidate, Fits, filled, refinements, worth_scoring
 from .choice import CLEARLY_FASTER, choose, merit
 from .costs import Costs

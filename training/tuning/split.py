@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...runtime.errors import InputError
+from phasebake.runtime.errors import InputError
 
 LEAST_IMAGES = 4
 RUNS, SHORTEST_RUN = 4, 3

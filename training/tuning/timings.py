@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from ...runtime.bundle.manifest import Record
+from phasebake.runtime.bundle.manifest import Record
 
 # Two timings of the plain model within this factor differ by noise, and not by load.
 STEADY = 1.15

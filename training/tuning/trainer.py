@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 import torch
 
-from ...evaluation.data.datasets import LabelledImages
-from ...exporter.families.backbone import Backbone
-from ...exporter.method.variant import Variant
-from ...exporter.model.fusions.catalogue import new_fusion
-from ...exporter.model.fusions.fusion_file import Settings
-from ...exporter.model.fusions.lattice import Lattice
-from ...exporter.model.headed import HeadedBackbone
-from ...exporter.model.heads.reader import load_head
-from ...runtime.files import digest_of, write_atomic
-from ...runtime.progress import Progress
-from ...runtime.sizes import Size
+from phasebake.common.progress import Progress
+from phasebake.data.datasets import LabelledImages
+from phasebake.exporter.families.backbone import Backbone
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.fusions.catalogue import new_fusion
+from phasebake.exporter.model.fusions.fusion_file import Settings
+from phasebake.exporter.model.fusions.lattice import Lattice
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.exporter.model.heads.reader import load_head
+from phasebake.runtime.base.files import digest_of, write_atomic
+from phasebake.runtime.base.sizes import Size
+
 from ..fusions.cache import StreamCache
 from ..fusions.examples import TrainingSet
 from ..fusions.loop import train

@@ -6,17 +6,18 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...evaluation.accuracy.methods import time_sessions
-from ...exporter.pipeline import CALIBRATION_PHOTOS, Exported, export
-from ...runtime.backends.session import Session
-from ...runtime.bundle import Bundle
-from ...runtime.bundle.manifest import MANIFEST_NAME
-from ...runtime.bundle.precisions import PRECISIONS
-from ...runtime.cpu import cpu_name
-from ...runtime.files import digest_of, write_atomic
-from ...runtime.predictor import Predictor
-from ...runtime.scratch import scratch_path
-from ...runtime.selection import Selection
+from phasebake.evaluation.accuracy.methods import time_sessions
+from phasebake.exporter.pipeline import CALIBRATION_PHOTOS, Exported, export
+from phasebake.runtime.backends.session import Session
+from phasebake.runtime.base.files import digest_of, write_atomic
+from phasebake.runtime.base.scratch import scratch_path
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import MANIFEST_NAME
+from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.machine.cpu import cpu_name
+from phasebake.runtime.predictor import Predictor
+from phasebake.runtime.selection import Selection
+
 from .candidates import Candidate
 from .held_out_scores import HeldOutScores
 from .machine import Machine

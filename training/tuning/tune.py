@@ -7,25 +7,26 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from ...evaluation.accuracy.report import changes_from, scores_of
-from ...evaluation.accuracy.scoring import DepthScorer, PixelScorer, SegmentationScorer
-from ...evaluation.data.datasets import DepthData, LabelledImages, SegmentationData
-from ...exporter import options
-from ...exporter.bundling.staging import check_destination, staged
-from ...exporter.families.backbone import Backbone
-from ...exporter.families.registry import load_backbone
-from ...exporter.model.headed import HeadedBackbone
-from ...exporter.model.heads.reader import load_head
-from ...exporter.model.sources import check_head_options
-from ...runtime.backends.placement import Placement
-from ...runtime.bundle.manifest import Depth, Task
-from ...runtime.errors import InputError
-from ...runtime.extras import require
-from ...runtime.files import StrPath, digest_of, file_sha256
-from ...runtime.progress import Progress, no_progress
-from ...runtime.scratch import scratch_path
-from ...runtime.sizes import Size
-from ...runtime.version import VERSION
+from phasebake.common.progress import Progress, no_progress
+from phasebake.data.datasets import DepthData, LabelledImages, SegmentationData
+from phasebake.evaluation.accuracy.report import changes_from, scores_of
+from phasebake.evaluation.accuracy.scoring import DepthScorer, PixelScorer, SegmentationScorer
+from phasebake.exporter import options
+from phasebake.exporter.bundling.staging import check_destination, staged
+from phasebake.exporter.families.backbone import Backbone
+from phasebake.exporter.families.registry import load_backbone
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.exporter.model.heads.reader import load_head
+from phasebake.exporter.model.sources import check_head_options
+from phasebake.runtime.backends.placement import Placement
+from phasebake.runtime.base.extras import require
+from phasebake.runtime.base.files import StrPath, digest_of, file_sha256
+from phasebake.runtime.base.scratch import scratch_path
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Depth, Task
+from phasebake.runtime.errors import InputError
+from phasebake.runtime.version import VERSION
+
 from ..data import DataOptions, labelled_indices, own_size
 from ..heads.fit_head import HeadRecipe
 from ..options import check_seed, choose_device, read_one_size

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ...runtime.errors import InputError
-from ...runtime.scratch import clear_leftovers
+from phasebake.runtime.base.scratch import clear_leftovers
+from phasebake.runtime.errors import InputError
 
 FORMAT_VERSION = 1
 _STEPS = f"phasebake-tune-{FORMAT_VERSION}"

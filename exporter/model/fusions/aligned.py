@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import torch.nn.functional as F
 from torch import Tensor
 
-from ....runtime.bundle.manifest import Phase
+from phasebake.runtime.bundle.manifest import Phase
+
 from ...method.variant import Variant
 
 

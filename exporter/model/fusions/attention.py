@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Phase
-from ....runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Phase
+
 from ...method.align import Resample, axis_matrix, bilinear_matrix
 from ...method.reference import at_stride
 from ...method.variant import Variant

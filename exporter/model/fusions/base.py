@@ -7,8 +7,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Task
-from ....runtime.bundle.precisions import Precision
+from phasebake.runtime.bundle.manifest import Task
+from phasebake.runtime.bundle.precisions import Precision
+
 from ...calibration import Calibration
 from ...method.baked import Shift
 from ...method.reference import views

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import torch
 
-from ....runtime.errors import InputError
-from ....runtime.files import StrPath
+from phasebake.runtime.base.files import StrPath
+from phasebake.runtime.errors import InputError
+
 from ...method.variant import Variant, phase_set
 from ..dense import DenseModel
 from ..headed import HeadedBackbone

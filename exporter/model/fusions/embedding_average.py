@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Phase
+from phasebake.runtime.bundle.manifest import Phase
+
 from ...families.backbone import patch_embedding
 from ...method.align import Align
 from ...method.baked import Shift

@@ -10,9 +10,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ....runtime.bundle.manifest import Phase, Record
-from ....runtime.errors import InputError
-from ....runtime.files import digest_of
+from phasebake.runtime.base.files import digest_of
+from phasebake.runtime.bundle.manifest import Phase, Record
+from phasebake.runtime.errors import InputError
+
 from ..heads.head import Head
 
 METADATA_KEY = "phasebake-fusion"

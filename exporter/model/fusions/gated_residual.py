@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Phase
+from phasebake.runtime.bundle.manifest import Phase
+
 from ...method.align import Align
 from ...method.reference import at_stride
 from ...method.variant import Variant

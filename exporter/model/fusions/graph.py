@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ....runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+
 from ...method.align import Align
 from ...method.baked import outputs_of
 from ...method.variant import Variant

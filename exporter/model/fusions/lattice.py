@@ -13,8 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Phase
-from ....runtime.errors import InputError
+from phasebake.runtime.bundle.manifest import Phase
+from phasebake.runtime.errors import InputError
+
 from ...method.align import Resample, Separable, centres, interpolation_matrix
 from ...method.reference import at_stride
 from ...method.variant import Variant

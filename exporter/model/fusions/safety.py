@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ....runtime.bundle.manifest import PlanChange
-from ....runtime.bundle.precisions import FP32, Precision
-from ....runtime.errors import CheckFailed
-from ....runtime.verify.agreement import relative_l2
+from phasebake.runtime.bundle.manifest import PlanChange
+from phasebake.runtime.bundle.precisions import FP32, Precision
+from phasebake.runtime.errors import CheckFailed
+from phasebake.runtime.verify.agreement import relative_l2
+
 from ...calibration import Calibration, fill_size, probe_images
 from ...method.variant import Variant
 from ...precision.arithmetic import TrueArithmetic

@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Phase
-from ....runtime.errors import InputError
+from phasebake.runtime.bundle.manifest import Phase
+from phasebake.runtime.errors import InputError
+
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ..headed import HeadedBackbone

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ....runtime.bundle.manifest import Phase
-from ....runtime.errors import InputError
-from ....runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Phase
+from phasebake.runtime.errors import InputError
+
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ..headed import HeadedBackbone

@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Depth, DepthAverage
-from ....runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Depth, DepthAverage
+
 from ...vit.layers import Features, Taps
 from .head_file import HeadRecord, TrainedOn, head_to_bytes
 from .linear import LinearHead

@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Depth, Labelling, Task
-from ....runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Depth, Labelling, Task
+
 from ...vit.layers import Features, Taps
 from .head_file import TrainedOn
 

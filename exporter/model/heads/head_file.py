@@ -9,8 +9,8 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from ....runtime.bundle.manifest import BitDepth, Labelling, Record
-from ....runtime.errors import InputError
+from phasebake.runtime.bundle.manifest import BitDepth, Labelling, Record
+from phasebake.runtime.errors import InputError
 
 METADATA_KEY = "phasebake-head"
 FORMAT_VERSION = 2

@@ -8,7 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ....runtime.errors import InputError
+from phasebake.runtime.errors import InputError
+
 from ...checkpoints.unused import OWN_MODULE, is_matrix
 from ...families.backbone import Backbone
 from ...families.meta import META

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Depth
-from ....runtime.sizes import Size
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Depth
+
 from ...vit.layers import Features, Taps
 from .head import Head
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ....runtime.bundle.manifest import DepthAverage, class_count
-from ....runtime.errors import InputError
+from phasebake.runtime.bundle.manifest import DepthAverage, class_count
+from phasebake.runtime.errors import InputError
+
 from ...checkpoints.preprocessing import Normalisation
 from ...checkpoints.tensor_file import is_safetensors, read_pickled_tensors
 from ...families.backbone import Backbone

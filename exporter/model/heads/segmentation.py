@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from ....runtime.bundle.manifest import Labelling
+from phasebake.runtime.bundle.manifest import Labelling
+
 from ...vit.layers import Features, Taps
 from .head_file import HeadRecord, TrainedOn, head_to_bytes
 from .linear import LinearHead

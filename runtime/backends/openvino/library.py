@@ -8,9 +8,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from ...base.extras import install_command, require
 from ...bundle.precisions import BF16, FP32, Precision
 from ...errors import BackendUnavailable, PhasebakeError
-from ...extras import install_command, require
 
 OLDEST_VERSION = (2026, 3)
 PRECISION_HINT = "INFERENCE_PRECISION_HINT"

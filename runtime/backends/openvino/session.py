@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ...base.files import digest_of, user_cache
 from ...bundle import Bundle
 from ...bundle.manifest import Graph
 from ...bundle.precisions import PRECISIONS
-from ...cpu import cpu_name, instruction_sets
 from ...errors import BackendUnavailable, PhasebakeError
-from ...files import digest_of, user_cache
+from ...machine.cpu import cpu_name, instruction_sets
 from ..backend import Backend
 from ..compiled_cache import KEY_LENGTH, find_compiled, store_compiled
 from ..placement import Placement

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from ...base.extras import require
 from ...errors import BackendUnavailable, PhasebakeError
-from ...extras import require
-from ...gpu.installation import installed_version
+from ...machine.installation import installed_version
 from ..backend import TritonBackend
 
 ORT_WHEELS = ("onnxruntime", "onnxruntime-gpu")

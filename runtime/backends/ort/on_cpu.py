@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...base.extras import require
 from ...bundle import Bundle
 from ...bundle.manifest import Graph
 from ...errors import PhasebakeError
-from ...extras import require
 from ..backend import Backend
 from ..placement import Placement
 from ..session import Session, as_input

@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from ...base.extras import is_installed
+from ...base.files import digest_of, user_cache
 from ...bundle import Bundle
 from ...bundle.manifest import Graph
 from ...errors import BackendUnavailable, NotInstalled, PhasebakeError
-from ...extras import is_installed
-from ...files import digest_of, user_cache
-from ...gpu.devices import check_driver, driver_version, find_gpu
-from ...gpu.installation import onnxruntime_build, remedy, version_tuple
-from ...gpu.libraries import STANDARD, load_tensorrt
+from ...machine.gpus import check_driver, driver_version, find_gpu
+from ...machine.installation import onnxruntime_build, remedy, version_tuple
+from ...machine.libraries import STANDARD, load_tensorrt
 from ..backend import Backend
 from ..placement import Placement
 from ..session import Session, as_input

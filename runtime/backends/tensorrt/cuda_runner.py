@@ -12,7 +12,7 @@ import numpy as np
 
 from ...bundle.manifest import Graph, TensorSpec
 from ...errors import InputError, PhasebakeError
-from ...gpu.cuda import CudaError, cuda_call, cudart, on_device
+from ...machine.cuda import CudaError, cuda_call, cudart, on_device
 from .device_array import DeviceArray, Pool, read_interface
 
 logger = logging.getLogger("phasebake")

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...bundle.manifest import Graph
 from ...errors import InputError
-from ...gpu.cuda import CudaError, cuda_call
+from ...machine.cuda import CudaError, cuda_call
 
 SPARES_OF_A_SIZE = 4
 

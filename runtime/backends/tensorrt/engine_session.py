@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ...base.files import user_cache
 from ...bundle import Bundle
 from ...bundle.engine_store import Engine, find_engine
 from ...bundle.manifest import Graph
 from ...errors import BackendUnavailable
-from ...files import user_cache
-from ...gpu.cuda import on_device
-from ...gpu.devices import find_gpu
-from ...gpu.libraries import BUILDERS, TensorRtLibrary, tensorrt_libraries
+from ...machine.cuda import on_device
+from ...machine.gpus import find_gpu
+from ...machine.libraries import BUILDERS, TensorRtLibrary, tensorrt_libraries
 from ..backend import Backend, TritonBackend
 from ..placement import Placement
 from ..session import Session

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ...files import digest_of
+from ...base.files import digest_of
 from ..compiled_cache import KEY_LENGTH, find_compiled, store_compiled
 
 

@@ -1,0 +1,1 @@
+"""`validate` and `doctor`: whether a bundle and this machine work. No torch."""

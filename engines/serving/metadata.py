@@ -1,0 +1,26 @@
+"""What a graph's own ONNX metadata says of how to feed it and read it. docs/onnx.md lists the keys."""
+
+import json
+
+from phasebake.runtime.bundle.manifest import Graph, ModelInfo
+
+VERSION_KEY = "phasebake_metadata"
+VERSION = 1
+
+
+def metadata_of(model: ModelInfo, graph: Graph, output_stride: int) -> dict[str, str]:
+    facts = {
+        VERSION_KEY: VERSION,
+        "task": model.task,
+        "class_names": model.class_names and json.dumps(model.class_names),
+        "depth": model.depth and model.depth.model_dump_json(),
+        "input": graph.input_form,
+        "channel_order": "RGB",
+        "input_range": "0,255",
+        "max_batch": graph.batch if graph.variable_batch else None,
+        "k": graph.k,
+        "output_stride": output_stride,
+        "precision": graph.precision,
+        "licence": model.source.licence,
+    }
+    return {key: str(value) for key, value in facts.items() if value}

@@ -1,1 +1,0 @@
-"""Released under this path. The code is in `training/fusions`."""

@@ -1,0 +1,1 @@
+"""A run of `phasebake predict`: from files and streams to files. No torch."""

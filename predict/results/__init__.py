@@ -1,0 +1,1 @@
+"""A result's files: their names, their contents and their record."""

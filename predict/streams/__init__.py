@@ -1,0 +1,1 @@
+"""Cameras and live streams."""

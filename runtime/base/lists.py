@@ -1,0 +1,27 @@
+"""Options that take several values: text with commas between them, or Python values."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from ..errors import InputError
+
+Number = TypeVar("Number", int, float)
+
+
+def split_list(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def read_numbers(flag: str, text: str, kind: Callable[[str], Number], example: str) -> list[Number]:
+    try:
+        return [kind(item) for item in split_list(text)]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers between commas, such as {example}; got {text!r}.") from None
+
+
+def spell_choices(names: Iterable[str]) -> str:
+    """As in "a, b or c"."""
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last

@@ -1,1 +1,0 @@
-"""What this machine has: CUDA, its GPUs, and TensorRT libraries."""

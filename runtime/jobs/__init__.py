@@ -1,1 +1,0 @@
-"""A run of `phasebake predict`: from files to files."""

@@ -1,0 +1,1 @@
+"""What this machine has: its CPU, CUDA, its GPUs and TensorRT's libraries."""

@@ -1,1 +1,0 @@
-"""Read images and video, and draw results."""

@@ -1,0 +1,41 @@
+import re
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    parsed = tokens(page)
+    titles = (parsed[index + 1] for index, token in enumerate(parsed) if token.type == "heading_open")
+    texts = ("".join(part.content for part in title.children) for title in titles)
+    return {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in texts}
+
+
+def broken_links(page):
+    for token in (child for block in tokens(page) for child in block.children or ()):
+        link = token.attrGet("href") or token.attrGet("src")
+        if link and "://" not in link:
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                yield link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_relative_link_resolves(page):
+    assert list(broken_links(page)) == []
+
+
+def test_a_missing_file_or_heading_is_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# The `--k` flag\n[a](page.md#the---k-flag) [b](#gone) ![c](gone.png)\n```\n# gone\n```")
+    assert list(broken_links(page)) == ["#gone", "gone.png"]

@@ -1,0 +1,98 @@
+"""A rehearsal of scripts/gpu-check: tiny models, the TensorRT double, and PyTorch on the CPU.
+
+It cannot show `buffers`, or the K table's `cuda-graph` row, which need PyTorch on CUDA.
+"""
+
+import json
+import sys
+from functools import partial
+
+import pytest
+
+from phasebake.checks import trial
+from phasebake.evaluation.bench.eager import EagerModels
+from phasebake.runtime.bundle.precisions import FP16, FP32
+from phasebake.runtime.errors import BackendUnavailable
+from phasebake.runtime.machine.gpus import Gpu
+from scripts.benchmarks import gpu_check as script
+from tests.support import doubles
+from tests.support.models import tiny
+
+
+@pytest.fixture
+def gpu_check(gpu_double, monkeypatch, tmp_path):
+    start, make = EagerModels.__init__, tiny.make_backbone
+
+    def start_on_the_cpu(self, bundle, gpu, threads=None):
+        start(self, bundle, None)
+        self.plans = self._model.plans((FP32, FP16), self._calibration())
+
+    def no_cuda(*_):
+        raise BackendUnavailable("no CUDA in PyTorch")
+
+    monkeypatch.setattr(EagerModels, "__init__", start_on_the_cpu)
+    monkeypatch.setattr(tiny, "make_backbone", lambda kind, **_: make(kind))
+    monkeypatch.setattr(tiny, "full_size", make)
+    monkeypatch.setattr(script, "write_head", lambda path, **_: tiny.save_meta_head(tmp_path / path.name))
+    monkeypatch.setattr(script, "PLANTS", ["key_bias"])
+    monkeypatch.setattr(script, "TABLE_KS", [1, 2])
+    monkeypatch.setattr(script, "GraphedTorchSession", no_cuda)
+    monkeypatch.setattr(script, "resolve_targets", list)
+    monkeypatch.setattr(script, "build_engines", lambda bundle, *_, **__: doubles.add_engines(bundle))
+    monkeypatch.setattr(trial, "resolve_targets", list)
+    monkeypatch.setattr(trial, "build_engines", lambda bundle, _, folder: doubles.add_engines(bundle, folder))
+    monkeypatch.setattr(script, "try_in_child", lambda backend: trial.try_here(backend, tmp_path / "trial"))
+    monkeypatch.setattr(script, "bench", partial(script.bench, rounds=1))
+
+    def run(*parts):
+        report = tmp_path / "report.json"
+        options = ["--size", "48x64", "--work", str(tmp_path), "--report", str(report), "--only", *parts]
+        monkeypatch.setattr(sys, "argv", ["gpu-check", *options])
+        with pytest.raises(SystemExit) as stop:
+            script.main()
+        return stop.value.code, json.loads(report.read_text())["checks"]
+
+    return run
+
+
+def test_models_pass_where_a_backend_exists_and_a_wrong_engine_fails(gpu_check, gpu_double):
+    status, checks = gpu_check("precision", "backends")
+    expected = {
+        "PyTorch FP16": "passed",
+        "tensorrt": "passed",
+        "ort-cuda": "skipped",
+        "ort-tensorrt": "skipped",
+    }
+    assert {(name.split(",")[0], check["status"]) for name, check in checks.items()} == set(expected.items())
+    assert status == 0 and not checks["PyTorch FP16, dinov3 key_bias"]["plain_fp16"]["passed"]
+    gpu_double.distort = lambda output: output * 1.1
+    status, checks = gpu_check("backends")
+    assert status == 1 and checks["tensorrt, dinov3 key_bias"]["status"] == "FAILED"
+
+
+def test_each_method_is_checked_and_a_backend_that_will_not_load_fails(gpu_check, gpu_double):
+    names = ["tensorrt, a small graph", "tensorrt, refinement", "tensorrt, int8", "tensorrt, any-batch"]
+    status, checks = gpu_check("doctor", "methods")
+    assert status == 0 and [checks[name]["status"] for name in names] == ["passed"] * 4
+    gpu_double.failing = {"engine"}
+    status, checks = gpu_check("doctor", "methods", "peers")
+    assert status == 1 and {checks[name]["status"] for name in [*names, "against a stock export"]} == {
+        "FAILED"
+    }
+
+
+def test_the_plan_is_timed_beside_plain_fp16(gpu_check, monkeypatch):
+    """On Turing, since the double runs no BF16."""
+    monkeypatch.setattr(script, "find_gpu", lambda: Gpu(0, "T4", (7, 5), 13000))
+    status, checks = gpu_check("plan")
+    (times,) = checks.values()
+    assert status == 0 and times["unplanted"] > 0 and times["query_key_weights"] > 0
+
+
+def test_both_comparisons_have_their_rows(gpu_check):
+    status, checks = gpu_check("peers", "benchmark")
+    peers, table = ({(row["name"], row["k"]) for row in check["rows"]} for check in checks.values())
+    names = ("eager-loop", "eager-batched", "tensorrt")
+    assert peers == {(name, 4) for name in (*names, "stock-tensorrt")}
+    assert table == {(name, k) for name in names for k in (1, 2)}
+    assert status == 0
