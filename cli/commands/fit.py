@@ -67,7 +67,7 @@ def command(
     require_exporter("Fitting a head")
     with output.steps() as progress:
         progress("Importing PyTorch")
-        from phasebake.training.heads.fit_head import fit
+        from phasebake.training import fit
 
         fitted = fit(**settings, progress=progress)
     span = fitted.depth_range

@@ -103,7 +103,7 @@ def command(
     require_exporter("Fitting a fusion")
     with output.steps() as progress:
         progress("Importing PyTorch")
-        from phasebake.training.fusions.fit_fusion import fit_fusion
+        from phasebake.training import fit_fusion
 
         fitted = fit_fusion(**settings, progress=progress)
     print(

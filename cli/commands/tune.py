@@ -99,7 +99,7 @@ def command(
     plot = plot and check_figure_path("--plot", plot)
     with output.steps() as progress:
         progress("Importing PyTorch")
-        from phasebake.training.tuning.tune import tune
+        from phasebake.training import tune
 
         # A log gets a line for each stage, and a terminal every step.
         report = tune(**settings, progress=progress, detail=progress if sys.stderr.isatty() else no_progress)

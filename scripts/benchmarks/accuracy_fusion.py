@@ -25,7 +25,7 @@ from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.first_load import stored_reference
-from phasebake.training.fusions.fit_fusion import fit_fusion
+from phasebake.training import fit_fusion
 
 from . import accuracy
 from .fusion_page import write_section

@@ -22,7 +22,7 @@ from phasebake.cli.output import steps
 from phasebake.common.progress import Progress
 from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.sources import load_model
-from phasebake.training.heads.fit_head import fit
+from phasebake.training import fit
 
 ROOT = Path(__file__).resolve().parents[2]
 HEIGHT, WIDTH = 240, 360

@@ -16,7 +16,7 @@ from phasebake.exporter import export
 from phasebake.exporter.model.heads.head_file import METADATA_KEY, head_to_bytes, read_safetensors
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
-from phasebake.training.heads.fit_head import fit
+from phasebake.training import fit
 from tests.support.scenes import SIZE, save, write_scenes
 
 MASK = np.uint8([[0, 1, 2], [3, 4, 0]])

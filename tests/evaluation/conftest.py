@@ -3,7 +3,7 @@ import pytest
 from phasebake.evaluation import metrics
 from phasebake.evaluation.accuracy import methods
 from phasebake.exporter import export
-from phasebake.training.heads.fit_head import fit
+from phasebake.training import fit
 from tests.support.scenes import SIZE
 
 

@@ -14,8 +14,8 @@ from phasebake.exporter.vit.layers import Taps
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
+from phasebake.training import fit
 from phasebake.training.heads.features import FeatureStore
-from phasebake.training.heads.fit_head import fit
 from phasebake.training.heads.loop import correction_of, sample
 from tests.released.frozen import FROZEN
 from tests.support.models import tiny

@@ -15,8 +15,8 @@ from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion
 from phasebake.exporter.model.fusions.trained import Prediction
 from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.errors import InputError
+from phasebake.training import fit_fusion
 from phasebake.training.fusions import examples, losses
-from phasebake.training.fusions.fit_fusion import fit_fusion
 from phasebake.training.segmentation import IouLoss
 from tests.support.fusion_cases import fresh, photos, variant_for
 from tests.support.models import tiny

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from phasebake.predict.video.files import read_video
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.images.loading import load_image
-from phasebake.training.heads.fit_head import fit
+from phasebake.training import fit
 from tests.exporter.test_shipping import leaks
 from tests.support.scenes import save, write_scenes
 

@@ -13,11 +13,10 @@ from phasebake.runtime import Predictor
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import PhasebakeError
-from phasebake.training.heads.fit_head import fit
+from phasebake.training import fit, tune
 from phasebake.training.tuning import machine, search, trainer, trials
 from phasebake.training.tuning.candidates import Candidate
 from phasebake.training.tuning.report import TuneReport
-from phasebake.training.tuning.tune import tune
 from tests.support.scenes import save, write_scenes
 
 pytestmark = pytest.mark.usefixtures("no_gpu", "token_clock")
