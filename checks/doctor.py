@@ -1,5 +1,6 @@
 """What is installed, what works, and how to mend what does not."""
 
+import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,15 +8,16 @@ from functools import partial
 from phasebake.runtime.backends.backend import Backend
 from phasebake.runtime.backends.ort.library import ORT_WHEELS, wheel_clash
 from phasebake.runtime.backends.registry import BACKENDS
-from phasebake.runtime.base.extras import install_command, require, require_exporter
+from phasebake.runtime.base.extras import require, require_exporter
 from phasebake.runtime.errors import NotInstalled, PhasebakeError
 from phasebake.runtime.machine.cpu import cpu_name, instruction_sets
 from phasebake.runtime.machine.gpus import NO_GPU, driver_version, find_gpu, has_gpu
 from phasebake.runtime.machine.installation import (
+    builds_of,
     cuda_packages,
     describe_driver,
     installed_version,
-    mixed_cudnn,
+    reinstall_command,
     remedy,
     too_new_for,
 )
@@ -36,15 +38,15 @@ class Finding:
 
 
 def installed_versions() -> dict[str, str | None]:
-    return {name: installed_version(name) for name in PACKAGES}
+    return {"python": platform.python_version()} | {name: installed_version(name) for name in PACKAGES}
 
 
 def examine_backends(run_on: Callable[[Backend], str]) -> list[Finding]:
     """`run_on` says what it ran, or raises."""
 
     def attempt(backend: Backend) -> str:
-        if backend.on_gpu and not has_gpu():
-            raise NotInstalled(NO_GPU)
+        if backend.on_gpu:
+            _require_gpu()
         return run_on(backend)
 
     return [_examine(name, partial(attempt, backend)) for name, backend in BACKENDS.items()]
@@ -56,18 +58,18 @@ def examine_tools() -> list[Finding]:
 
 
 def problems() -> list[str]:
-    driver = driver_version()
-    found = (
-        [wheel_clash(), mixed_cudnn(), too_new_for(driver, cuda_packages())] if driver else [wheel_clash()]
-    )
+    found = [wheel_clash()]
+    if driver := driver_version():
+        if len(cudnn := builds_of("nvidia-cudnn-cu{}")) > 1:
+            found.append(f"{' and '.join(cudnn)} are both installed, and overwrite each other.")
+        found.append(too_new_for(driver, cuda_packages()))
     return [problem for problem in found if problem]
 
 
 def mending(backends: list[Finding]) -> str | None:
     """The one step to take, where there is a problem or a GPU that no backend runs on."""
     if not has_gpu():
-        reinstall = f"Run: pip uninstall -y {' '.join(ORT_WHEELS)} && {install_command('cpu')}"
-        return reinstall if wheel_clash() else None
+        return f"Run: {reinstall_command('cpu')}" if wheel_clash() else None
     on_gpu = any(found.works and BACKENDS[found.name].on_gpu for found in backends)
     return None if on_gpu and not problems() else remedy(driver_version())
 
@@ -83,7 +85,14 @@ def _describe_cpu() -> str:
     return ": ".join(filter(None, (cpu_name(), instruction_sets())))
 
 
+def _require_gpu() -> None:
+    """Where there is none, advice about CUDA would mislead."""
+    if not has_gpu():
+        raise NotInstalled(NO_GPU)
+
+
 def _try_gpu() -> str:
+    _require_gpu()
     gpu = find_gpu()
     return f"{gpu.name}, {gpu.arch}, driver for {describe_driver(gpu.driver)}"
 

@@ -1,7 +1,6 @@
 """The entry point: gathers the commands, and turns errors into messages and exit statuses."""
 
 import logging
-import pkgutil
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -11,11 +10,9 @@ import typer
 from phasebake.runtime.errors import PhasebakeError
 from phasebake.runtime.version import VERSION
 
-from . import commands
+from .help import EVERYDAY, EverydayFirst, GroupedCommands
 from .output import LogHandler, say
 from .signals import STOP_SIGNALS, handling
-
-WORKFLOW_ORDER = ("tune", "export", "build", "inspect", "validate", "predict", "bench")
 
 
 def _show_version(asked: bool) -> None:
@@ -29,15 +26,26 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Bake phase marginalization into one ONNX graph and FP16 TensorRT engines."""
+    """Bake phase marginalization into one ONNX graph and FP16 TensorRT engines.
+
+    It runs a Vision Transformer on K shifted patch grids, the phases, and averages them. Start with
+    `export`, or with `tune` if you have labelled images. Either writes a bundle, the folder that `predict`
+    runs. `phasebake COMMAND --help` shows a command's options.
+    """
 
 
 def create_app() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=GroupedCommands,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
     app.callback()(_root)
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in dict.fromkeys([*(name for name in WORKFLOW_ORDER if name in names), *names]):
-        app.command(name.replace("_", "-"))(import_module(f"{commands.__name__}.{name}").command)
+    for name in EVERYDAY:
+        module = import_module(f".commands.{name.replace('-', '_')}", __package__)
+        app.command(name, cls=EverydayFirst)(module.command)
     return app
 
 

@@ -13,9 +13,15 @@ BACKEND_CHOICES = f"{spell_choices([AUTO, *BACKENDS])}."
 PRECISION_CHOICES = f"{spell_choices(PRECISIONS)}."
 
 BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `export` wrote.")]
-KOption = Annotated[int | None, typer.Option(show_default="4, or else the bundle's largest")]
+KOption = Annotated[
+    int | None,
+    typer.Option(help="How many phases: one of the bundle's K.", show_default="4, or else its largest"),
+]
 OneSizeOption = Annotated[
     str | None, typer.Option(help="One of the bundle's sizes.", show_default="its first")
+]
+ReplaceOption = Annotated[
+    bool, typer.Option("--force", help="Replace the files that phasebake wrote earlier.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 BackendOption = Annotated[str, typer.Option(help=BACKEND_CHOICES)]
@@ -23,7 +29,9 @@ DeviceOption = Annotated[str | None, typer.Option(help="cpu, or a GPU such as cu
 CacheDirOption = Annotated[
     Path | None, typer.Option(help="A folder for engines and compiled models, outside the bundle.")
 ]
-ThreadsOption = Annotated[int | None, typer.Option(help="On a CPU.", show_default="one for each core")]
+ThreadsOption = Annotated[
+    int | None, typer.Option(help="How many CPU threads to use.", show_default="one for each core")
+]
 HostCodeOption = Annotated[
     bool, typer.Option("--allow-host-code", help="Load version-compatible engines, which hold native code.")
 ]

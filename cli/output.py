@@ -2,24 +2,29 @@
 
 import json
 import logging
+import re
 import shutil
 import sys
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Console
+from rich import progress as display
+from rich.box import Box
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.table import Table
 from rich.text import Text
 
+from phasebake.common.progress import Progress
 from phasebake.common.text import printable
 
-from .table_layout import Column, table_lines, wrapped
-
 PAGE_WIDTH = 100
-FIRST_REMINDER_SECONDS = 30
+_RULE_UNDER_HEADINGS = Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
+_COLUMN_GAP = 2
+# A cell without one is a figure, such as "12 of 12", "35 ms" or "+2.6 [+1.9, +3.3]".
+_WORD = re.compile(r"[^\W\d_]{4}")
 
 
 def say(message: str) -> None:
@@ -32,41 +37,18 @@ class LogHandler(logging.Handler):
 
 
 @contextmanager
-def steps(each: bool = True) -> Generator[Callable[[str], None]]:
-    """A progress callback: a spinner on a terminal, and elsewhere a timed line for `each` step or a few."""
-    started = time.monotonic()
-
-    def log(step: str) -> None:
-        say(f"[{time.monotonic() - started:4.0f} s] {step}")
-
-    if sys.stderr.isatty():
-        with Console(stderr=True).status("") as status:
-            yield lambda step: status.update(Text(printable(step)))
-    elif each:
-        yield log
-    else:
-        with _reminders(log) as progress:
-            yield progress
-
-
-@contextmanager
-def _reminders(log: Callable[[str], None]) -> Generator[Callable[[str], None]]:
-    """Log the step that is under way, each time after twice as long a wait."""
-    latest, finished = deque(["Starting"], maxlen=1), threading.Event()
-
-    def remind() -> None:
-        wait = FIRST_REMINDER_SECONDS
-        while not finished.wait(wait):
-            log(latest[0])
-            wait *= 2
-
-    thread = threading.Thread(target=remind, daemon=True)
-    thread.start()
-    try:
-        yield latest.append
-    finally:
-        finished.set()
-        thread.join()
+def steps(each: bool = True) -> Generator[Progress]:
+    """Shows the step and the time so far: on a terminal in one running line, and in a log in a line each."""
+    console, started = Console(stderr=True), time.monotonic()
+    if not (sys.stderr.isatty() and console.is_interactive):
+        yield lambda step: say(f"[{time.monotonic() - started:4.0f} s] {step}")
+        return
+    text = display.TextColumn("{task.elapsed:4.0f} s  {task.description}", markup=False)
+    with display.Progress(
+        display.SpinnerColumn(), text, console=console, transient=True, redirect_stdout=False
+    ) as line:
+        task = line.add_task("", total=None)
+        yield lambda step: line.update(task, description=printable(step))
 
 
 def print_json(document: Any) -> None:
@@ -76,16 +58,56 @@ def print_json(document: Any) -> None:
 def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None, *, keys: int = 1
 ) -> None:
-    """Text wraps to fit the page, and a figure never does. The first `keys` columns name a row."""
-    cells = [["-" if cell is None else _shown(str(cell)) for cell in row] for row in rows]
-    by_column = [Column(heading, [row[i] for row in cells]) for i, heading in enumerate(columns)]
+    """Columns that do not fit the page go on in another table, after the `keys` columns that name a row."""
     if title:
         print_wrapped(title)
-    print(*table_lines(by_column, _page_width(), keys), "", sep="\n")
+    cells = [["-" if cell is None else _shown(str(cell)) for cell in row] for row in (columns, *rows)]
+    by_column = list(zip(*cells, strict=True))
+    part = by_column[: keys + 1]
+    for column in by_column[keys + 1 :]:
+        if not _fits(map(_narrowest, [*part, column])):
+            _print_columns(part)
+            part = by_column[:keys]
+        part.append(column)
+    _print_columns(part)
+
+
+def _print_columns(columns: Sequence[Sequence[str]]) -> None:
+    table = Table(box=_RULE_UNDER_HEADINGS, show_edge=False, padding=(0, _COLUMN_GAP - 1, 0, 0))
+    must_wrap = _fits(map(_narrowest, columns)) and not _fits(map(_widest, columns))
+    for column in columns:
+        # Rich narrows the widest column, whatever it holds, unless that has a width.
+        is_held = must_wrap and _narrowest(column) >= _widest(column[1:])
+        table.add_column(Text(column[0]), width=_narrowest(column) if is_held else None, overflow="fold")
+    for row in zip(*(column[1:] for column in columns), strict=True):
+        table.add_row(*map(Text, row))
+    _print_on_page(table)
+    print()
+
+
+def _narrowest(column: Sequence[str]) -> int:
+    """The width that keeps each word and figure whole, unless one would take most of the page."""
+    heading, *cells = column
+    pieces = [piece for cell in cells for piece in (cell.split() if _WORD.search(cell) else [cell])]
+    return min(_widest([*heading.split(), *pieces]), _page_width() * 2 // 3)
+
+
+def _widest(texts: Iterable[str]) -> int:
+    return max([1, *map(cell_len, texts)])
+
+
+def _fits(widths: Iterable[int]) -> bool:
+    return sum(width + _COLUMN_GAP for width in widths) - 1 <= _page_width()
 
 
 def print_wrapped(text: str) -> None:
-    print(*wrapped(_shown(text), _page_width()), sep="\n")
+    _print_on_page(Text(_shown(text), overflow="fold"))
+
+
+def _print_on_page(content: RenderableType) -> None:
+    console = Console()
+    for line in console.render_lines(content, console.options.update_width(_page_width())):
+        print("".join(segment.text for segment in line).rstrip())
 
 
 def _shown(text: str) -> str:

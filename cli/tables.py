@@ -1,4 +1,4 @@
-"""The tables that more than one command prints."""
+"""The tables that more than one command or script prints."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,6 @@ from phasebake.evaluation.bench.results import Figures, Results
 from phasebake.runtime.bundle.engine_store import Engine
 
 from .output import figure, print_table, print_wrapped
-
-
-def print_report(report: Report) -> None:
-    print_checks(report)
-    print_caveats(report)
 
 
 def print_checks(report: Report) -> None:

@@ -18,7 +18,7 @@ def command(
     ] = None,
     gpu: GpuOption = None,
     cache_dir: CacheDirOption = None,
-    device: Annotated[int, typer.Option(help="The local GPU to build for.")] = 0,
+    device: Annotated[int, typer.Option(metavar="N", help="The local GPU to build for.")] = 0,
     version_compatible: Annotated[
         bool, typer.Option("--version-compatible", help="Also load in later TensorRT releases.")
     ] = False,

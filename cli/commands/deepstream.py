@@ -11,7 +11,7 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.machine.libraries import STANDARD
 
-from ..options import BundleArgument, CacheDirOption, KOption, OneSizeOption
+from ..options import BundleArgument, CacheDirOption, KOption, OneSizeOption, ReplaceOption
 from ..output import say, steps
 
 
@@ -27,9 +27,7 @@ def command(
         str | None, typer.Option(help="The file name of the bundle's engine to use, if it has several.")
     ] = None,
     cache_dir: CacheDirOption = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace the files that phasebake wrote earlier.")
-    ] = False,
+    force: ReplaceOption = False,
 ) -> None:
     """Write a model, a config and labels for DeepStream's nvinfer."""
     if build and engine:

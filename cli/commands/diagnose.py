@@ -4,6 +4,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from phasebake.common.figures import check_figure_path
 from phasebake.runtime.base.extras import require_exporter
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
@@ -14,15 +15,15 @@ from ..output import steps
 
 def command(
     bundle: BundleArgument,
-    image: Annotated[Path, typer.Argument(metavar="IMAGE")],
+    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="The photo to examine.")],
     out: Annotated[Path, typer.Option(help="The picture to write, such as phases.png.")],
-    k: Annotated[int | None, typer.Option(help="2, 4, 8 or 16.", show_default="the bundle's")] = None,
+    k: Annotated[
+        int | None, typer.Option(help="How many phases: 2, 4, 8 or 16.", show_default="the bundle's")
+    ] = None,
     bit_depth: BitDepthOption = None,
     backbone: SourceOption = None,
 ) -> None:
     """Draw where the phases disagree on one image, K=1 beside K=4, and where refinement looks."""
-    from phasebake.common.figures import check_figure_path
-
     opened, image, out = Bundle(bundle, backbone, bit_depth), image.expanduser(), out.expanduser()
     if out.exists() and image.exists() and out.samefile(image):
         raise InputError(f"--out is the image itself, {image}. Give another name.")

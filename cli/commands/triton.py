@@ -9,7 +9,7 @@ from phasebake.runtime.base.lists import spell_choices
 from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle import Bundle
 
-from ..options import BundleArgument, CacheDirOption
+from ..options import BundleArgument, CacheDirOption, ReplaceOption
 from ..output import print_table, say
 
 
@@ -25,9 +25,7 @@ def command(
     ] = None,
     instances: Annotated[int, typer.Option(help="Copies of each model that run at once, on each GPU.")] = 1,
     cache_dir: CacheDirOption = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace the files that phasebake wrote earlier.")
-    ] = False,
+    force: ReplaceOption = False,
 ) -> None:
     """Write a model repository for NVIDIA Triton Inference Server."""
     out = out.expanduser().resolve()

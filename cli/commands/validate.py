@@ -20,7 +20,7 @@ from ..options import (
     ThreadsOption,
 )
 from ..output import print_json, steps
-from ..tables import print_report
+from ..tables import print_caveats, print_checks
 
 MAX_FRESH_PHOTOS = 32
 
@@ -68,5 +68,6 @@ def command(
     if json:
         print_json(report.to_json())
     else:
-        print_report(report)
+        print_checks(report)
+        print_caveats(report)
     raise typer.Exit(0 if report.passed else 1)

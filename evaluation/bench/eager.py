@@ -1,6 +1,7 @@
 """The PyTorch rows, behind the same interface as the backends."""
 
 import copy
+import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -22,10 +23,18 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.bundle.precisions import FP32, PRECISIONS, Precision
 from phasebake.runtime.errors import BackendUnavailable
-from phasebake.runtime.machine.cpu import has_bf16_products
+from phasebake.runtime.machine.cpu import instruction_sets
 from phasebake.runtime.verify.first_load import stored_reference
 
 Compute = Callable[[Tensor, Sequence[str]], dict[str, Tensor]]
+_BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+_ONEDNN_LIMITS_BELOW_BF16 = ("SSE41", "AVX", "AVX2", "VNNI", "AVX512_CORE")
+
+
+def has_bf16_products(flags: str) -> bool:
+    """On a CPU without such instructions, PyTorch emulates BF16, more slowly than FP32."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "ALL")).upper()
+    return bool(_BF16_FLAGS & set(flags.split())) and not limit.endswith(_ONEDNN_LIMITS_BELOW_BF16)
 
 
 @contextmanager
@@ -141,7 +150,7 @@ class EagerModels:
     def _has_bf16_kernels(self) -> bool:
         if self._device.type == "cuda":
             return torch.cuda.get_device_capability(self._device) >= (8, 0)
-        return torch.backends.mkldnn.is_available() and has_bf16_products()
+        return torch.backends.mkldnn.is_available() and has_bf16_products(instruction_sets() or "")
 
     def _calibration(self) -> Calibration:
         bundle = self._bundle

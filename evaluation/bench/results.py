@@ -3,8 +3,8 @@
 import os
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from phasebake.checks.doctor import installed_versions
 from phasebake.runtime.base.sizes import Size, format_size
@@ -29,6 +29,10 @@ class Row:
 
     def __str__(self) -> str:
         return f"{self.name} {self.precision} K={self.k} {format_size(self.size)}"
+
+    def as_fields(self) -> dict[str, Any]:
+        """Those of a `RowId`."""
+        return asdict(self) | {"size": format_size(self.size)}
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,7 @@ def summarise(
         single = by_row.get((row.name, 1, row.size, row.precision))
         rows.append(
             Figures(
-                **_identify(row).model_dump(),
+                **row.as_fields(),
                 median_ms=timing.median,
                 p95_ms=timing.percentile(95),
                 iqr_ms=timing.percentile(75) - timing.percentile(25),
@@ -136,13 +140,12 @@ def summarise(
                 round_ms=timing.round_medians,
             )
         )
-    versions = {name: version for name, version in installed_versions().items() if version}
     return Results(
         hardware=describe_hardware(gpu, threads),
-        versions={"python": platform.python_version(), **versions},
+        versions={name: version for name, version in installed_versions().items() if version},
         outputs=tuple(measured[0].entrant.outputs) if measured else (),
         rows=tuple(rows),
-        skipped=tuple(Skipped(**_identify(row).model_dump(), reason=reason) for row, reason in skipped),
+        skipped=tuple(Skipped(**row.as_fields(), reason=reason) for row, reason in skipped),
         notes=tuple(notes),
         reference_in_fp64=any(one.bundle.manifest.reference_precision == "fp64" for one in measured),
     )
@@ -157,9 +160,3 @@ def describe_hardware(gpu: int | None, threads: int | None = None) -> dict[str, 
         "gpu": None if gpu is None else find_gpu(gpu).name,
         "system": f"{platform.system()} {platform.machine()}",
     }
-
-
-def _identify(row: Row) -> RowId:
-    return RowId(
-        name=row.name, k=row.k, size=format_size(row.size), precision=row.precision, device=row.device
-    )

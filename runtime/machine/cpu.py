@@ -10,10 +10,8 @@ _TELLING_FLAGS = (
     *("asimddp", "i8mm", "bf16", "sve"),
 )
 _INT8_FLAGS = ("avx_vnni", "avx512_vnni", "amx_int8", "asimddp")
-_BF16_FLAGS = ("avx512_bf16", "amx_bf16", "bf16")
 # OpenVINO, and the oneDNN in it, leave out the instructions past these.
 _LIMITS = ("OV_CPU_MAX_ISA", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
-_LIMITS_BELOW_BF16 = ("SSE41", "AVX", "AVX2", "VNNI", "AVX512_CORE")
 
 
 def cpu_name() -> str:
@@ -32,13 +30,6 @@ def has_int8_products() -> bool | None:
     """Whether it multiplies and adds bytes in one instruction. None where the system does not say."""
     listed = instruction_sets()
     return None if listed is None else any(flag in listed.split() for flag in _INT8_FLAGS)
-
-
-def has_bf16_products() -> bool:
-    """Without such instructions, libraries emulate BF16, more slowly than FP32."""
-    listed = (instruction_sets() or "").split()
-    limit = next((os.environ[name] for name in _LIMITS[1:] if name in os.environ), "ALL").upper()
-    return any(flag in listed for flag in _BF16_FLAGS) and not limit.endswith(_LIMITS_BELOW_BF16)
 
 
 def _cpuinfo() -> dict[str, str]:

@@ -1,8 +1,11 @@
 """Hold the installed CUDA packages against the driver, and give the command that mends them."""
 
+import json
 import re
-from importlib import metadata
 from pathlib import Path
+from urllib.parse import unquote
+
+from ..base.extras import CHECKOUT, PYTHON, install_command, installed_package, pip_command
 
 OLDEST_DRIVERS = {12: 525, 13: 580}
 """For each major version of CUDA that phasebake has extras for."""
@@ -15,7 +18,7 @@ def version_tuple(version: str) -> tuple[int, ...]:
 
 
 def installed_version(name: str) -> str | None:
-    return next((found.version for found in metadata.distributions(name=name)), None)
+    return package.version if (package := installed_package(name)) else None
 
 
 def builds_of(pattern: str) -> dict[str, int]:
@@ -56,25 +59,44 @@ def too_new_for(driver: int, packages: dict[str, int]) -> str | None:
     return f"The driver serves {describe_driver(driver)}, and {needed}."
 
 
-def mixed_cudnn() -> str | None:
-    if len(builds := builds_of("nvidia-cudnn-cu{}")) < 2:
-        return None
-    return f"{' and '.join(builds)} are both installed, and overwrite each other."
-
-
 def remedy(driver: int | None) -> str:
     """The one step that gives this machine working GPU backends."""
     if _JETSON_MARK.exists():
-        return "Install as docs/jetson.md shows."
+        needs = "A Jetson needs JetPack 6.1 or later, and a venv made with --system-site-packages."
+        for_cuda_13 = pip_command("install", "polygraphy", "cuda-bindings>=13,<14")
+        command = for_cuda_13 if (driver or 0) >= 13000 else install_command("jetson")
+        return f"{needs} If you have both, run: {command}"
     if driver is None or driver // 1000 < min(OLDEST_DRIVERS):
         return f"Install NVIDIA's driver {max(OLDEST_DRIVERS.values())} or later."
     installed = set(cuda_packages().values())
     major = min(driver // 1000, max(installed or OLDEST_DRIVERS), max(OLDEST_DRIVERS))
-    install = f'pip install ".[cuda{major}]"'
+    extra = f"cuda{major}"
     if installed - {major}:  # PyTorch pins its own, so the others cannot be changed beside it
-        command = f"python -m venv .venv-cuda{major} && .venv-cuda{major}/bin/{install}"
-    elif installed_version("onnxruntime"):
-        command = f"pip uninstall -y onnxruntime onnxruntime-gpu && {install}"
-    else:
-        command = install
-    return f"In the phasebake checkout, run: {command}"
+        return _in_a_new_venv(extra)
+    return f"Run: {reinstall_command(extra) if installed_version('onnxruntime') else install_command(extra)}"
+
+
+def reinstall_command(extra: str) -> str:
+    """ONNX Runtime's two wheels share their files, so both must go before either comes."""
+    return f"{pip_command('uninstall', 'onnxruntime', 'onnxruntime-gpu')} && {install_command(extra)}"
+
+
+def _in_a_new_venv(extra: str) -> str:
+    install = f"{PYTHON} -m venv .venv-{extra} && .venv-{extra}/bin/python -m pip install"
+    if origin := _origin():
+        return f'Run: {install} "phasebake[{extra}] @ {origin}"'
+    wheel = f"./phasebake-{installed_version('phasebake')}-py3-none-any.whl"
+    return f'In a folder that holds the wheel, run: {install} "{wheel}[{extra}]"'
+
+
+def _origin() -> str:
+    """The URL of the wheel, folder or commit that phasebake came from. Empty if that is unknown or gone."""
+    own = installed_package("phasebake")
+    if own is None:
+        return CHECKOUT.as_uri()
+    record = json.loads(own.read_text("direct_url.json") or "{}")
+    url = record.get("url", "")
+    if vcs := record.get("vcs_info"):
+        return f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    is_gone = url.startswith("file://") and not Path(unquote(url.removeprefix("file://"))).exists()
+    return "" if is_gone else url

@@ -1,13 +1,11 @@
 """An export prints a few lines, and hides nothing that fell short."""
 
 import re
-import threading
 from dataclasses import replace
 
 import pytest
 
 from phasebake.checks.validation import CHOICE_NOTE, Check, Report
-from phasebake.cli import output
 from phasebake.cli.export_summary import agreement_lines, print_export
 from phasebake.exporter.pipeline import Exported
 from phasebake.runtime.bundle import Bundle
@@ -25,11 +23,12 @@ def check(segmentation_bundle):
     return make
 
 
-def test_an_export_prints_a_few_lines_and_the_next_step(tiny_backbone, tmp_path, cli, no_gpu, monkeypatch):
+@pytest.mark.slow
+def test_an_export_logs_its_steps_and_prints_a_few_lines(tiny_backbone, tmp_path, cli, no_gpu, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(output, "FIRST_REMINDER_SECONDS", 3600)
     finished = cli("export", "--backbone", tiny_backbone, "--k", 1, "--size", "28x28", "--out", "my bundle")
-    lines = (finished.out + finished.err).splitlines()
+    assert re.search(r"^\[ *\d+ s\] Tracing", finished.err, re.MULTILINE)
+    lines = finished.out.splitlines()
     assert finished.status == 0 and len(lines) <= 8, lines
     assert (
         lines[0].startswith("Wrote my bundle: descriptors") and "K=1 at 28x28, in fp16 and fp32" in lines[1]
@@ -67,15 +66,3 @@ def test_a_skip_a_failure_a_raised_gate_and_an_unfused_attention_are_all_told(ch
         "2 engines for sm89, with fused attention in 2 of 4 blocks",
     ):
         assert part in printed
-
-
-def test_a_long_wait_logs_the_step_that_is_under_way(monkeypatch):
-    said, reminded = [], threading.Event()
-    monkeypatch.setattr(output, "FIRST_REMINDER_SECONDS", 0.01)
-    monkeypatch.setattr(
-        output, "say", lambda line: said.append(line) or ("Tracing" in line and reminded.set())
-    )
-    with output.steps(each=False) as progress:
-        progress("Tracing")
-        assert reminded.wait(30)
-    assert re.fullmatch(r"\[ *\d+ s\] Tracing", said[-1])

@@ -20,7 +20,9 @@ from tests.support.clips import read_clip, write_clip
 from tests.support.models import tiny
 from tests.support.scenes import write_scenes
 
+pytestmark = pytest.mark.slow
 PHASEBAKE = [sys.executable, "-m", "phasebake.cli"]
+BRIEF_BENCH = ["--rows", "ort-cpu", "--k", 1, "--rounds", 1]
 KILLED = """
 import os, sys
 from pathlib import Path
@@ -81,8 +83,8 @@ def test_training_replaces_only_its_own_kind_of_file(cli, training, own_bundle, 
     ("flags", "name"),
     [
         (["diagnose", "BUNDLE", FROZEN / "photo.png", "--out", "FILE"], "phases.jpg"),
-        (["bench", "BUNDLE", "--rows", "ort-cpu", "--rounds", 1, "--plot", "FILE"], "bench.svg"),
-        (["bench", "BUNDLE", "--rows", "ort-cpu", "--rounds", 1, "--csv", "FILE"], "bench.csv"),
+        (["bench", "BUNDLE", *BRIEF_BENCH, "--plot", "FILE"], "bench.svg"),
+        (["bench", "BUNDLE", *BRIEF_BENCH, "--csv", "FILE"], "bench.csv"),
         (["references", "BUNDLE", "--out", "FOLDER"], "inputs.json"),
     ],
 )

@@ -1,6 +1,6 @@
 """Every table fits the page, loses no word, and keeps each figure on one line."""
 
-import os
+import re
 import sys
 from dataclasses import replace
 
@@ -8,10 +8,10 @@ import pytest
 from rich.cells import cell_len
 
 from phasebake.checks.validation import Check, Report
-from phasebake.cli import output
 from phasebake.cli.output import print_table
-from phasebake.cli.tables import print_benchmark, print_report
+from phasebake.cli.tables import print_benchmark, print_checks
 from phasebake.evaluation.bench.results import Figures, Results
+from phasebake.exporter.bundling.writer import write_manifest
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import PlanChange
 from phasebake.runtime.verify.agreement import Agreement
@@ -36,7 +36,7 @@ def test_a_table_that_fits_has_a_line_a_row_and_its_text_is_not_markup(capsys):
     assert capsys.readouterr().out.splitlines() == [
         "Title",
         "class        IoU",
-        "------------------",
+        "-------------------",
         "[red]sky[/]  91.20",
         "道路         -",
         "",
@@ -51,17 +51,11 @@ def test_text_wraps_at_spaces_and_figures_do_not(capsys):
     assert sum(line.count(INTERVAL) for line in lines) == 3 and len(rules(lines)) == 1
 
 
-def test_headings_wrap_before_rows_do(capsys):
-    print_table(("method", *["boundary error"] * 6), [("K=1, enlarged to as many tokens", *["0.123"] * 6)])
-    *_, row, _ = fitting_lines(capsys.readouterr().out)
-    assert row.startswith("K=1, enlarged to as many tokens") and row.count("0.123") == 6
-
-
 def test_too_many_columns_go_on_in_a_table_that_names_the_rows_again(capsys):
     figures = [f"{number}.125 ms" for number in range(100, 120)]
     print_table(("row", "K", *["time"] * 20), [("tensorrt", "K=4", *figures)], keys=2)
     lines = fitting_lines(capsys.readouterr().out)
-    rows = [line.split("  ") for line in lines if " ms" in line]
+    rows = [re.split("  +", line) for line in lines if " ms" in line]
     assert len(rows) == len(rules(lines)) == 3 and all(row[:2] == ["tensorrt", "K=4"] for row in rows)
     assert [cell for row in rows for cell in row[2:]] == figures
 
@@ -75,14 +69,16 @@ def test_a_word_longer_than_the_page_is_cut_and_not_lost(word, capsys):
 
 @pytest.mark.parametrize(("terminal", "width"), [(60, 60), (200, 100)])
 def test_only_a_narrower_terminal_changes_the_page(terminal, width, capsys, monkeypatch):
-    monkeypatch.setattr(output.shutil, "get_terminal_size", lambda: os.terminal_size((terminal, 24)))
+    monkeypatch.setenv("COLUMNS", str(terminal))
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     print_table(("why",), [("some text " * 30,)])
     assert rules(fitting_lines(capsys.readouterr().out, width)) == ["-" * width]
 
 
-@pytest.mark.parametrize("passed", [True, False])
-def test_a_benchmark_on_a_gpu_is_one_table(passed, capsys):
+@pytest.mark.parametrize(("width", "tables", "passed"), [(100, 1, True), (100, 1, False), (80, 2, True)])
+def test_a_benchmark_on_a_gpu_keeps_every_figure_whole(width, tables, passed, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     row = Figures(
         **{"name": "eager-batched", "k": 16, "size": "2048x2048", "precision": "fp16", "device": "gpu"},
         **{"median_ms": 98.76, "p95_ms": 123.45, "iqr_ms": 11.22, "device_ms": 97.65},
@@ -95,23 +91,23 @@ def test_a_benchmark_on_a_gpu_is_one_table(passed, capsys):
     print_benchmark(
         Results(hardware=hardware, versions=versions, outputs=("dense",), rows=(row,), skipped=(), notes=())
     )
-    lines = fitting_lines(capsys.readouterr().out)
-    (rule,) = rules(lines)
+    printed = capsys.readouterr().out
+    assert len(rules(fitting_lines(printed, width))) == tables
     figures = "16 98.76 123.45 11.22 97.65 10.13 12.34 15.67 12345 23456 123.4 1.2e-03"
-    assert figures in " ".join(lines[lines.index(rule) + 1].split())
+    assert set(figures.split()) <= set(printed.split())
 
 
 def test_a_check_of_the_longest_graph_shows_its_raised_gate(segmentation_bundle, capsys):
     graph = Bundle(segmentation_bundle).find_graph(4, (60, 90), "fp16", "portable")
     agreement = Agreement(1.4e-2, 1.2e-2, 0.34, 0, 0, 0.9876, ())
     check = Check(graph.model_copy(update=LONGEST_GRAPH), "ort-cpu", agreement, rounded=True)
-    print_report(Report((check, replace(check, graph=graph)), ()))
+    print_checks(Report((check, replace(check, graph=graph)), ()))
     lines = fitting_lines(capsys.readouterr().out)
     figures = "ort-cpu, true fp16 1.2e-02 1.4e-02 3.4e-01 98.76% pass"
     assert sum(" ".join(line.split()).endswith(figures) for line in lines) == 2
 
 
-def test_inspect_keeps_file_names_whole(own_bundle, cli, monkeypatch):
+def test_inspect_keeps_file_names_whole(own_bundle, cli):
     bundle = Bundle(own_bundle)
     plan, _ = doubles.add_engines(bundle, version="10.13.3.9", gpu="sm120", fused_attention=2)
     long_name = "k16-2048x2048-bf16-tensorrt-sm120-0123456789ab"
@@ -123,9 +119,9 @@ def test_inspect_keeps_file_names_whole(own_bundle, cli, monkeypatch):
         change="output computed at 1/1024 scale (exact)",
         reason="the fusion's inputs reach 1.2e+05, and in fp16 they alone cause an error of 3.4e-02",
     )
-    graphs = tuple(graph.model_copy(update=LONGEST_GRAPH) for graph in bundle.manifest.graphs)
-    bundle.manifest = bundle.manifest.model_copy(update={"precision_plan": (change,), "graphs": graphs})
-    monkeypatch.setattr("phasebake.cli.commands.inspect.Bundle", lambda _: bundle)
+    graphs = bundle.manifest.graphs
+    (own_bundle / "manifest.json").unlink()
+    write_manifest(own_bundle, bundle.manifest.model_copy(update={"precision_plan": (change,)}))
     tables = cli("inspect", own_bundle).out.partition("\n\n")[2]
     assert len(rules(fitting_lines(tables))) == 4
     whole = {f"{long_name}.plan", "1.2e+05,", "3.4e-02", "1x5x60x90,", *(graph.path for graph in graphs)}

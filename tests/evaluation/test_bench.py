@@ -4,7 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
-from phasebake.evaluation.bench.eager import without_tf32
+from phasebake.evaluation.bench.eager import has_bf16_products, without_tf32
 from phasebake.evaluation.bench.run import DEFAULT_ROWS, bench
 from phasebake.evaluation.bench.timing import Timing
 from phasebake.runtime import Predictor
@@ -12,7 +12,6 @@ from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.latencies import Latency, store_latency
-from phasebake.runtime.machine import cpu
 from tests.support import doubles
 
 
@@ -37,14 +36,16 @@ def test_a_fast_wrong_row_shows_fails_the_command_and_is_not_stored(own_bundle, 
         Predictor.load(own_bundle, backend="tensorrt", max_latency_ms=1e6)
 
 
+@pytest.mark.slow
 def test_every_row_is_measured_or_listed_with_its_reason(segmentation_bundle, cli, no_gpu, tmp_path):
     files = ["--csv", tmp_path / "bench.csv", "--plot", tmp_path / "bench.png"]
-    results = cli("bench", segmentation_bundle, "--rounds", 2, "--json", *files).json
+    results = cli("bench", segmentation_bundle, "--rounds", 1, "--json", *files).json
     rows = {(row["name"], row["k"]): row for row in results["rows"] if row["precision"] == "fp32"}
     names = ("eager-loop", "eager-batched", "openvino", "ort-cpu")
     assert set(rows) == {(name, k) for name in names for k in (1, 4)}
     in_bf16 = [row for row in results["rows"] + results["skipped"] if row["precision"] == "bf16"]
     assert [row["name"] for row in in_bf16] == ["eager-loop"] * 2
+    assert ("reason" not in in_bf16[0]) == has_bf16_products(results["hardware"]["instruction_sets"] or "")
     assert all(row.get("reason") or 1e-4 < row["relative_l2"] < 8e-2 for row in in_bf16)
     assert all(row["passed"] and row["relative_l2"] < 1e-4 for row in rows.values())
     assert all(row["p95_ms"] >= row["median_ms"] > 0 for row in rows.values())
@@ -78,11 +79,9 @@ def test_ort_tensorrt_runs_only_when_it_is_named(segmentation_bundle, cli, no_gp
         ("avx2 avx512f avx512_bf16", None, True),
     ],
 )
-def test_the_bf16_row_needs_bf16_instructions(segmentation_bundle, no_gpu, monkeypatch, flags, limit, runs):
-    monkeypatch.setattr(cpu, "_cpuinfo", lambda: {"flags": flags})
+def test_the_bf16_row_needs_bf16_instructions(monkeypatch, flags, limit, runs):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit or "ALL")
-    results = bench(Bundle(segmentation_bundle), rows=["eager-loop"], ks=[1], rounds=1)
-    assert [row.precision for row in results.rows] == ["fp32", "bf16"][: 1 + runs]
+    assert has_bf16_products(flags) == runs
 
 
 def test_the_librarys_model_may_be_wrong_in_half_precision_only(segmentation_bundle, no_gpu):
@@ -95,6 +94,7 @@ def test_the_librarys_model_may_be_wrong_in_half_precision_only(segmentation_bun
     assert passes_when_wrong_in("bf16") and not passes_when_wrong_in("fp32")
 
 
+@pytest.mark.slow
 def test_a_missing_k1_baseline_is_made_from_the_source(descriptor_bundle, no_gpu):
     results = bench(Bundle(descriptor_bundle), rows=["ort-cpu"], rounds=1)
     assert [(row.k, row.ratio_to_k1 is not None) for row in results.rows] == [(1, True), (4, True)]

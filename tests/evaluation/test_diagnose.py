@@ -37,6 +37,7 @@ def test_refinement_changes_the_map_only_where_its_tokens_are_shown(refined_bund
     assert found.refined.tokens == 35 and 0.1 < np.isfinite(weights).mean() < 0.35
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "bundle", ["segmentation_bundle", "depth_bundle", "descriptor_bundle", "refined_bundle"]
 )

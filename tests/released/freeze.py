@@ -3,7 +3,6 @@
 It uses the command line and the public names alone, so that it runs on later releases.
 """
 
-import dataclasses
 import hashlib
 import inspect
 import json
@@ -14,6 +13,7 @@ import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 REPOSITORY, REVISION = "phasebake-tests/tiny-dinov2", "1" * 40
 SIZE, PHOTO_TIME_NS = (28, 42), 10**18
@@ -36,8 +36,14 @@ BUNDLES = ("segmentation", "lattice", "int8", "refined", "any-batch")
 EXPORT_FLAGS = ["--backbone", REPOSITORY, "--size", "28x42", "--images", "data/images/0.png", "--no-engines"]
 EVAL_FLAGS = ["--images", "data/images", "--labels", "data/labels", "--backend", "ort-cpu", "--json"]
 PREDICT_FLAGS = ["--npy", "--backend", "ort-cpu"]
-PACKAGES = ("phasebake.runtime", "phasebake.exporter")
-DOCUMENTED = ()
+# The Python names that the user docs show.
+DOCUMENTED = {
+    "runtime": "PhasebakeError InputError BundleError BackendUnavailable CheckFailed "
+    "Predictor.load Predictor.__call__ Predictor.batch Predictor.rolling Predictor.close Predictor.__enter__ "
+    "Result.to_pixels Rolling.__call__ Rolling.reset",
+    "exporter": "export",
+    "training": "fit_fusion",
+}
 
 
 def describe_commands():
@@ -58,22 +64,16 @@ def describe_commands():
 
 
 def describe_names():
-    names = [f"{package}.{name}" for package in PACKAGES for name in import_module(package).__all__]
+    """Each function's parameters, and each error's bases."""
     described = {}
-    for name in (*names, *DOCUMENTED):
-        module, _, attribute = name.rpartition(".")
-        thing = getattr(import_module(module), attribute)
-        if not inspect.isclass(thing):
-            described[name] = _parameters(thing)
-        elif issubclass(thing, Exception):
-            described[name] = [f"is a {base.__name__}" for base in thing.__mro__[1:]]
-        else:
-            fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
-            described |= {f"{name}.{field.name}": [] for field in fields}
-            for member in vars(thing):
-                if member[0] != "_" or member in ("__init__", "__call__", "__enter__", "__fspath__"):
-                    value = getattr(thing, member)
-                    described[f"{name}.{member}"] = _parameters(value) if callable(value) else []
+    for package, names in DOCUMENTED.items():
+        for name in names.split():
+            thing = resolve_name(f"phasebake.{package}:{name}")
+            described[f"phasebake.{package}.{name}"] = (
+                [f"is a {base.__name__}" for base in thing.__mro__[1:]]
+                if inspect.isclass(thing)
+                else _parameters(thing)
+            )
     return described
 
 
