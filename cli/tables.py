@@ -85,8 +85,9 @@ def print_benchmark(results: Results) -> None:
     for row in results.rows:
         if not row.passed:
             print(f"WRONG: {row.name} {row.precision} K={row.k} {row.size}: {'; '.join(row.failures)}")
-    for line in dict.fromkeys(f"Not run: {row.name}: {row.reason}" for row in results.skipped):
-        print(line)
+    for reason in dict.fromkeys(row.reason for row in results.skipped):
+        names = dict.fromkeys(row.name for row in results.skipped if row.reason == reason)
+        print(f"Not run: {', '.join(names)}: {reason}")
     for note in results.notes:
         print(note)
 
