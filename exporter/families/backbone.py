@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from phasebake.runtime.errors import InputError
+from phasebake.runtime.bundle.manifest import Source
 
 from ..checkpoints.hub import Repository
 from ..checkpoints.licence import licence_of
@@ -13,7 +13,7 @@ from ..checkpoints.provenance import describe_source
 from ..vit.layers import Features, Taps
 from ..vit.weights import VitWeights
 from .family import Family
-from .state_dict import unsupported
+from .state_dict import Unsupported
 
 
 def patch_embedding(model: nn.Module) -> nn.Conv2d:
@@ -23,17 +23,23 @@ def patch_embedding(model: nn.Module) -> nn.Conv2d:
 def checked_weights(family: Family, model: nn.Module) -> VitWeights:
     weights, embed = family.convert(model), patch_embedding(model)
     if embed.in_channels != 3:
-        raise InputError(f"This backbone takes {embed.in_channels} input channels, and RGB has 3.")
+        raise Unsupported(f"it takes {embed.in_channels} input channels, and RGB has 3")
     if {*embed.kernel_size, *embed.stride} != {weights.patch} or embed.padding not in ("valid", (0, 0)):
-        raise unsupported(f"its patches are not squares side by side: {embed}")
+        raise Unsupported(f"its patches are not squares side by side: {embed}")
     for block in weights.blocks:
         if {len(part.weight) for part in (block.query, block.key, block.value)} != {weights.width}:
-            raise unsupported("its queries, keys and values are not all as wide as its tokens")
+            raise Unsupported("its queries, keys and values are not all as wide as its tokens")
     return weights
 
 
+def _source_of(family: Family, model: nn.Module, repository: Repository | None) -> Source:
+    is_original = repository is not None and repository.source.location in family.short_names.values()
+    licence = family.licence if is_original else licence_of(model, repository, family.licence)
+    return describe_source(model, repository, family.library.name, licence)
+
+
 class Backbone(nn.Module):
-    """Holds the unmodified model. `normalisation` replaces the one that its library reads."""
+    """Holds the unmodified model. `normalisation` and `source` replace those that would be read."""
 
     def __init__(
         self,
@@ -41,6 +47,7 @@ class Backbone(nn.Module):
         model: Any,
         repository: Repository | None,
         normalisation: Normalisation | None = None,
+        source: Source | None = None,
     ) -> None:
         super().__init__()
         self.family = family
@@ -49,9 +56,7 @@ class Backbone(nn.Module):
         self.mean, self.std = normalisation or family.library.preprocessing(model, repository)
         self.patch, self.width, self.heads = weights.patch, weights.width, weights.heads
         self.depth, self.prefix = len(weights.blocks), weights.leading_tokens(len(weights.blocks))
-        is_original = repository is not None and repository.source.location in family.short_names.values()
-        licence = family.licence if is_original else licence_of(model, repository, family.licence)
-        self.source = describe_source(model, repository, family.library.name, licence)
+        self.source = source or _source_of(family, model, repository)
 
     def weights(self) -> VitWeights:
         return self.family.convert(self.model)

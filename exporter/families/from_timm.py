@@ -16,7 +16,7 @@ from ..checkpoints.preprocessing import read_timm_config
 from ..checkpoints.pretrained import load_timm, report_timm_head
 from ..vit.weights import Activation, BlockWeights, Linear, Norm, VitWeights
 from .family import Config, Family, Library
-from .state_dict import StateDict, unsupported
+from .state_dict import StateDict, Unsupported
 
 _ACTIVATIONS: dict[str, Activation] = {
     "GELU": "gelu",
@@ -103,7 +103,7 @@ def convert(model: Any) -> VitWeights:
     for part in (model.patch_embed, *model.blocks):
         for layer in part.modules():
             if type(layer).__name__ not in _LAYERS:
-                raise unsupported(f"it has a {type(layer).__name__}")
+                raise Unsupported(f"it has a {type(layer).__name__}")
     state = StateDict(dict(model.state_dict()))
     state.drop(*_AFTER_POOLING)
     embed = state.linear("patch_embed.proj")
@@ -135,7 +135,7 @@ def _norm(state: StateDict, name: str, owner: nn.Module) -> Norm | None:
     if layer is None or isinstance(layer, nn.Identity):
         return None
     if not isinstance(layer, nn.LayerNorm):
-        raise unsupported(f"its {name} is a {type(layer).__name__}")
+        raise Unsupported(f"its {name} is a {type(layer).__name__}")
     return state.norm(name, layer.eps)
 
 
@@ -156,7 +156,7 @@ def _block(state: StateDict, name: str, block: Any) -> BlockWeights:
         gate, up = None, state.linear(f"{name}.mlp.fc1")
     activation = _ACTIVATIONS.get(type(block.mlp.act).__name__)
     if activation is None:
-        raise unsupported(f"its activation is a {type(block.mlp.act).__name__}")
+        raise Unsupported(f"its activation is a {type(block.mlp.act).__name__}")
     scale = f"{name}.gamma_{{}}" if hasattr(block, "gamma_1") else f"{name}.ls{{}}.gamma"
     return BlockWeights(
         attention_norm=state.norm(f"{name}.norm1", block.norm1.eps),
@@ -177,7 +177,7 @@ def _block(state: StateDict, name: str, block: Any) -> BlockWeights:
 def _with_rotation(weights: VitWeights, rope: Any) -> VitWeights:
     kind, by_halves = type(rope).__name__, getattr(rope, "rotate_half", False)
     if kind not in ("RotaryEmbeddingCat", "RotaryEmbeddingDinoV3"):
-        raise unsupported(f"its rotary encoding is a {kind}")
+        raise Unsupported(f"its rotary encoding is a {kind}")
     if hasattr(rope, "periods") and (rope.normalize_coords, rope.grid_offset, rope.grid_indexing) == (
         "separate",
         0,

@@ -17,7 +17,7 @@ from ..checkpoints.spelling import BLOCKS, respell
 from ..checkpoints.unused import may_be_dense, report_unused
 from ..vit.weights import Activation, BlockWeights, VitWeights
 from .family import Config, Family, Library
-from .state_dict import WAY_OUT, StateDict, unsupported
+from .state_dict import WAY_OUT, StateDict, Unsupported
 
 _ACTIVATIONS: dict[str, Activation] = {
     "gelu": "gelu",
@@ -124,7 +124,7 @@ def convert(model: Any, antialias_positions: bool = False, apart: Sequence[str] 
     """The caller sees to the weights whose names start as one of `apart`."""
     config = model.config
     if not isinstance(config.patch_size, int):
-        raise InputError(f"This backbone's patch_size is {config.patch_size}, and must be one number.")
+        raise Unsupported(f"its patch_size is {config.patch_size}, and must be one number")
     state = StateDict({respell(name): tensor for name, tensor in model.state_dict().items()})
     state.drop("embeddings.mask_token", *(f"{name}." for name in _POOLING), *apart)
     frequencies, width = rotary_frequencies(model), config.hidden_size
@@ -162,14 +162,14 @@ def convert(model: Any, antialias_positions: bool = False, apart: Sequence[str] 
 def _side_of_positions(config: Any) -> int:
     sides = [config.image_size] if isinstance(config.image_size, int) else config.image_size
     if len(set(sides)) > 1:
-        raise unsupported(f"its image_size is {sides}, and transformers resizes square position tables only")
+        raise Unsupported(f"its image_size is {sides}, and transformers resizes square position tables only")
     return sides[0] // config.patch_size
 
 
 def _block(state: StateDict, name: str, config: Any) -> BlockWeights:
     activation = "silu" if getattr(config, "use_swiglu_ffn", False) else config.hidden_act
     if activation not in _ACTIVATIONS:
-        raise unsupported(f"its activation is {activation!r}, and not one of {', '.join(_ACTIVATIONS)}")
+        raise Unsupported(f"its activation is {activation!r}, and not one of {', '.join(_ACTIVATIONS)}")
     if state.has(f"{name}.mlp.weights_in.weight"):
         gate, up = state.linear(f"{name}.mlp.weights_in").split(2)
     else:

@@ -12,7 +12,7 @@ from ..vit.weights import BlockWeights, Linear, Norm, VitWeights
 from .family import Config, Family, Library
 from .meta_file import meta_vit_of, plain_names, read_meta_file
 from .meta_vit import MetaVit, Settings
-from .state_dict import unsupported
+from .state_dict import Unsupported
 
 WEB_OR_SATELLITE = {
     "DINOv3 trained on web images (LVD-1689M)": IMAGENET,
@@ -38,11 +38,11 @@ def _adopt(model: Any) -> MetaVit:
         return model
     block: Any = _blocks(model)[0]
     if not isinstance(activation := getattr(block.mlp, "act", nn.GELU()), nn.GELU):
-        raise unsupported(f"its activation is a {type(activation).__name__}")
+        raise Unsupported(f"its activation is a {type(activation).__name__}")
     if (rope := getattr(model, "rope_embed", None)) and rope.normalize_coords != "separate":
-        raise unsupported(f"its rope_embed.normalize_coords is {rope.normalize_coords!r}")
+        raise Unsupported(f"its rope_embed.normalize_coords is {rope.normalize_coords!r}")
     if rope and rope.dtype != torch.float32:
-        raise unsupported(f"its rope_embed.dtype is {rope.dtype}, which rounds the angles; set it to float32")
+        raise Unsupported(f"its rope_embed.dtype is {rope.dtype}, which rounds the angles; set it to float32")
     resizing = getattr(model, "interpolate_offset", 0.0), getattr(model, "interpolate_antialias", False)
     settings = Settings(block.attn.num_heads, block.norm1.eps, *resizing)
     return meta_vit_of(plain_names(model.state_dict()), settings)

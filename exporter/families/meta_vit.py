@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .state_dict import StateDict, unsupported
+from .state_dict import StateDict, Unsupported
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class MetaVit(nn.Module):
             self.blocks.append(MetaBlock(state, f"blocks.{len(self.blocks)}", settings))
         self.norm = _norm(state, "norm", settings.eps)
         if not rotary and math.isqrt(self._table_length) ** 2 != self._table_length:
-            raise unsupported(f"its {self._table_length} positions are not a square")
+            raise Unsupported(f"its {self._table_length} positions are not a square")
 
     @property
     def _table_length(self) -> int:

@@ -9,8 +9,10 @@ from ..vit.weights import Linear, Norm
 WAY_OUT = "Any module that returns a dense map can be given as --backbone FILE.py:FUNCTION."
 
 
-def unsupported(what: str) -> InputError:
-    return InputError(f"This backbone is not supported: {what}. {WAY_OUT}")
+class Unsupported(InputError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"This backbone is not supported: {reason}. {WAY_OUT}")
+        self.reason = reason
 
 
 class StateDict:
@@ -24,7 +26,7 @@ class StateDict:
 
     def take(self, name: str) -> Tensor:
         if name not in self._tensors:
-            raise unsupported(f"it has no {name}")
+            raise Unsupported(f"it has no {name}")
         return self._tensors.pop(name)
 
     def optional(self, name: str) -> Tensor | None:
@@ -51,6 +53,4 @@ class StateDict:
     def check_empty(self) -> None:
         if self._tensors:
             unknown = ", ".join(list(self._tensors)[:3])
-            raise InputError(
-                f"This backbone has weights that the converter does not know: {unknown}. {WAY_OUT}"
-            )
+            raise Unsupported(f"it has weights that the converter does not know: {unknown}")

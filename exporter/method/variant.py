@@ -1,7 +1,6 @@
 """Phase sets, and the geometry of one exported graph."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,15 +30,6 @@ def phase_set(k: int, patch: int) -> tuple[Phase, ...]:
     if len(set(phases)) < k:
         raise InputError(f"A patch of {patch} pixels is too small for K={k}.")
     return phases
-
-
-def check_phases(phases: Sequence[Phase], patch: int) -> tuple[Phase, ...]:
-    for phase in phases:
-        if not all(0 <= offset < patch for offset in phase):
-            raise InputError(f"The phase {phase} is outside the patch: offsets run from 0 to {patch - 1}.")
-        if phases.count(phase) > 1:
-            raise InputError(f"The phase {phase} is listed twice.")
-    return tuple(phases)
 
 
 @dataclass(frozen=True)

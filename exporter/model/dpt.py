@@ -47,14 +47,11 @@ def as_dense_model(
     normalisation = normalisation or read_image_processor(model, repository, usual)
     source = describe_source(model, repository, "transformers", licence_of(model, repository))
     segments = type(model).__name__ == "DPTForSemanticSegmentation"
-    if segments and depth_range:
-        raise InputError(f"--depth-range needs a depth model; {source.location} segments.")
     depth = None if segments else _describe_depth(config, on_dinov2, depth_range)
 
     # Stage 0 is the embeddings, which the baked ViT does not tap.
     if depth and on_dinov2 and 0 not in model.backbone.out_indices:
-        backbone = Backbone(DINOV2, bare_dinov2(model.backbone), repository, normalisation)
-        backbone.source = source
+        backbone = Backbone(DINOV2, bare_dinov2(model.backbone), repository, normalisation, source)
         stages = sorted(stage % (backbone.depth + 1) for stage in model.backbone.out_indices)
         taps = Taps(tuple(stage - 1 for stage in stages), model.backbone.config.apply_layernorm)
         return _OnDinov2(model, backbone, NeckHead(model, taps, depth))

@@ -46,8 +46,6 @@ def as_dense_model(
     depth_range: tuple[float, float] | None,
     normalisation: Normalisation | None = None,
 ) -> DenseModel:
-    if depth_range:
-        raise InputError("--depth-range needs a depth model; EoMT segments.")
     if model.attn_mask_probs.any():
         raise InputError(
             f"This EoMT still masks its attention: attn_mask_probs is {model.attn_mask_probs.tolist()}, and "

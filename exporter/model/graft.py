@@ -1,11 +1,10 @@
 """Find where a module runs a backbone's blocks, and run it with other results in their place."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +16,7 @@ from phasebake.runtime.errors import InputError
 from ..families.backbone import checked_weights, patch_embedding
 from ..families.family import Family
 from ..families.registry import family_of
+from ..families.state_dict import Unsupported
 from ..vit.layers import Taps, Vit
 from ..vit.plan import Plan
 from ..vit.weights import VitWeights
@@ -52,8 +52,8 @@ def held_backbone(module: nn.Module) -> Held | None:
             try:
                 checked_weights(family, part)
                 return Held(path, family)
-            except InputError as error:
-                refusal = CannotGraft(str(error).partition(". Any module")[0])
+            except Unsupported as error:
+                refusal = CannotGraft(error.reason)
     if refusal:
         raise refusal
     return None
@@ -84,8 +84,20 @@ class Graft:
         with ExitStack() as undo:
             undo.enter_context(embed.register_forward_pre_hook(lambda _, x: streams.extend(streams_of(x[0]))))
             for index, block in enumerate(blocks):
-                undo.enter_context(patch.object(block, "forward", partial(output, index)))
+                undo.enter_context(_forward_replaced(block, partial(output, index)))
             return module(views)
+
+
+@contextmanager
+def _forward_replaced(block: nn.Module, forward: Callable[..., Any]) -> Generator[None]:
+    """The block stays in its place, so that the module's hooks on it still run."""
+    own, block.forward = vars(block).get("forward"), forward
+    try:
+        yield
+    finally:
+        del block.forward
+        if own is not None:
+            block.forward = own
 
 
 @torch.no_grad()

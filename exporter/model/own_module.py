@@ -1,7 +1,8 @@
 """Make a DenseModel of the user's own module."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 
 from torch import nn
 
@@ -41,10 +42,6 @@ def wrap_module(
     class_names: Sequence[str] | None = None,
 ) -> DenseModel:
     """It is tried on each canvas, before any slow step."""
-    if task not in (None, "segmentation", "depth", "descriptors", "dense"):
-        raise InputError(f"The task must be segmentation, depth, descriptors or dense; got {task!r}.")
-    if class_names is not None and task not in (None, "segmentation"):
-        raise InputError(f"Class names are for segmentation, and the task is {task}.")
     normalisation = Normalisation.of(
         IMAGENET.mean if mean is None else mean, IMAGENET.std if std is None else std
     )
@@ -99,23 +96,17 @@ def _backbone_in(module: nn.Module) -> nn.Module | None:
     return next(filter(is_backbone, module.modules()), module if family_of(module) else None)
 
 
-def wrap_for(
-    module: nn.Module,
-    geometries: Callable[[int], Sequence[Variant]],
-    patch_size: int | None,
-    task: Task | None,
-    mean: Rgb | None,
-    std: Rgb | None,
-    class_names: Sequence[str] | None,
-) -> DenseModel:
-    """`wrap_module`, for the variants that `geometries` makes of a patch size."""
-    if patch_size is None:
-        if (backbone := _backbone_in(module)) is None:
-            raise InputError("This module holds no known backbone, so give its patch_size (--patch-size).")
-        patch_size = patch_embedding(backbone).stride[0]
-    variants = geometries(patch_size)
+def patch_size_in(module: nn.Module) -> int | None:
+    """That of the backbone that it holds."""
+    backbone = _backbone_in(module)
+    return None if backbone is None else patch_embedding(backbone).stride[0]
+
+
+@contextmanager
+def naming_a_size_that_fits(variants: Sequence[Variant]) -> Generator[None]:
+    """For a module that takes one canvas only, and is tried on these variants' canvases."""
     try:
-        return wrap_module(module, patch_size, [v.canvas for v in variants], task, mean, std, class_names)
+        yield
     except FailsOnCanvas as error:
         if error.smaller is None:
             raise

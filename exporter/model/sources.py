@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import get_args
+from typing import TypeGuard
 
 from torch import nn
 
@@ -29,9 +29,18 @@ from .own_module import wrap_module
 WHOLE_MODELS = (dpt, eomt)
 
 
-def is_own_module(source: Repository | nn.Module) -> bool:
+def is_own_module(source: Repository | nn.Module) -> TypeGuard[nn.Module]:
     """Whether it is none of those that `load_model` takes."""
-    return isinstance(source, nn.Module) and not (is_backbone(source) or _whole_kind(source))
+    if isinstance(source, Repository | DenseModel):
+        return False
+    return not (is_backbone(source) or _whole_kind(source))
+
+
+def is_whole_model(source: Repository | nn.Module) -> bool:
+    """Whether it brings a head of its own, where a backbone takes a linear one."""
+    if isinstance(source, DenseModel):
+        return type(source) is not HeadedBackbone
+    return is_own_module(source) or _whole_kind(source) is not None
 
 
 def _whole_kind(source: Repository | nn.Module) -> ModuleType | None:
@@ -49,31 +58,23 @@ def load_model(
     normalisation: Normalisation | None = None,
 ) -> DenseModel:
     """`normalisation` is for a loaded model."""
-    check_head_options(head, depth_average)
+    check_head_options(head)
     source = resolve(backbone)
-    if kind := _whole_kind(source):
-        if head is not None or depth_average == "logits":
-            raise InputError(
-                "DPT, Depth Anything and EoMT bring their own head, which has no depth bins: "
-                "they take neither --head nor --depth-average logits."
-            )
+    if isinstance(source, DenseModel):
+        return source
+    if head is None and (kind := _whole_kind(source)):
         if isinstance(source, nn.Module):
             return kind.as_dense_model(copy.deepcopy(source).cpu().float(), None, depth_range, normalisation)
         return kind.as_dense_model(kind.read_dense_model(source), source, depth_range)
-
-    if head is None and (depth_range or depth_average):
-        raise InputError("--depth-range and --depth-average need a depth head.")
     loaded = load_backbone(source, normalisation)
     if head is None:
         return HeadedBackbone(loaded, Descriptors(loaded.width, loaded.depth))
     return HeadedBackbone(loaded, load_head(Path(head).expanduser(), loaded, depth_range, depth_average))
 
 
-def check_head_options(head: StrPath | None, depth_average: DepthAverage | None) -> None:
+def check_head_options(head: StrPath | None, _: None = None) -> None:
     if head is not None and not Path(head).expanduser().is_file():
         raise InputError(f"There is no head file {head}.")
-    if depth_average not in (None, *get_args(DepthAverage)):
-        raise InputError(f"--depth-average must be depth or logits; got {depth_average!r}.")
 
 
 def model_of(bundle: Bundle, depth_average: DepthAverage | None = None) -> DenseModel:
@@ -95,7 +96,7 @@ def _model_from(
 ) -> DenseModel:
     info = bundle.manifest.model
     depth, then = info.depth, Normalisation(info.mean, info.std)
-    if isinstance(source, nn.Module) and is_own_module(source):
+    if is_own_module(source):
         canvases = [Variant.of_graph(bundle, graph).canvas for graph in bundle.manifest.graphs]
         model = wrap_module(source, info.patch_size, canvases, info.task, *then, info.class_names)
     else:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import ModelInfo
 from phasebake.runtime.bundle.precisions import Precision
-from phasebake.runtime.errors import InputError
 
 from ..calibration import Calibration
 from ..checkpoints.adapters import with_layers_merged
@@ -40,11 +39,6 @@ class WrappedModule(DenseModel):
         return self._shapes[canvas][2], self._shapes[canvas][3]
 
     def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]:
-        if quantized := [precision.name for precision in precisions if precision.quantized]:
-            raise InputError(
-                f"--precision {quantized[0]} quantizes the blocks of a known backbone, and this model is "
-                "traced whole. Use --precision fp16."
-            )
         # Nothing is known of the module's insides, so its exported graph is what gets tried for overflow.
         return {precision: Plan(precision, head=Stage(wide=True)) for precision in precisions}
 

@@ -37,6 +37,10 @@ TRAINED: dict[str, type[TrainedFusion]] = {
 }
 
 
+def is_uniform(fusion: StrPath) -> bool:
+    return _name_of(fusion) == UNIFORM
+
+
 def fusion_k(fusion: StrPath) -> int | None:
     """The K that a file was trained for. A fusion that is only named takes any."""
     path = _file_of(fusion)
@@ -45,14 +49,9 @@ def fusion_k(fusion: StrPath) -> int | None:
 
 def apply_fusion(model: DenseModel, fusion: StrPath, variants: Sequence[Variant]) -> DenseModel:
     """`model` is left as it was."""
-    path = _file_of(fusion)
-    if path is None and _name_of(fusion) == UNIFORM:
+    if is_uniform(fusion):
         return model
-    if any("variance" in variant.outputs for variant in variants):
-        raise InputError(
-            "The variance output is taken about the uniform mean, so it cannot go with --fusion."
-        )
-    if path is not None:
+    if path := _file_of(fusion):
         return _load(model, path, variants)
     kind = UNTRAINED[_name_of(fusion)]
     return kind(_suited(model, kind))
@@ -108,7 +107,6 @@ def _suited(model: DenseModel, kind: type[Fusion]) -> HeadedBackbone:
 
 def _load(model: DenseModel, path: Path, variants: Sequence[Variant]) -> TrainedFusion:
     record, tensors = read_fusion(path)
-    k = len(record.phases)
     if record.name not in TRAINED:
         raise InputError(
             f"{path} holds the fusion {record.name!r}, which is unknown here. Upgrade phasebake."
@@ -121,11 +119,9 @@ def _load(model: DenseModel, path: Path, variants: Sequence[Variant]) -> Trained
     if head_digest(_suited(model, TRAINED[record.name]).head) != record.head_sha256:
         raise InputError(f"{path} was trained for another head. Give the --head that `fit-fusion` was given.")
     for variant in variants:
-        if variant.k != k:
-            raise InputError(f"{path} was trained for K={k}, not K={variant.k}. Export it with --k {k}.")
         if variant.phases != record.phases:
             raise InputError(f"{path} was trained for the phases {record.phases}, not {variant.phases}.")
-    fusion = new_fusion(model, record.name, k, record.settings)
+    fusion = new_fusion(model, record.name, len(record.phases), record.settings)
     targets = fusion.stored()
     for name in sorted({*targets, *tensors}):
         if name not in targets or name not in tensors or tensors[name].shape != targets[name].shape:
