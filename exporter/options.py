@@ -42,7 +42,7 @@ from .method.variant import Variant, phase_set
 from .model.dense import DenseModel
 from .model.fusions.catalogue import fusion_k, is_uniform
 from .model.own_module import patch_size_in
-from .model.sources import check_head_options, is_own_module, is_whole_model
+from .model.sources import check_head_file, is_own_module, is_whole_model
 from .model.wrapped import WrappedModule
 from .option_values import (
     MAX_PHASES,
@@ -157,7 +157,7 @@ class ExportOptions:
                 f"The backbone is a name, a folder, a file or an nn.Module; got a {kind}. "
                 "A state dict has no architecture: load it into its model, and give that."
             )
-        check_head_options(self.head)
+        check_head_file(self.head)
         read_precision(self.precision)
         read_outputs(self.outputs, None)
         check_scale(self.scale, self.sizes)

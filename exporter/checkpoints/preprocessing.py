@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from phasebake.runtime.errors import InputError, PhasebakeError
+from phasebake.runtime.errors import InputError
 
-from ..quiet import quiet_libraries
 from .download import DownloadNeeded
 from .hub import Repository, home_of
+from .library_errors import failing_as
 
 logger = logging.getLogger("phasebake")
 
@@ -150,16 +150,12 @@ def _checked(
     location: str, read: Callable[[], tuple[Normalisation, Callable[[Image.Image], Any]]]
 ) -> Normalisation:
     """The reference shares these numbers with the graph, so only the library can show them wrong."""
-    try:
-        with quiet_libraries():
-            normalisation, process = read()
-            # A flat image is the same however it is resized, and its centre is clear of any padding.
-            images = [np.asarray(process(Image.new("RGB", (64, 64), colour))) for colour in _PROBE_COLOURS]
-            centres = np.array([image[:, image.shape[1] // 2, image.shape[2] // 2] for image in images])
-            levels = 255 * (centres * normalisation.std + normalisation.mean)
-    except Exception as error:  # the libraries raise many kinds for bad settings
-        cause = str(error) if isinstance(error, PhasebakeError) else " ".join(str(error).split())[:300]
-        raise InputError(f"Cannot use the image preprocessing of {location}: {cause}") from error
+    with failing_as(f"Cannot use the image preprocessing of {location}"):
+        normalisation, process = read()
+        # A flat image is the same however it is resized, and its centre is clear of any padding.
+        images = [np.asarray(process(Image.new("RGB", (64, 64), colour))) for colour in _PROBE_COLOURS]
+        centres = np.array([image[:, image.shape[1] // 2, image.shape[2] // 2] for image in images])
+        levels = 255 * (centres * normalisation.std + normalisation.mean)
     if not np.allclose(levels, _PROBE_COLOURS, rtol=0, atol=0.05):
         raise InputError(
             f"The image processor of {location} does more to a pixel than normalise it with {normalisation}, "

@@ -4,6 +4,7 @@ A bundle is shipped, so it names a local checkpoint without its folders. The who
 """
 
 import hashlib
+import json
 import os
 from contextlib import suppress
 from dataclasses import replace
@@ -16,16 +17,14 @@ from phasebake.runtime.base.files import digest_of, write_atomic
 from phasebake.runtime.bundle.manifest import LibraryName, Source
 
 from .hub import Repository, split_settings
+from .tensor_file import tensor_digest
 
 
 def describe_source(
     model: nn.Module, repository: Repository | None, library: LibraryName, licence: str | None
 ) -> Source:
     # Sorted digests of the values alone, since libraries rename and reorder their weights.
-    tensors = [t for t in model.state_dict().values() if isinstance(t, Tensor)]
-    digests = sorted(
-        hashlib.sha256(t.detach().float().cpu().contiguous().numpy().data).digest() for t in tensors
-    )
+    digests = sorted(tensor_digest(t) for t in model.state_dict().values() if isinstance(t, Tensor))
     named = repository and repository.source
     source = Source(
         origin=named.origin if named else "module",
@@ -33,7 +32,7 @@ def describe_source(
         revision=named.revision if named else None,
         library=library,
         licence=licence,
-        weights_sha256=hashlib.sha256(b"".join(digests)).hexdigest(),
+        weights_sha256=hashlib.sha256(bytes.fromhex("".join(digests))).hexdigest(),
     )
     if named and named.full_name != source.location:
         with suppress(OSError):  # with nowhere to keep it, a later command asks for --backbone
@@ -51,7 +50,8 @@ def known_places(source: Source) -> list[str]:
 
 def _places_folder(source: Source) -> Path:
     """Not in the cache, which may be cleared at any time: these cannot be made again."""
-    key = digest_of(source.origin, source.weights_sha256, sorted(split_settings(source.location)[1].items()))
+    settings = json.dumps(sorted(split_settings(source.location)[1].items()))
+    key = digest_of(source.origin, source.weights_sha256, settings)
     return platformdirs.user_state_path("phasebake") / "checkpoints" / key
 
 

@@ -1,6 +1,8 @@
 """Read the tensors that torch.save or safetensors wrote, and never run a pickle."""
 
 import argparse
+import hashlib
+import json
 import pickle
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,10 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
 from phasebake.runtime.errors import InputError
+
+from .library_errors import failing_as
 
 # Meta's checkpoints hold NumPy scalars and a run's arguments beside the weights. These run no code.
 _NUMPY_SCALAR = np.float64().__reduce__()[0]
@@ -43,12 +48,21 @@ def read_pickled_tensors(path: Path) -> Any:
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Those in nested dictionaries too, with the keys joined by dots."""
-    try:
+    with failing_as(f"Cannot read weights from {path}"):
         return dict(_flattened(load_file(path) if is_safetensors(path) else read_pickled_tensors(path)))
-    except InputError:
-        raise
-    except Exception as error:  # torch and safetensors raise many kinds for a damaged file
-        raise InputError(f"Cannot read weights from {path}: {' '.join(str(error).split())[:200]}") from error
+
+
+def read_with_record(path: Path, key: str, kind: str, newest: int) -> tuple[str | None, dict[str, Tensor]]:
+    """A safetensors file's tensors, and any versioned JSON that its metadata has under `key`."""
+    with safe_open(path, "pt") as file:
+        text = (file.metadata() or {}).get(key)
+        if text is not None and (version := json.loads(text)["format_version"]) > newest:
+            raise InputError(f"{path} is a newer {kind} (format {version}). Upgrade phasebake.")
+        return text, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+
+
+def tensor_digest(tensor: Tensor) -> str:
+    return hashlib.sha256(tensor.detach().float().cpu().contiguous().numpy().data).hexdigest()
 
 
 def _flattened(content: Any, *path: str) -> Iterator[tuple[str, Tensor]]:

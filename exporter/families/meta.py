@@ -11,7 +11,7 @@ from ..checkpoints.preprocessing import IMAGENET, Normalisation, ask_for_normali
 from ..vit.weights import BlockWeights, Linear, Norm, VitWeights
 from .family import Config, Family, Library
 from .meta_file import meta_vit_of, plain_names, read_meta_file
-from .meta_vit import MetaVit, Settings
+from .meta_vit import MetaSettings, MetaVit
 from .state_dict import Unsupported
 
 WEB_OR_SATELLITE = {
@@ -44,7 +44,7 @@ def _adopt(model: Any) -> MetaVit:
     if rope and rope.dtype != torch.float32:
         raise Unsupported(f"its rope_embed.dtype is {rope.dtype}, which rounds the angles; set it to float32")
     resizing = getattr(model, "interpolate_offset", 0.0), getattr(model, "interpolate_antialias", False)
-    settings = Settings(block.attn.num_heads, block.norm1.eps, *resizing)
+    settings = MetaSettings(block.attn.num_heads, block.norm1.eps, *resizing)
     return meta_vit_of(plain_names(model.state_dict()), settings)
 
 

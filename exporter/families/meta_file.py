@@ -12,7 +12,7 @@ from phasebake.runtime.errors import InputError
 from ..checkpoints.hub import Repository
 from ..checkpoints.tensor_file import read_tensors
 from ..checkpoints.unused import OWN_MODULE, is_matrix, report_unused
-from .meta_vit import MetaVit, Settings
+from .meta_vit import MetaSettings, MetaVit
 from .state_dict import StateDict
 
 # DINOv2's four architectures. Its tensors would be the same with any number of heads.
@@ -60,7 +60,7 @@ def _report_beside(model: MetaVit, location: str, beside: Mapping[str, Tensor], 
     report_unused(model, location, set(parts.values()), heads.__contains__, way_out)
 
 
-def meta_vit_of(tensors: Mapping[str, Tensor], settings: Settings) -> MetaVit:
+def meta_vit_of(tensors: Mapping[str, Tensor], settings: MetaSettings) -> MetaVit:
     state = StateDict({name: tensor.float() for name, tensor in tensors.items()})
     # Of Meta's published models, only the satellite ones and their 7B twin have this norm.
     settings = replace(settings, may_be_satellite=state.has("local_cls_norm.weight"))
@@ -94,7 +94,7 @@ def _backbone_prefix(tensors: dict[str, Tensor], location: str) -> str:
     return (teachers or prefixes)[0]
 
 
-def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> Settings:
+def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> MetaSettings:
     """The defaults are those of the models that Meta published."""
     location, given, width = repository.location, repository.settings, len(tensors[_MARKS[0]])
 
@@ -108,7 +108,7 @@ def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> Settings
 
     if (periods := tensors.get("rope_embed.periods")) is not None:
         repository.check_settings("eps", "mean", "std")
-        settings = Settings(width // (4 * len(periods)), eps=1e-5)
+        settings = MetaSettings(width // (4 * len(periods)), eps=1e-5)
     else:
         repository.check_settings("heads", "offset", "antialias", "eps", "mean", "std")
         if "heads" not in given and width not in _HEADS_BY_WIDTH:
@@ -117,7 +117,7 @@ def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> Settings
                 f"the number of heads. Give it: --backbone {location}:heads=N"
             )
         registers = "register_tokens" in tensors
-        settings = Settings(
+        settings = MetaSettings(
             heads=number("heads", _HEADS_BY_WIDTH.get(width), int, lambda n: n > 0 and width % n == 0),
             eps=1e-6,
             offset=number("offset", 0.0 if registers else 0.1, float, lambda x: 0 <= x < 1),

@@ -11,7 +11,7 @@ from .state_dict import StateDict, Unsupported
 
 
 @dataclass(frozen=True)
-class Settings:
+class MetaSettings:
     """What the tensors do not hold."""
 
     heads: int
@@ -38,7 +38,7 @@ def _norm(state: StateDict, name: str, eps: float) -> nn.LayerNorm:
 
 
 class MetaBlock(nn.Module):
-    def __init__(self, state: StateDict, name: str, settings: Settings) -> None:
+    def __init__(self, state: StateDict, name: str, settings: MetaSettings) -> None:
         super().__init__()
         self.heads = settings.heads
         self.norm1, self.norm2 = (_norm(state, f"{name}.norm{i}", settings.eps) for i in (1, 2))
@@ -79,7 +79,7 @@ class MetaVit(nn.Module):
     positions: Tensor | None
     registers: Tensor | None
 
-    def __init__(self, state: StateDict, settings: Settings) -> None:
+    def __init__(self, state: StateDict, settings: MetaSettings) -> None:
         super().__init__()
         self.settings, kernel = settings, state.take("patch_embed.proj.weight")
         self.embed = nn.Conv2d(kernel.shape[1], len(kernel), kernel.shape[2], kernel.shape[2], device="meta")

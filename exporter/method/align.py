@@ -4,7 +4,7 @@ All four are linear and separable. With the phases' low-resolution maps interlea
 the result is `rows @ L @ columns`, and no K x C x H x W tensor ever exists.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,11 @@ from .variant import Variant
 
 # Labels are taken from strips of at most this many logits, so that memory does not grow as C x H x W.
 STRIP_ELEMENTS = 1 << 25
+
+
+def total(parts: Sequence[Tensor]) -> Tensor:
+    """`sum` would trace an addition of zero."""
+    return sum(parts[1:], parts[0])
 
 
 def baked_labels(logits: Tensor) -> Tensor:
@@ -55,14 +60,51 @@ def axis_matrix(
     return bilinear_matrix(length, variant.output_size[axis]) @ matrix if variant.resizes_output else matrix
 
 
-class Align(nn.Module):
+class Separable(nn.Module):
+    """[N, C, h, w] maps, resampled by [H, h] and [W, w] matrices. `batch` is the most that N can be."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, rows: Tensor, columns: Tensor, dtype: torch.dtype, batch: int = 1) -> None:
+        super().__init__()
+        self.batch = batch
+        self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
+        self.register_buffer("rows", rows.to(dtype))
+        self.register_buffer("columns", columns.T.contiguous().to(dtype))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.rows @ (self._lattice(maps) @ self.columns)
+
+    def labels(self, maps: Tensor) -> Tensor:
+        """`forward`'s labels, in strips. With the classes last, OpenVINO's ArgMax is far slower."""
+        lattice = self._lattice(maps)
+        step = max(1, STRIP_ELEMENTS // (self.batch * lattice.shape[1] * self.columns.shape[1]))
+        strips = []
+        for top in range(0, len(self.rows), step):
+            reach = self.reach[top : top + step]
+            band = slice(min(first for first, _ in reach), max(last for _, last in reach))
+            logits = self.rows[top : top + step, band] @ (lattice[:, :, band] @ self.columns)
+            strips.append(baked_labels(logits))
+        return torch.cat(strips, dim=1)
+
+    def _lattice(self, maps: Tensor) -> Tensor:
+        return maps.to(self.rows.dtype)
+
+
+def to_output(rows: Tensor, columns: Tensor, variant: Variant, dtype: torch.dtype) -> Separable:
+    """By matrices that lead to the image, and on to the output stride."""
+    height, width = variant.output_size
+    rows, columns = bilinear_matrix(len(rows), height) @ rows, bilinear_matrix(len(columns), width) @ columns
+    return Separable(rows, columns, dtype, variant.batch)
+
+
+class Align(Separable):
     """The mean of [K * N, C, h, w] maps, phase-major, in the image's coordinates.
 
     It is taken at the output's pixels, or `at` those positions down and across the unshifted canvas.
     """
 
-    rows: Tensor
-    columns: Tensor
     order: Tensor
 
     def __init__(
@@ -73,73 +115,22 @@ class Align(nn.Module):
         dtype: torch.dtype,
         at: Sequence[Tensor] | None = None,
     ) -> None:
-        super().__init__()
         dxs, dys = sorted({dx for dx, _ in phases}), sorted({dy for _, dy in phases})
+        rows = axis_matrix(variant, 0, map_size[0], dys, at) / len(phases)
+        super().__init__(rows, axis_matrix(variant, 1, map_size[1], dxs, at), dtype, variant.batch)
         self.k, self.blocks = len(phases), (len(dys), len(dxs))
         # Index K stands for the zeros of an absent phase.
         order = [phases.index((dx, dy)) if (dx, dy) in phases else self.k for dy in dys for dx in dxs]
-        self.in_order, self.most_images = order == list(range(self.k)), variant.batch
-        rows = axis_matrix(variant, 0, map_size[0], dys, at) / self.k
-        self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
+        self.in_order = order == list(range(self.k))
         self.register_buffer("order", torch.tensor(order))
-        self.register_buffer("rows", rows.to(dtype))
-        self.register_buffer(
-            "columns", axis_matrix(variant, 1, map_size[1], dxs, at).T.contiguous().to(dtype)
-        )
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return self.rows @ (self._lattice(maps) @ self.columns)
-
-    def labels(self, maps: Tensor) -> Tensor:
-        """`forward`'s labels, in strips. With the classes last, OpenVINO's ArgMax is far slower."""
-        lattice = self._lattice(maps)
-        step = max(1, STRIP_ELEMENTS // (self.most_images * lattice.shape[1] * self.columns.shape[1]))
-        strips = []
-        for top in range(0, len(self.rows), step):
-            reach = self.reach[top : top + step]
-            band = slice(min(first for first, _ in reach), max(last for _, last in reach))
-            logits = self.rows[top : top + step, band] @ (lattice[:, :, band] @ self.columns)
-            strips.append(baked_labels(logits))
-        return torch.cat(strips, dim=1)
 
     def _lattice(self, maps: Tensor) -> Tensor:
         """[N, C, h * dy, w * dx]"""
-        lattice = self._blocks(maps).permute(2, 3, 4, 0, 5, 1)
-        return lattice.reshape(*lattice.shape[:2], self.rows.shape[1], -1)
-
-    def _blocks(self, maps: Tensor) -> Tensor:
-        """[dy, dx, N, C, h, w]"""
         maps = maps.to(self.rows.dtype).reshape(self.k, -1, *maps.shape[1:])
         if not self.in_order:
             maps = torch.cat([maps, torch.zeros_like(maps[:1])]).index_select(0, self.order)
-        return maps.reshape(*self.blocks, *maps.shape[1:])
-
-
-class Resample(Align):
-    """`Align` for one map, by [H, h] and [W, w] matrices to the image, and on to the output stride."""
-
-    def __init__(self, rows: Tensor, columns: Tensor, variant: Variant, dtype: torch.dtype) -> None:
-        nn.Module.__init__(self)
-        height, width = variant.output_size
-        rows = bilinear_matrix(len(rows), height) @ rows
-        columns = bilinear_matrix(len(columns), width) @ columns
-        self.k, self.blocks, self.in_order, self.most_images = 1, (1, 1), True, variant.batch
-        self.reach = [(int(used[0]), int(used[-1]) + 1) for used in (row.nonzero() for row in rows)]
-        self.register_buffer("rows", rows.to(dtype))
-        self.register_buffer("columns", columns.T.contiguous().to(dtype))
-
-
-class Separable(nn.Module):
-    rows: Tensor
-    columns: Tensor
-
-    def __init__(self, rows: Tensor, columns: Tensor, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.register_buffer("rows", rows.to(dtype))
-        self.register_buffer("columns", columns.T.contiguous().to(dtype))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return self.rows @ (maps @ self.columns)
+        lattice = maps.reshape(*self.blocks, *maps.shape[1:]).permute(2, 3, 4, 0, 5, 1)
+        return lattice.reshape(*lattice.shape[:2], self.rows.shape[1], -1)
 
 
 class CropAlign(nn.Module):
@@ -155,7 +146,7 @@ class CropAlign(nn.Module):
             m[..., dy : dy + height, dx : dx + width]
             for m, (dx, dy) in zip(by_phase, self.phases, strict=True)
         ]
-        return sum(crops[1:], crops[0]) / len(crops)
+        return total(crops) / len(crops)
 
     def labels(self, maps: Tensor) -> Tensor:
         return baked_labels(self(maps))
@@ -167,3 +158,19 @@ def aligner(
     if map_size == variant.canvas and not variant.resizes_output:
         return CropAlign(variant, phases)
     return Align(variant, phases, map_size, dtype)
+
+
+class AlignEach(nn.Module):
+    """[K * N, C, h, w] maps to K aligned maps at the variant's stride."""
+
+    def __init__(self, variant: Variant, map_size: Size, dtype: torch.dtype) -> None:
+        super().__init__()
+        phases = variant.active_phases
+        self.aligners = nn.ModuleList(aligner(variant, [phase], map_size, dtype) for phase in phases)
+
+    def forward(self, maps: Tensor) -> list[Tensor]:
+        return list(self.in_turn(maps))
+
+    def in_turn(self, maps: Tensor) -> Iterator[Tensor]:
+        """For a caller that is done with each map before the next, so that only one is held."""
+        return (align(one) for align, one in zip(self.aligners, maps.chunk(len(self.aligners)), strict=True))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import ModelInfo
 
-from .align import Align, aligner, baked_labels
+from .align import AlignEach, CropAlign, Separable, aligner, baked_labels, total
 from .variant import Variant
 
 
@@ -58,9 +58,12 @@ def compact_labels(labels: Tensor, classes: int) -> Tensor:
 
 
 def outputs_of(
-    maps: Tensor, resample: Align | None, wanted: Sequence[str], bounds: tuple[float, float] | None = None
+    maps: Tensor,
+    resample: Separable | CropAlign | None,
+    wanted: Sequence[str],
+    bounds: tuple[float, float] | None = None,
 ) -> tuple[Tensor, ...]:
-    """From one map for each image. `resample` takes it to the output's size, if it is not there yet."""
+    """`resample` makes one map of the output's size for each image, if `maps` are not that yet."""
     if resample and "dense" not in wanted:
         return (compact_labels(resample.labels(maps), maps.shape[1]),)
     dense = resample(maps) if resample else maps
@@ -85,33 +88,32 @@ class Baked(nn.Module):
         super().__init__()
         self.variant, self.predict, self.finish = variant, predict, finish
         self.shift = Shift(info, variant)
-        phases = variant.active_phases
         # A stride folds into the matrices only if nothing non-linear lies between the mean and it.
         on_view = replace(variant, size=variant.view_size, scale=1.0, stride=1)
-        self.align = aligner(on_view if finish else variant, phases, map_size, dtype)
-        spread = phases if "variance" in variant.outputs else ()
-        self.align_each = nn.ModuleList(
-            aligner(variant, [phase], map_size, torch.float32) for phase in spread
-        )
-        self.align_centre = aligner(variant, phases, map_size, torch.float32) if spread else None
+        self.align = aligner(on_view if finish else variant, variant.active_phases, map_size, dtype)
+        self.variance = _Variance(variant, map_size) if "variance" in variant.outputs else None
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         maps = torch.cat([self.predict(views) for views in self.shift(image)])
-        wanted, outputs = self.variant.outputs, {}
-        if "dense" in wanted or self.finish:
-            dense = self.align(maps)
-            if self.finish:
-                dense = self.finish(dense.float())
-                if self.variant.resizes_output:
-                    dense = F.interpolate(dense, size=self.variant.output_size, mode="bilinear")
-            outputs["dense"] = dense.float()
-            if "labels" in wanted:
-                outputs["labels"] = compact_labels(baked_labels(dense), dense.shape[1])
+        wanted = [name for name in self.variant.outputs if name != "variance"]  # which comes last
+        if self.finish:
+            dense = self.finish(self.align(maps).float())
+            if self.variant.resizes_output:
+                dense = F.interpolate(dense, size=self.variant.output_size, mode="bilinear")
+            outputs = outputs_of(dense, None, wanted)
         else:
-            outputs["labels"] = compact_labels(self.align.labels(maps), maps.shape[1])
-        if self.align_centre:
-            centre, by_phase = self.align_centre(maps), maps.chunk(len(self.align_each))
-            deviations = (align(one) - centre for align, one in zip(self.align_each, by_phase, strict=True))
-            squares = [(deviation * deviation).sum(dim=1) for deviation in deviations]
-            outputs["variance"] = sum(squares[1:], squares[0]) / len(squares)
-        return tuple(outputs[name] for name in wanted)
+            outputs = outputs_of(maps, self.align, wanted)
+        return (*outputs, self.variance(maps)) if self.variance else outputs
+
+
+class _Variance(nn.Module):
+    def __init__(self, variant: Variant, map_size: Size) -> None:
+        super().__init__()
+        self.each = AlignEach(variant, map_size, torch.float32)
+        self.centre = aligner(variant, variant.active_phases, map_size, torch.float32)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        centre = self.centre(maps)
+        deviations = (one - centre for one in self.each.in_turn(maps))
+        squares = [(deviation * deviation).sum(dim=1) for deviation in deviations]
+        return total(squares) / len(squares)

@@ -10,7 +10,7 @@ from phasebake.runtime.bundle.manifest import ModelInfo
 
 from ..vit.layers import Features
 from ..vit.two_pass import TwoPassVit
-from .align import Align, Resample, Separable, centres, interpolation_matrix
+from .align import Align, Separable, centres, interpolation_matrix, to_output
 from .baked import Shift, outputs_of
 from .refinement import FADE, LEAST_AREA, LEAST_FADE
 from .variant import ZOOM, Variant
@@ -54,7 +54,7 @@ class RefinedMap(nn.Module):
         change = looked.permute(0, 2, 3, 1).flatten(0, 2) - guess.index_select(0, rows)
         correction = torch.zeros_like(guess).index_put((rows,), weights.reshape(-1, 1) * change)
         correction = correction.reshape(batch, *self.variant.zoomed_grid, -1).permute(0, 3, 1, 2)
-        return self.at_knots(maps) + self.spread(correction.to(self.spread.rows.dtype))
+        return self.at_knots(maps) + self.spread(correction)
 
     def doubts(self, maps: Tensor) -> Tensor:
         """[B, candidates]"""
@@ -85,7 +85,7 @@ class BakedRefinement(nn.Module):
         self.refined, variant = refined, refined.variant
         pixels = (centres(side, side) for side in variant.view_size)
         rows, columns = map(interpolation_matrix, refined.knots, pixels)
-        self.resample = Resample(rows, columns, variant, dtype)
+        self.resample = to_output(rows, columns, variant, dtype)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         return outputs_of(self.refined(image), self.resample, self.refined.variant.outputs)

@@ -1,6 +1,6 @@
 """Phase marginalization, literally. This is what every graph is compared with: never optimise it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 import torch
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.manifest import Phase
 
 from .variant import Variant
 
@@ -43,11 +44,18 @@ def views(model: Predicts, images: Tensor, variant: Variant) -> Iterator[Tensor]
         yield F.pad(pixels, (dx, canvas_width - width - dx, dy, canvas_height - height - dy), mode="reflect")
 
 
+def align(maps: Tensor, phase: Phase, variant: Variant) -> Tensor:
+    """One phase's map, upsampled to the canvas and cropped back to the image."""
+    (dx, dy), (height, width) = phase, variant.view_size
+    return resized(maps, variant.canvas)[:, :, dy : dy + height, dx : dx + width]
+
+
+def align_each(maps: Iterable[Tensor], variant: Variant) -> Iterator[Tensor]:
+    return (align(one, phase, variant) for one, phase in zip(maps, variant.active_phases, strict=True))
+
+
 def aligned_maps(model: Predicts, images: Tensor, variant: Variant) -> Iterator[Tensor]:
-    height, width = variant.view_size
-    for (dx, dy), view in zip(variant.active_phases, views(model, images, variant), strict=True):
-        upsampled = F.interpolate(model(view), size=variant.canvas, mode="bilinear", align_corners=False)
-        yield upsampled[:, :, dy : dy + height, dx : dx + width]
+    return align_each(map(model, views(model, images, variant)), variant)
 
 
 def at_stride(maps: Tensor, variant: Variant) -> Tensor:

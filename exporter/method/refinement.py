@@ -10,7 +10,7 @@ from torch import Tensor
 from ..families.backbone import Backbone
 from ..families.first_pass import FirstPass
 from ..vit.layers import Features, Taps
-from .reference import Predicts, at_stride, normalised, resized, views
+from .reference import Predicts, align, at_stride, normalised, resized, views
 from .variant import ZOOM, Variant
 
 FADE = 0.05
@@ -94,9 +94,7 @@ class Refinement:
 
     def on_output(self, maps: Tensor, phase: tuple[int, int] = (0, 0)) -> Tensor:
         """A map that covers the canvas, at the output's pixels."""
-        (dx, dy), (height, width) = phase, self._variant.view_size
-        cropped = resized(maps, self._variant.canvas)[:, :, dy : dy + height, dx : dx + width]
-        return at_stride(cropped, self._variant)
+        return at_stride(align(maps, phase, self._variant), self._variant)
 
     def dense(self) -> Tensor:
         return self.base + self.on_output(self.correction(self.doubts))

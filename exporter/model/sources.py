@@ -58,7 +58,7 @@ def load_model(
     normalisation: Normalisation | None = None,
 ) -> DenseModel:
     """`normalisation` is for a loaded model."""
-    check_head_options(head)
+    check_head_file(head)
     source = resolve(backbone)
     if isinstance(source, DenseModel):
         return source
@@ -72,7 +72,11 @@ def load_model(
     return HeadedBackbone(loaded, load_head(Path(head).expanduser(), loaded, depth_range, depth_average))
 
 
-def check_head_options(head: StrPath | None, _: None = None) -> None:
+def check_head_options(head: StrPath | None, _: None) -> None:
+    check_head_file(head)
+
+
+def check_head_file(head: StrPath | None) -> None:
     if head is not None and not Path(head).expanduser().is_file():
         raise InputError(f"There is no head file {head}.")
 

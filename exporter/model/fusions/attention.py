@@ -8,19 +8,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Phase
 
-from ...method.align import Resample, axis_matrix, bilinear_matrix
-from ...method.reference import at_stride
+from ...method.align import axis_matrix, bilinear_matrix, to_output, total
+from ...method.reference import align_each, at_stride, resized
 from ...method.variant import Variant
 from ...vit.layers import Affine, Features
 from ...vit.plan import Plan
 from ...vit.weights import Linear
 from ..headed import HeadedBackbone
-from .aligned import align_each
-from .fusion_file import Settings
-from .graph import FusionStage, baked_linear, total
+from .fusion_file import FusionSettings
+from .graph import FusionStage, baked_linear
 from .trained import Cached, Prediction, TrainedFusion, sample_aligned, zeroed
 
 WORKING_STRIDE = 4
@@ -66,7 +64,7 @@ class PhaseAttention(TrainedFusion[PhaseScorer]):
     fusion_name = "attention"
     hidden: ClassVar[tuple[int, int]] = (1024, 256)
 
-    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:
+    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: FusionSettings) -> None:
         super().__init__(model, phases, settings)
         self.learned = PhaseScorer(len(self.head.taps.layers), self.backbone.width, len(phases), self.hidden)
 
@@ -87,9 +85,7 @@ class PhaseAttention(TrainedFusion[PhaseScorer]):
             torch.stack([f.class_token for f in tap]).mean(dim=0) for tap in zip(*by_phase, strict=True)
         ]
         maps = self.head_maps(self.learned.normalise(fused, class_tokens))
-        return at_stride(
-            F.interpolate(maps, size=variant.view_size, mode="bilinear", align_corners=False), variant
-        )
+        return at_stride(resized(maps, variant.view_size), variant)
 
     def bake_stage(self, variant: Variant, plan: Plan) -> FusionStage:
         return _BakedAttention(self, variant, plan)
@@ -136,11 +132,10 @@ class _BakedAttention(FusionStage):
         self.variance = Affine(Linear(variance, scorer.first.bias.detach()), dtype)
         self.register_buffer("by_embedding", (scorer.embeddings.detach() @ embedding.T).to(dtype))
         self.second, self.last = baked_linear(scorer.second, dtype), baked_linear(scorer.last, dtype)
-        grid = (variant.canvas[0] // variant.patch, variant.canvas[1] // variant.patch)
-        self.aligners = nn.ModuleList(_AlignTokens(working, phase, grid, dtype) for phase in variant.phases)
+        self.aligners = nn.ModuleList(_AlignTokens(working, phase, dtype) for phase in variant.phases)
         self.size, map_size = working.output_size, fusion.head.map_size(working.output_size)
         rows, columns = (bilinear_matrix(map_size[axis], variant.view_size[axis]) for axis in (0, 1))
-        self.resample = Resample(rows, columns, variant, dtype)
+        self.resample = to_output(rows, columns, variant, dtype)
 
     def forward(self, features: list[Features]) -> Tensor:
         k, tokens = len(self.aligners), self.scorer.join(features).to(self.dtype)
@@ -165,10 +160,10 @@ class _AlignTokens(nn.Module):
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, working: Variant, phase: Phase, grid: Size, dtype: torch.dtype) -> None:
+    def __init__(self, working: Variant, phase: Phase, dtype: torch.dtype) -> None:
         super().__init__()
-        self.register_buffer("rows", axis_matrix(working, 0, grid[0], [phase[1]]).to(dtype))
-        self.register_buffer("columns", axis_matrix(working, 1, grid[1], [phase[0]]).to(dtype))
+        self.register_buffer("rows", axis_matrix(working, 0, working.grid[0], [phase[1]]).to(dtype))
+        self.register_buffer("columns", axis_matrix(working, 1, working.grid[1], [phase[0]]).to(dtype))
 
     def forward(self, tokens: Tensor) -> Tensor:
         return (self.rows @ (self.columns @ tokens).flatten(2)).reshape(-1, tokens.shape[-1])

@@ -14,7 +14,7 @@ from ..headed import HeadedBackbone
 from .attention import PhaseAttention
 from .base import Fusion
 from .embedding_average import EmbeddingAverage
-from .fusion_file import Settings, head_digest, read_fusion
+from .fusion_file import FusionSettings, head_digest, read_fusion
 from .gated_residual import GatedResidual
 from .lattice import Lattice
 from .local_variance import LocalVariance
@@ -68,7 +68,9 @@ def trained_kind(name: str, k: int) -> type[TrainedFusion]:
     return TRAINED[name]
 
 
-def new_fusion(model: DenseModel, name: str, k: int, settings: Settings, seed: int = 0) -> TrainedFusion:
+def new_fusion(
+    model: DenseModel, name: str, k: int, settings: FusionSettings, seed: int = 0
+) -> TrainedFusion:
     """A fusion at its starting weights."""
     kind = trained_kind(name, k)
     with torch.random.fork_rng(devices=[]):

@@ -8,11 +8,10 @@ from phasebake.runtime.bundle.manifest import Phase
 from ...families.backbone import patch_embedding
 from ...method.align import Align
 from ...method.baked import Shift
-from ...method.reference import at_stride, views
+from ...method.reference import align, at_stride, views
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ...vit.plan import Plan
-from .aligned import align
 from .base import Fusion
 from .graph import FusionStage
 

@@ -13,15 +13,14 @@ from torch import Tensor, nn
 
 from phasebake.runtime.bundle.manifest import Phase
 
-from ...method.align import Align
-from ...method.reference import at_stride
+from ...method.align import Align, AlignEach
+from ...method.reference import align_each, at_stride
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ...vit.plan import Plan
 from ..headed import HeadedBackbone
-from .aligned import align_each
-from .fusion_file import Settings
-from .graph import AlignEach, FusionStage, baked_linear, total
+from .fusion_file import FusionSettings
+from .graph import FusionStage, baked_linear
 from .trained import Cached, Prediction, TrainedFusion, sample_aligned, zeroed
 
 CODE_WIDTH = 16
@@ -60,14 +59,14 @@ class GatedResidual(TrainedFusion[DepthGate]):
     fusion_name = "gated-residual"
     tasks = ("depth",)
 
-    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:
+    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: FusionSettings) -> None:
         super().__init__(model, phases, settings)
         self.learned = DepthGate(self.backbone.width, len(phases))
 
     def fuse(self, images: Tensor, variant: Variant) -> Tensor:
         by_phase = list(self.features_by_phase(images, variant))
         depths = torch.cat(list(align_each(map(self.head_maps, by_phase), variant)), dim=1)
-        codes = total(list(align_each(map(self.learned.codes, by_phase), variant))) / variant.k
+        codes = torch.stack(list(align_each(map(self.learned.codes, by_phase), variant))).mean(dim=0)
         fused = self.learned(*(at_stride(maps, variant).permute(0, 2, 3, 1) for maps in (depths, codes)))
         return fused.permute(0, 3, 1, 2)
 
@@ -91,13 +90,12 @@ class _BakedGatedResidual(FusionStage):
 
     def __init__(self, fusion: GatedResidual, variant: Variant, plan: Plan) -> None:
         super().__init__()
-        gate, grid = fusion.learned, (variant.canvas[0] // variant.patch, variant.canvas[1] // variant.patch)
-        self.head = fusion.bake_head(plan)
+        gate, self.head = fusion.learned, fusion.bake_head(plan)
         self.code, self.first, self.last = (
             baked_linear(x, torch.float32) for x in (gate.code, gate.first, gate.last)
         )
         self.align_depths = AlignEach(variant, fusion.map_size(variant.canvas), torch.float32)
-        self.align_codes = Align(variant, variant.phases, grid, torch.float32)
+        self.align_codes = Align(variant, variant.phases, variant.grid, torch.float32)
         self.register_buffer("calibration", gate.calibration.detach() + torch.tensor([1, 0]))
 
     def forward(self, features: list[Features]) -> Tensor:

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from phasebake.runtime.base.sizes import Size
-
-from ...method.align import Align
+from ...method.align import Separable
 from ...method.baked import outputs_of
 from ...method.variant import Variant
 from ...vit.layers import Affine, Features
@@ -17,7 +15,7 @@ class FusionStage(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.resample: Align | None = None
+        self.resample: Separable | None = None
         """Takes that map to the output's size, if it is not there yet."""
 
 
@@ -42,20 +40,5 @@ class FusedGraph(nn.Module):
         return outputs_of(self.stage(self.encode(image)), self.stage.resample, self.wanted, self.bounds)
 
 
-class AlignEach(nn.Module):
-    """[K * N, C, h, w] maps to K aligned maps at the variant's stride."""
-
-    def __init__(self, variant: Variant, map_size: Size, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.aligners = nn.ModuleList(Align(variant, [phase], map_size, dtype) for phase in variant.phases)
-
-    def forward(self, maps: Tensor) -> list[Tensor]:
-        return [align(one) for align, one in zip(self.aligners, maps.chunk(len(self.aligners)), strict=True)]
-
-
 def baked_linear(layer: nn.Linear, dtype: torch.dtype) -> Affine:
     return Affine(Linear(layer.weight.detach(), layer.bias.detach()), dtype)
-
-
-def total(parts: list[Tensor]) -> Tensor:
-    return sum(parts[1:], parts[0])

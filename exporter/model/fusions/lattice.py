@@ -16,15 +16,14 @@ from torch import Tensor, nn
 from phasebake.runtime.bundle.manifest import Phase
 from phasebake.runtime.errors import InputError
 
-from ...method.align import Resample, Separable, centres, interpolation_matrix
-from ...method.reference import at_stride
+from ...method.align import Separable, centres, interpolation_matrix, to_output
+from ...method.reference import align_each, at_stride
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ...vit.plan import Plan
 from ..headed import HeadedBackbone
 from ..heads.segmentation import SegmentationHead
-from .aligned import align_each
-from .fusion_file import Settings
+from .fusion_file import FusionSettings
 from .graph import FusionStage
 from .trained import Cached, Prediction, TrainedFusion, sample_aligned, zeroed
 
@@ -43,7 +42,7 @@ class LatticeFilter(nn.Module):
 
     def forward(self, maps: Sequence[Tensor], variant: Variant, pixels: Tensor) -> Tensor:
         """[N, C, n]: the correction at [n, 2] pixels, from each phase's [N, C, h, w] map."""
-        rows, columns = (side // variant.patch for side in variant.canvas)
+        rows, columns = variant.grid
         lattice = maps[0].new_zeros(*maps[0].shape[:2], 2 * rows, 2 * columns)
         for one, (dx, dy) in zip(maps, variant.phases, strict=True):
             per_patch = F.avg_pool2d(one, one.shape[2] // rows)
@@ -60,7 +59,7 @@ class Lattice(TrainedFusion[LatticeFilter]):
     fusion_name = "lattice"
     ks = (1, 2, 4)
 
-    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:
+    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: FusionSettings) -> None:
         super().__init__(model, phases, settings)
         kernel = self.settings.kernel or 0
         if kernel % 2 == 0:
@@ -71,9 +70,9 @@ class Lattice(TrainedFusion[LatticeFilter]):
             self._tuned_paths = {name: name for name in ("head.weight", "head.bias")}
 
     @property
-    def defaults(self) -> Settings:
+    def defaults(self) -> FusionSettings:
         """The best on held-out segmentation images: see docs/accuracy.md."""
-        return Settings(kernel=5, train_head=self.info.task == "segmentation")
+        return FusionSettings(kernel=5, train_head=self.info.task == "segmentation")
 
     def fuse(self, images: Tensor, variant: Variant) -> Tensor:
         maps = [self.head_maps(features) for features in self.features_by_phase(images, variant)]
@@ -127,7 +126,7 @@ class _BakedLattice(FusionStage):
         learned, dtype, map_size = fusion.learned, plan.align_dtype, fusion.map_size(variant.canvas)
         assert learned.conv.bias is not None
         self.head = fusion.bake_head(plan)
-        self.samples_a_patch = map_size[0] * variant.patch // variant.canvas[0]
+        self.samples_a_patch = map_size[0] // variant.grid[0]
         self.k, self.phase_in = variant.k, {(dx > 0, dy > 0): i for i, (dx, dy) in enumerate(variant.phases)}
         self.register_buffer("centre", learned.centre)
         self.register_buffer("scale", learned.scale)
@@ -136,7 +135,7 @@ class _BakedLattice(FusionStage):
         rows, columns = (_axis_matrices(variant, axis, map_size[axis]) for axis in (0, 1))
         self.mean = Separable(rows[0] / variant.k, columns[0], dtype)
         self.correction = Separable(rows[1], columns[1], dtype)
-        self.resample = Resample(rows[2], columns[2], variant, dtype)
+        self.resample = to_output(rows[2], columns[2], variant, dtype)
 
     def forward(self, features: list[Features]) -> Tensor:
         maps = self.head(features)
@@ -160,5 +159,5 @@ def _axis_matrices(variant: Variant, axis: int, samples: int) -> tuple[Tensor, T
     lattice = torch.arange(2 * canvas // patch, dtype=torch.float64) * (patch / 2)
     knots = torch.cat([*by_offset, lattice]).round(decimals=6).unique()
     mean = torch.stack([interpolation_matrix(positions, knots) for positions in by_offset], dim=-1).flatten(1)
-    pixels = torch.arange(variant.view_size[axis], dtype=torch.float64) + 0.5
+    pixels = centres(variant.view_size[axis], variant.view_size[axis])
     return mean, interpolation_matrix(lattice, knots), interpolation_matrix(knots, pixels)

@@ -4,13 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...method.reference import at_stride
+from ...method.align import AlignEach, total
+from ...method.reference import align_each, at_stride
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ...vit.plan import Plan
-from .aligned import align_each
 from .base import Fusion
-from .graph import AlignEach, FusionStage, total
+from .graph import FusionStage
 
 # This share of the phases' mean variance is added to each, so that no phase takes all the weight.
 DAMPING = 0.1
@@ -25,7 +25,7 @@ class LocalVariance(Fusion):
         maps = [self.head_maps(features) for features in self.features_by_phase(images, variant)]
         local = []
         for one in maps:
-            per_patch = F.avg_pool2d(one, one.shape[2] * variant.patch // variant.canvas[0])
+            per_patch = F.avg_pool2d(one, one.shape[2] // variant.grid[0])
             windows = F.pad(per_patch, (1, 1, 1, 1), mode="replicate").unfold(2, 3, 1).unfold(3, 3, 1)
             local.append(windows.var(dim=(4, 5), correction=0).mean(dim=1, keepdim=True))
         variances = torch.stack([at_stride(one, variant) for one in align_each(local, variant)])
@@ -42,8 +42,7 @@ class _BakedLocalVariance(FusionStage):
 
     def __init__(self, fusion: LocalVariance, variant: Variant, plan: Plan) -> None:
         super().__init__()
-        map_size = fusion.map_size(variant.canvas)
-        self.grid = (variant.canvas[0] // variant.patch, variant.canvas[1] // variant.patch)
+        map_size, self.grid = fusion.map_size(variant.canvas), variant.grid
         self.head, self.samples_a_patch = fusion.bake_head(plan), map_size[0] // self.grid[0]
         self.align_maps = AlignEach(variant, map_size, plan.align_dtype)
         self.align_variances = AlignEach(variant, self.grid, torch.float32)

@@ -16,7 +16,7 @@ from ...method.variant import Variant
 from ...vit.layers import Features
 from ..headed import HeadedBackbone
 from .base import Fusion
-from .fusion_file import FusionRecord, Settings, fusion_to_bytes, head_digest
+from .fusion_file import FusionRecord, FusionSettings, fusion_to_bytes, head_digest
 
 Learned = TypeVar("Learned", bound=nn.Module)
 Cached = dict[Any, Tensor]
@@ -37,13 +37,13 @@ class TrainedFusion(Fusion, Generic[Learned]):
     learned: Learned
     """The fusion's own weights."""
 
-    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:
+    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: FusionSettings) -> None:
         super().__init__(model)
         given, known = (s.model_dump(exclude_none=True) for s in (settings, self.defaults))
         if foreign := [name for name in given if name not in known]:
             flag = "freeze-head" if given[foreign[0]] is False else foreign[0].replace("_", "-")
             raise InputError(f"--{flag} does not apply to {self.fusion_name}.")
-        self.settings, self.phases = Settings(**known | given), tuple(phases)
+        self.settings, self.phases = FusionSettings(**known | given), tuple(phases)
         self.record = FusionRecord(
             name=self.fusion_name,
             phases=self.phases,
@@ -57,8 +57,8 @@ class TrainedFusion(Fusion, Generic[Learned]):
         self._tuned_paths: dict[str, str] = {}
 
     @property
-    def defaults(self) -> Settings:
-        return Settings()
+    def defaults(self) -> FusionSettings:
+        return FusionSettings()
 
     @property
     def cached_layers(self) -> tuple[int, ...]:

@@ -12,18 +12,19 @@ from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Phase
 from phasebake.runtime.errors import InputError
 
+from ...checkpoints.tensor_file import tensor_digest
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ..headed import HeadedBackbone
 from .attention import PhaseAttention
-from .fusion_file import Settings, tensor_digest
+from .fusion_file import FusionSettings
 from .trained import Cached
 
 
 class TunedAttention(PhaseAttention):
     fusion_name = "tuned-attention"
 
-    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: Settings) -> None:
+    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: FusionSettings) -> None:
         super().__init__(model, phases, settings)
         used, count = max(self.head.taps.layers) + 1, self.settings.tuned_blocks or 0
         if count >= used:
@@ -45,8 +46,8 @@ class TunedAttention(PhaseAttention):
                 twins[name] += 1
 
     @property
-    def defaults(self) -> Settings:
-        return Settings(tuned_blocks=2)
+    def defaults(self) -> FusionSettings:
+        return FusionSettings(tuned_blocks=2)
 
     @property
     def cached_layers(self) -> tuple[int, ...]:

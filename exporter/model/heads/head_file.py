@@ -1,16 +1,15 @@
 """phasebake's own head file: safetensors, with a versioned record in its metadata."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
-from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from phasebake.runtime.bundle.manifest import BitDepth, Labelling, Record
-from phasebake.runtime.errors import InputError
+
+from ...checkpoints.tensor_file import read_with_record
 
 METADATA_KEY = "phasebake-head"
 FORMAT_VERSION = 2
@@ -52,11 +51,5 @@ def head_to_bytes(record: HeadRecord, tensors: dict[str, Tensor]) -> bytes:
 
 
 def read_safetensors(path: Path) -> tuple[HeadRecord | None, dict[str, Tensor]]:
-    with safe_open(path, "pt") as file:
-        text = (file.metadata() or {}).get(METADATA_KEY)
-        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-    if text is None:
-        return None, tensors
-    if (version := json.loads(text)["format_version"]) > FORMAT_VERSION:
-        raise InputError(f"{path} is a newer head (format {version}). Upgrade phasebake.")
-    return HeadRecord.model_validate_json(text), tensors
+    text, tensors = read_with_record(path, METADATA_KEY, "head", FORMAT_VERSION)
+    return None if text is None else HeadRecord.model_validate_json(text), tensors

@@ -51,15 +51,16 @@ class LinearHead(Head):
         return Linear(weight * gain, bias + weight @ (shift - mean * gain))
 
     def bake_logits(self, dtype: torch.dtype) -> nn.Module:
-        weight, bias = self.folded().weight, self.folded().bias
+        folded = self.folded()
         if not self.class_token:
-            return _BakedLogits(Affine(Linear(weight, bias), dtype), None)
+            return _BakedLogits(Affine(folded, dtype), None)
         # The class token is the same at every patch, so its half of the product is done once an image.
         patches, token = (
-            half.flatten(1) for half in weight.unflatten(1, (len(self.taps.layers), 2, -1)).unbind(2)
+            half.flatten(1) for half in folded.weight.unflatten(1, (len(self.taps.layers), 2, -1)).unbind(2)
         )
         return _BakedLogits(
-            Affine(Linear(patches, bias), dtype), Affine(Linear(token, torch.zeros_like(bias)), dtype)
+            Affine(Linear(patches, folded.bias), dtype),
+            Affine(Linear(token, torch.zeros_like(folded.bias)), dtype),
         )
 
     def tensors(self) -> dict[str, Tensor]:

@@ -13,6 +13,7 @@ from phasebake.runtime.errors import InputError
 from ...checkpoints.unused import OWN_MODULE, is_matrix
 from ...families.backbone import Backbone
 from ...families.meta import META
+from ...families.meta_file import plain_names
 from .head_file import HeadRecord
 from .linear import BATCH_NORM_PARTS
 
@@ -48,8 +49,7 @@ def read_meta_head(
     path: Path, state: dict[str, Tensor], backbone: Backbone
 ) -> tuple[HeadRecord, dict[str, Tensor]]:
     """The record and tensors that phasebake's own file would hold."""
-    # Training on several GPUs wraps the head in a `module`.
-    state = {".".join(p for p in name.split(".") if p != "module"): t for name, t in state.items()}
+    state = plain_names(state)
     layout = next((layout for layout in LAYOUTS if f"{layout.conv}.weight" in state), None)
     if layout is None:
         known = ", ".join(f"{layout.conv}.weight" for layout in LAYOUTS)

@@ -7,6 +7,7 @@ from torch import Tensor
 from phasebake.runtime.bundle.manifest import DepthAverage, class_count
 from phasebake.runtime.errors import InputError
 
+from ...checkpoints.library_errors import failing_as
 from ...checkpoints.preprocessing import Normalisation
 from ...checkpoints.tensor_file import is_safetensors, read_pickled_tensors
 from ...families.backbone import Backbone
@@ -17,22 +18,14 @@ from .linear import LinearHead
 from .meta import read_meta_head
 from .segmentation import SegmentationHead
 
-HeadFile = tuple[HeadRecord | None, dict[str, Tensor]]
 
-
-def read_head_file(path: Path) -> HeadFile:
-    if not path.is_file():
-        raise InputError(f"There is no head file {path}.")
-    try:
+def _read(path: Path) -> tuple[HeadRecord | None, dict[str, Tensor]]:
+    with failing_as(f"{path} is not a readable head"):
         if is_safetensors(path):
             return read_safetensors(path)
         content = read_pickled_tensors(path)
         state = content.get("state_dict") or content.get("model") or content
         return None, {name: value for name, value in state.items() if isinstance(value, Tensor)}
-    except InputError:
-        raise
-    except Exception as error:  # torch and safetensors raise many kinds for a damaged file
-        raise InputError(f"{path} is not a readable head: {' '.join(str(error).split())[:200]}") from error
 
 
 def load_head(
@@ -41,7 +34,7 @@ def load_head(
     depth_range: tuple[float, float] | None = None,
     depth_average: DepthAverage | None = None,
 ) -> LinearHead:
-    record, tensors = read_head_file(path)
+    record, tensors = _read(path)
     try:
         if record is None:
             record, tensors = read_meta_head(path, tensors, backbone)
