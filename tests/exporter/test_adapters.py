@@ -11,7 +11,6 @@ from phasebake.exporter.checkpoints.unused import check_no_head_dropped
 from phasebake.exporter.model.sources import load_model, model_of
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError
-from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support.models import tiny
@@ -100,14 +99,14 @@ def test_one_saved_under_older_layer_names_is_still_merged(adapter):
         load_model(folder)
 
 
-def test_a_base_that_is_not_recorded_can_be_named_and_the_bundle_keeps_it(tmp_path):
+def test_a_base_that_is_not_recorded_can_be_named_and_the_bundle_keeps_it(recorded, tmp_path):
     base = tiny.make_backbone("timm-dinov2", dynamic_img_size=True, num_classes=3)
     tiny.save_backbone(base, tmp_path / "base")
     adapted(base, modules_to_save=["head"]).save_pretrained(tmp_path / "adapter")
     with pytest.raises(InputError, match=":base=MODEL"):
         load_model(tmp_path / "adapter")
     name = f"{tmp_path / 'adapter'}:base={tmp_path / 'base'}:mean=0.4:std=0.3"
-    bundle = Bundle(export(name, k=1, size=(28, 42), precision="fp32", out=tmp_path / "bundle"))
+    bundle = recorded(load_model(name))
     assert bundle.manifest.model.std == (0.3,) * 3
     assert_gives(model_of(bundle), base.forward_features(VIEWS))
 

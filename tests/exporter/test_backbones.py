@@ -5,24 +5,27 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from phasebake.exporter import export
 from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.sources import load_model, model_of
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError
-from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support.models import tiny
 
 
 @pytest.mark.parametrize("kind", tiny.KINDS)
-def test_every_family_matches_its_own_library_at_any_shape(kind, tmp_path):
-    model = load_model(tiny.save_backbone(tiny.make_backbone(kind), tmp_path))
+def test_every_family_matches_its_own_library_at_any_shape_loaded_or_from_its_folder(kind, tmp_path):
+    library = tiny.make_backbone(kind)
+    model, loaded = load_model(tiny.save_backbone(library, tmp_path)), load_model(library)
     patch = model.info.patch_size
+    views = torch.randn(1, 3, 2 * patch, 3 * patch)
+    assert torch.equal(model(views), loaded(views))
+    assert (model.info.mean, model.info.std) == (loaded.info.mean, loaded.info.std)
+    assert model.info.source.weights_sha256 == loaded.info.source.weights_sha256
     for size, k in [((28, 42), 1), ((42, 28), 1), ((70, 70), 1), ((45, 101), 4)]:
         variant = Variant(phase_set(k, patch), size, patch)
-        image = torch.tensor(tiny.photo(size)[None])
+        image = torch.randint(256, (1, *size, 3), dtype=torch.uint8)
         (baked,) = model.bake(variant, Plan(FP32))(image)
         assert relative_l2(baked.numpy(), model.reference(image, variant)["dense"].numpy()) < 1e-5
 
@@ -73,9 +76,9 @@ def test_a_backbones_image_processor_is_read_whole(settings, mean, std, tiny_bac
 
 
 @pytest.mark.usefixtures("no_known_checkpoints")
-def test_a_bundle_is_not_compared_with_a_model_that_normalises_otherwise(tiny_backbone, tmp_path):
+def test_a_bundle_is_not_compared_with_a_model_that_normalises_otherwise(recorded, tiny_backbone, tmp_path):
     folder = shutil.copytree(tiny_backbone, tmp_path / "copy")
-    bundle = Bundle(export(folder, k=1, size="28x42", precision="fp32", out=tmp_path / "b", engines=False))
+    bundle = recorded(load_model(folder))
     (folder / "preprocessor_config.json").write_text(json.dumps({"do_normalize": False}))
     with pytest.raises(InputError, match=r"normalises with mean \(0.0, 0.0, 0.0\).*Export it again"):
         model_of(bundle)

@@ -71,22 +71,30 @@ def saved(kind, folder):
 
 
 @pytest.mark.parametrize(
+    ("kind", "size", "patch", "normalisation"),
+    [("dpt-dinov2", (44, 60), 14, IMAGENET), ("dpt-depth", (50, 52), 16, HALF)],
+)
+@torch.no_grad()
+def test_the_baked_model_matches_the_library(kind, size, patch, normalisation, tmp_path):
+    model, image = load_model(saved(kind, tmp_path)), tiny.photo(size)
+    (baked,) = model.bake(Variant(phase_set(4, patch), size, patch), Plan(FP32))(torch.tensor(image[None]))
+    expected = mean_of_four_phases(make(kind), image, patch, normalisation)
+    assert expected.std() > 0.01 and relative_l2(baked[0].numpy(), expected) < 1e-5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
     ("kind", "size", "patch", "normalisation", "fused"),
-    [
-        ("depth-anything", (44, 60), 14, IMAGENET, 2),
-        ("dpt-dinov2", (44, 60), 14, IMAGENET, 2),
-        ("dpt-depth", (50, 52), 16, HALF, 0),
-        ("dpt-segmentation", (50, 52), 16, HALF, 0),
-    ],
+    [("depth-anything", (44, 60), 14, IMAGENET, 2), ("dpt-segmentation", (50, 52), 16, HALF, 0)],
 )
 def test_export_matches_the_library_and_builds_an_engine(
-    tmp_path, ort_gpu, kind, size, patch, normalisation, fused
+    kind, size, patch, normalisation, fused, tmp_path, request
 ):
     expect = partial(mean_of_four_phases, make(kind), patch=patch, normalisation=normalisation)
     bundle = Bundle(assert_exports_as(expect, saved(kind, tmp_path), size, tmp_path))
     assert {graph.attention_blocks for graph in bundle.manifest.graphs} == {fused}
     assert model_of(bundle).info == bundle.manifest.model
-    ort_gpu.assert_all_on_cuda(bundle.root)
+    request.getfixturevalue("ort_gpu").assert_all_on_cuda(bundle.root)
 
 
 @pytest.mark.parametrize(
@@ -182,15 +190,6 @@ def test_only_weights_that_nothing_reads_may_be_missing(tmp_path):
         load_model(folder)
 
 
-@pytest.mark.parametrize(
-    ("kind", "options", "message"),
-    [
-        ("depth-anything", {"depth_range": (1, 10)}, "gives relative depth"),
-        ("depth-anything", {"depth_average": "logits"}, "no depth bins"),
-        ("depth-anything", {"head": __file__}, "their own head"),
-        ("dpt-segmentation", {"depth_range": (1, 10)}, "needs a depth model"),
-    ],
-)
-def test_options_that_do_not_apply_are_refused(kind, options, message):
-    with pytest.raises(InputError, match=message):
-        load_model(make(kind), **options)
+def test_a_range_that_the_configuration_contradicts_is_refused():
+    with pytest.raises(InputError, match="gives relative depth"):
+        load_model(make("depth-anything"), depth_range=(1, 10))

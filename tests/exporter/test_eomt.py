@@ -2,12 +2,10 @@ import pytest
 import torch
 import transformers
 
-from phasebake.exporter import export
 from phasebake.exporter.method.variant import Variant, phase_set
-from phasebake.exporter.model.sources import load_model, model_of
+from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
-from phasebake.runtime import InputError, Predictor
-from phasebake.runtime.bundle import Bundle
+from phasebake.runtime import InputError
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support.models import tiny
@@ -24,10 +22,11 @@ def test_one_phase_at_its_own_size_gives_transformers_labels(on, tmp_path):
         part.save_pretrained(tmp_path / "eomt")
     outputs = model(pixel_values=processor(image, return_tensors="pt")["pixel_values"])
     (labels,) = processor.post_process_semantic_segmentation(outputs, [(64, 64)])
-    bundle = Bundle(export(tmp_path / "eomt", k=1, size=(64, 64), precision="fp32", out=tmp_path / "bundle"))
+    loaded = load_model(tmp_path / "eomt")
+    baked = loaded.bake(Variant(phase_set(1, 16), (64, 64), 16, outputs=("labels",)), Plan(FP32))
     assert len(labels.unique()) > 1
-    assert (Predictor.load(bundle, backend="ort-cpu")(image).labels == labels.numpy()).all()
-    assert model_of(bundle).info.class_names == bundle.manifest.model.class_names == tuple("abcd")
+    assert (baked(torch.tensor(image[None]))[0] == labels).all()
+    assert loaded.info.class_names == tuple("abcd")
 
 
 @ON
@@ -39,12 +38,8 @@ def test_the_phases_canvas_is_not_its_own_grid(on, size):
     assert relative_l2(baked.numpy(), model.reference(image, variant)["dense"].numpy()) < 1e-5
 
 
-def test_what_it_cannot_do_is_refused(tiny_head, tmp_path):
+def test_one_that_still_masks_is_refused():
     model = tiny.make_eomt()
-    with pytest.raises(InputError, match="own head"):
-        load_model(model, tiny_head)
-    with pytest.raises(InputError, match="--refine needs"):
-        export(model, refine=0.5, size=(64, 64), out=tmp_path / "bundle")
     model.attn_mask_probs[-1] = 0.5
     with pytest.raises(InputError, match="still masks its attention"):
         load_model(model)

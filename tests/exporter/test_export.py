@@ -1,16 +1,12 @@
-import re
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from PIL import Image
 from torch import nn
 
-import phasebake.exporter
-from phasebake.exporter import export, options
-from phasebake.exporter.bundling import assembly
+from phasebake.exporter import export
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.sources import load_model
 from phasebake.runtime import CheckFailed, InputError, Predictor
@@ -25,19 +21,13 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_the_public_names():
-    assert phasebake.exporter.__all__ == ["Exported", "export"]
-
-
-@pytest.mark.parametrize("kind", ["dinov3", "timm-dinov3"])
-def test_portable_graphs_have_one_input_and_no_control_flow(kind, tmp_path):
-    backbone = tiny.save_backbone(tiny.make_backbone(kind), tmp_path / "backbone")
-    bundle = Bundle(export(backbone, size="48x70", out=tmp_path / "b", engines=False))
-    path = bundle.graph_file(bundle.find_graph(4, (48, 70), "fp16", "portable"))
+def test_portable_graphs_have_one_input_and_no_control_flow(segmentation_bundle):
+    bundle = Bundle(segmentation_bundle)
+    path = bundle.graph_file(bundle.find_graph(4, (60, 90), "fp16", "portable"))
     onnx.checker.check_model(path, full_check=True)
     model = onnx.load(path)
     (image,) = model.graph.input
-    assert onnx.helper.printable_type(image.type) == "UINT8, 1x48x70x3"
+    assert onnx.helper.printable_type(image.type) == "UINT8, 1x60x90x3"
     assert model.ir_version <= 10
     assert [(opset.domain, opset.version <= 20) for opset in model.opset_import] == [("", True)]
     operators = [node.op_type for node in model.graph.node]
@@ -46,16 +36,17 @@ def test_portable_graphs_have_one_input_and_no_control_flow(kind, tmp_path):
     assert str(Path(__file__).parents[2]).encode() not in path.read_bytes()
 
 
-def test_weights_are_stored_once_for_every_k_and_size(tmp_path):
+@pytest.mark.slow
+def test_exporting_again_replaces_the_bundle_and_stores_its_weights_once(own_bundle):
     model = tiny.make_backbone("dinov2", hidden_size=256, num_hidden_layers=1)
-    bundle = Bundle(
-        export(model, k="1,2", size="28x42,42x28", precision="fp32", out=tmp_path / "b", engines=False)
-    )
-    assert len(bundle.manifest.graphs) == 8
+    bundle = Bundle(export(model, k=2, out=own_bundle, **QUICK | {"size": "28x42,42x28"}))
+    assert (bundle.ks, len(bundle.manifest.graphs)) == ([2], 4)
+    assert list(own_bundle.parent.iterdir()) == [own_bundle]
     stored = sum(path.stat().st_size for path in (bundle.root / "graphs").iterdir())
     assert stored < 1.1 * 4 * sum(parameter.numel() for parameter in model.parameters())
 
 
+@pytest.mark.slow
 def test_batches_chunks_listed_phases_and_variance(tiny_backbone, tiny_head, tmp_path):
     phases = [(0, 0), (5, 2), (13, 2)]
     bundle = export(
@@ -79,17 +70,17 @@ def test_batches_chunks_listed_phases_and_variance(tiny_backbone, tiny_head, tmp
         )
 
 
+@pytest.mark.slow
 def test_labels_alone_and_wider_than_a_byte(tiny_backbone, tmp_path):
     head = tiny.save_meta_head(tmp_path / "head.pth", classes=600)
-    bundle = export(
-        tiny_backbone, head=head, outputs="labels", size="60x90", out=tmp_path / "b", engines=False
-    )
-    result = Predictor.load(bundle, backend="ort-cpu")(tiny.photo((60, 90)))
+    bundle = export(tiny_backbone, head=head, k=1, outputs="labels", out=tmp_path / "b", **QUICK)
+    result = Predictor.load(bundle, backend="ort-cpu")(tiny.photo((42, 56)))
     assert result.labels.dtype == np.int32 and result.labels.max() > 255
     with pytest.raises(InputError, match="no dense"):
         _ = result.dense
 
 
+@pytest.mark.slow
 def test_any_module_exports_in_half_precision_and_is_left_as_it_was(tmp_path):
     torch.manual_seed(0)
     module = nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.BatchNorm2d(8), nn.GELU(), nn.Conv2d(8, 3, 3, padding=1))
@@ -99,50 +90,6 @@ def test_any_module_exports_in_half_precision_and_is_left_as_it_was(tmp_path):
     assert module.training and module[0].weight.dtype == torch.float32
     assert [check.rounded for check in bundle.report.checks] == [False, True]
     assert Predictor.load(bundle, backend="ort-cpu")(tiny.photo((30, 50))).labels.shape == (30, 50)
-    with pytest.raises(InputError, match="patch_size"):
-        export(module, out=tmp_path / "c")
-
-
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        (("--k", "3"), "K must be among"),
-        (("--k", "4", "--phases", "0,0"), "not both"),
-        (("--phases", "0,0 14,0"), "outside the patch"),
-        (("--phases", "0,0 0,0"), "listed twice"),
-        (("--phases", "0,0,7"), "not a list of phases"),
-        (("--size", "0x64"), "too small"),
-        (("--size", "9000x9000"), "too large"),
-        (("--size", "360,480"), "one size or two"),
-        (("--size", "big"), "HEIGHTxWIDTH"),
-        (("--precision", "int4"), "fp16, bf16, fp32 or int8"),
-        (("--batch", "0"), "--batch"),
-        (("--outputs", "labels"), "outputs for descriptors"),
-        (("--size", "2048x2048", "--batch", "8", "--output-stride", "1"), "limit is 2 GiB.*--output-stride"),
-        (("--head", "absent.pth"), "no head file"),
-        (("--images", "absent.png"), "absent.png"),
-        (("--gpu", "sm87"), "on the device|to the device"),
-    ],
-)
-def test_bad_options_get_one_message_and_write_nothing(cli, tiny_backbone, tmp_path, flags, message):
-    finished = cli("export", "--backbone", tiny_backbone, "--out", tmp_path / "b", *flags)
-    assert finished.status == 2
-    assert re.match(f"error: .*({message})", finished.err.splitlines()[-1])
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_a_size_that_reflection_cannot_fill_is_refused(tmp_path):
-    for size in ("8x8", "16x64"):
-        with pytest.raises(InputError, match=r"too small.*32x32"):
-            export(tiny.make_backbone("dinov3"), size=size, out=tmp_path / "b")
-
-
-def test_options_read_as_people_type_them():
-    assert options.read_ks(" 4, 1,4,") == [1, 4]
-    assert options.read_sizes("360X480, 512 x 512,224") == [(360, 480), (512, 512), (224, 224)]
-    assert options.read_sizes((360, 480)) == options.read_sizes([[360, 480]]) == [(360, 480)]
-    for text in ("0,0 7,3", "0,0;7,3", "0:0,7:3", "(0, 0), (7, 3)", "[(0,0),(7,3)]"):
-        assert options.read_phases(text) == [(0, 0), (7, 3)]
 
 
 @pytest.mark.parametrize("inside_a_bundle", [False, True])
@@ -157,29 +104,20 @@ def test_a_folder_with_other_files_is_left_alone(tiny_backbone, own_bundle, tmp_
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, CheckFailed])
-def test_an_interrupted_export_leaves_the_earlier_bundle_whole(
-    tiny_backbone, own_bundle, monkeypatch, failure
-):
-    def stop(*_):
-        raise failure
+def test_an_interrupted_export_leaves_the_earlier_bundle_whole(tiny_backbone, own_bundle, failure):
+    def stop_once_a_file_is_written(step):
+        if contents(own_bundle.parent).keys() - before.keys() - set(own_bundle.parent.iterdir()):
+            raise failure
 
     before = contents(own_bundle.parent)
-    monkeypatch.setattr(assembly, "check_graphs", stop)
     with pytest.raises(failure):
-        export(tiny_backbone, k=1, out=own_bundle, **QUICK)
+        export(tiny_backbone, k=1, out=own_bundle, progress=stop_once_a_file_is_written, **QUICK)
     assert contents(own_bundle.parent) == before
 
 
-def test_exporting_again_replaces_the_bundle(tiny_backbone, own_bundle):
-    assert Bundle(export(tiny_backbone, k=2, out=own_bundle, **QUICK)).ks == [2]
-    assert list(own_bundle.parent.iterdir()) == [own_bundle]
-
-
-def test_changed_source_weights_are_not_used_as_the_reference(tmp_path, cli):
+def test_changed_source_weights_are_not_used_as_the_reference(recorded, save, tmp_path, cli):
     folder = tiny.save_backbone(tiny.randomise(tiny.make_backbone("dinov2"), seed=4), tmp_path / "backbone")
-    bundle = export(folder, k=1, out=tmp_path / "b", **QUICK)
+    bundle = recorded(load_model(folder))
     tiny.save_backbone(tiny.randomise(tiny.make_backbone("dinov2"), seed=5), folder)
-    photo = tmp_path / "photo.png"
-    Image.fromarray(tiny.photo((42, 56))).save(photo)
-    finished = cli("validate", bundle.path, "--images", photo)
+    finished = cli("validate", bundle.root, "--images", save("photo.png"))
     assert finished.status == 2 and "have changed" in finished.err

@@ -12,32 +12,25 @@ from phasebake.runtime.base.extras import is_installed
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support.models import decoded, tiny
-from tests.support.models.meta_names import meta_tensors
 
 # Heads as wide as the real ones, which TensorRT has fused kernels for.
 WIDE = {"hidden_size": 128}
 
 
-def meta_file(folder):
-    torch.save(meta_tensors(tiny.make_backbone("dinov3", **WIDE)), folder / "weights.pth")
-    return folder / "weights.pth"
-
-
-# Each has layers that DINO's lack, or another way in. `scripts/benchmark families` builds every kind.
+# Each has layers that DINO's lack. `scripts/benchmark families` builds every kind.
 BUILT = {
-    "clip": lambda _: tiny.make_backbone("clip", **WIDE),
-    "siglip": lambda _: tiny.make_backbone("siglip", **WIDE),
-    "eva02": lambda _: tiny.make_backbone("timm-eva02-base", embed_dim=128),
-    "meta": meta_file,
-    "eomt": lambda _: tiny.make_eomt("dinov3", **WIDE),
-    "own module": lambda _: decoded.Decoded(tiny.make_backbone("dinov2", **WIDE), classes=3),
+    "clip": lambda: tiny.make_backbone("clip", **WIDE),
+    "eva02": lambda: tiny.make_backbone("timm-eva02-base", embed_dim=128),
+    "eomt": lambda: tiny.make_eomt("dinov3", **WIDE),
+    "own module": lambda: decoded.Decoded(tiny.make_backbone("dinov2", **WIDE), classes=3),
 }
 
 
 @pytest.mark.skipif(not is_installed("tensorrt_rtx"), reason="needs tensorrt-rtx")
 @pytest.mark.parametrize("kind", BUILT)
+@pytest.mark.slow
 def test_it_exports_in_fp16_and_its_engine_fuses_every_attention(kind, tmp_path):
-    (engine,) = export(BUILT[kind](tmp_path), size=(64, 96), gpu="sm89", out=tmp_path / "bundle").engines
+    (engine,) = export(BUILT[kind](), size=(64, 96), gpu="sm89", out=tmp_path / "bundle").engines
     assert engine.record.precision == "fp16"
     assert engine.record.fused_attention == engine.record.attention_blocks >= 2
 
@@ -48,6 +41,7 @@ def assert_gives(model, tokens, views, gate=1e-5):
     assert relative_l2(baked.numpy(), tokens[:, -baked.shape[1] :].detach().numpy()) < gate
 
 
+@pytest.mark.slow
 def test_the_real_vit_matches_transformers_at_another_shape():
     name, views = "google/vit-base-patch16-224", torch.tensor(tiny.photo((80, 144))[None] / 127.5 - 1)
     views, model = views.float().permute(0, 3, 1, 2), load_model(name)
@@ -55,16 +49,6 @@ def test_the_real_vit_matches_transformers_at_another_shape():
     library = transformers.ViTModel.from_pretrained(name, add_pooling_layer=False)
     assert_gives(model, library(views, interpolate_pos_encoding=True).last_hidden_state, views, 1e-4)
     assert (model.info.mean, model.info.source.licence) == ((0.5, 0.5, 0.5), "apache-2.0")
-
-
-@pytest.mark.parametrize("kind", tiny.KINDS)
-def test_a_loaded_model_is_treated_as_its_folder_is(kind, tmp_path):
-    loaded = tiny.make_backbone(kind)
-    one, other = load_model(tiny.save_backbone(loaded, tmp_path)), load_model(loaded)
-    views = torch.randn(1, 3, 2 * one.info.patch_size, 3 * one.info.patch_size)
-    assert torch.equal(one(views), other(views))
-    assert (one.info.mean, one.info.std) == (other.info.mean, other.info.std)
-    assert one.info.source.weights_sha256 == other.info.source.weights_sha256
 
 
 @pytest.mark.parametrize("name", ["CLIP", "Siglip"])

@@ -136,14 +136,14 @@ def test_the_reference_and_the_baked_model_follow_the_original(case, tmp_path):
 @pytest.mark.parametrize(
     "case",
     [
-        Case("dinov3", "segmentation", (0, 1, 2, 3)),
         Case("dinov2", "depth", (0, 1, 2, 3), class_token=True),
-        Case("dinov3", "depth", (3,), average="logits"),
+        Case("dinov3", "depth", (1,), average="logits"),
     ],
-    ids=["segmentation", "depth", "bin-logits"],
+    ids=["depth", "bin-logits"],
 )
-def test_each_kind_of_head_exports_and_builds_an_engine(case, tmp_path):
-    original = Original(case, blocks=4)
+@pytest.mark.slow
+def test_each_kind_of_depth_head_exports_and_builds_an_engine(case, tmp_path):
+    original = Original(case, blocks=max(case.layers) + 1)
     head = original.save(tmp_path / "head.pth")
     assert_exports_as(original.at_four_phases, original.vit, SIZE, tmp_path, head=head, **case.options)
 

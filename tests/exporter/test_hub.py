@@ -10,11 +10,9 @@ import transformers
 from huggingface_hub import constants as hub_constants
 from safetensors.torch import load_file, save_file
 
-from phasebake.exporter import export
 from phasebake.exporter.families.registry import find_checkpoint
 from phasebake.exporter.model.sources import load_model, model_of
 from phasebake.runtime import InputError, PhasebakeError
-from phasebake.runtime.bundle import Bundle
 from tests.support.hub import COMMIT
 from tests.support.models import tiny
 
@@ -118,9 +116,10 @@ def test_files_come_from_one_commit_while_the_branch_moves(hub, folder, tmp_path
     assert identity(load_model(repository)) == identity(load_model(folder)) != identity(load_model(REPO))
 
 
-def test_a_bundle_loads_its_own_revision_again_on_another_machine(hub, folder, empty_model_cache, tmp_path):
-    options = {"k": 1, "size": "28x42", "precision": "fp32", "engines": False}
-    bundle = Bundle(export(hub.add(REPO, folder), out=tmp_path / "bundle", **options))
+def test_a_bundle_loads_its_own_revision_again_on_another_machine(
+    recorded, hub, folder, empty_model_cache, tmp_path
+):
+    bundle = recorded(load_model(hub.add(REPO, folder)))
     hub.add(REPO, tiny.save_backbone(tiny.make_backbone("dinov3"), tmp_path / "later"), LATER)
     shutil.rmtree(empty_model_cache)
     assert model_of(bundle).info == bundle.manifest.model
@@ -183,6 +182,7 @@ def test_a_broken_connection_says_what_to_do(monkeypatch):
         load_model(REPO)
 
 
+@pytest.mark.slow
 def test_the_real_model_downloads_into_an_empty_cache(empty_model_cache):
     model = load_model("dinov2")
     assert list(empty_model_cache.glob(f"*/snapshots/{model.info.source.revision}/model.safetensors"))

@@ -4,13 +4,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from phasebake.exporter import export
 from phasebake.exporter.families.from_transformers import rotary_frequencies
 from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.sources import load_model, model_of
+from phasebake.exporter.options import ExportOptions
+from phasebake.exporter.pipeline import load
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime import InputError
-from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support.models import tiny
@@ -21,6 +21,13 @@ from tests.support.models.meta_names import meta_tensors
 def no_gradients():
     with torch.no_grad():
         yield
+
+
+def checked(backbone, **keywords):
+    """The model, once it has passed an export's rules."""
+    options = ExportOptions(backbone, **keywords)
+    options.variants(model := load(options))
+    return model
 
 
 def saved(content, folder, name="weights.pth"):
@@ -58,6 +65,7 @@ def test_the_tensors_tell_the_architecture_and_the_name_does_not(kind, tmp_path)
     assert_gives(model, with_metas_resize(library) if kind in ("dinov2", "dinov2-swiglu") else library)
 
 
+@pytest.mark.slow
 def test_real_dinov2_under_metas_names(tmp_path):
     library = tiny.full_size("dinov2")
     path = saved(meta_tensors(library), tmp_path)
@@ -80,7 +88,7 @@ def test_dinov3s_stored_periods_and_bias_mask_are_used(tmp_path):
     assert_gives(load_model(saved(tensors, tmp_path)), library)
 
 
-def test_a_training_checkpoint_gives_its_teacher_and_loads_again(tmp_path, caplog):
+def test_a_training_checkpoint_gives_its_teacher_and_loads_again(recorded, tmp_path, caplog):
     library = tiny.make_backbone("dinov2-registers")
 
     def as_trained(model):
@@ -92,7 +100,7 @@ def test_a_training_checkpoint_gives_its_teacher_and_loads_again(tmp_path, caplo
     path = saved(
         {"student": as_trained(student), "teacher": as_trained(library), "step": 9} | state, tmp_path
     )
-    bundle = Bundle(export(f"{path}:heads=2", k=1, size=(28, 42), precision="fp32", out=tmp_path / "b"))
+    bundle = recorded(checked(f"{path}:heads=2"))
     assert "student.backbone" in caplog.text and "teacher.dino_head" in caplog.text
     assert_gives(model_of(bundle), library)
 
@@ -120,15 +128,11 @@ def test_a_files_decoder_is_not_dropped(backbone, head, way_out, cli, tmp_path):
     assert not (tmp_path / "b").exists()
 
 
-def test_a_decoder_is_left_out_for_descriptors_by_name_or_for_another_head(cli, tiny_head, tmp_path):
+def test_a_decoder_is_left_out_for_descriptors_by_name_or_for_another_head(tiny_head, tmp_path):
     library = tiny.make_backbone("dinov2-registers")
     path = saved(under("pretrained", meta_tensors(library)) | {"depth_head.weight": torch.eye(2)}, tmp_path)
-    command = ["export", "--backbone", f"{path}:heads=2", "--k", 1, "--size", "28x42", "--precision", "fp32"]
-    command += ["--no-engines", "--out", tmp_path / "b"]
-    assert cli(*command, "--task", "descriptors").status == 0
-    assert_gives(model_of(Bundle(tmp_path / "b")), library)
-    assert cli(*command, "--head", tiny_head).status == 0
-    assert cli(*command, "--head", tiny_head, "--task", "descriptors").status == 2
+    assert_gives(checked(f"{path}:heads=2", task="descriptors"), library)
+    assert checked(f"{path}:heads=2", head=tiny_head).info.task == "segmentation"
 
 
 def test_a_whole_segmenter_as_the_head_needs_its_own_backbone_and_no_neck(tiny_backbone, tiny_head, tmp_path):

@@ -11,13 +11,12 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from phasebake.exporter import export
 from phasebake.exporter.method import align
 from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.own_module import wrap_module
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
-from phasebake.runtime import InputError, Predictor
+from phasebake.runtime import InputError
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support.models import tiny
@@ -63,17 +62,15 @@ def test_any_geometry_matches_the_reference(size, phases, stride, batch, chunk, 
     torch.testing.assert_close(variance, expected["variance"], atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("k", [1, 2, 8])
-def test_labels_in_strips_are_those_of_the_whole_map(k, monkeypatch):
-    monkeypatch.setattr(align, "STRIP_ELEMENTS", 5000)
-    variant = Variant(phase_set(k, 14), (101, 45), 14, batch=2)
-    grid = (variant.canvas[0] // 14, variant.canvas[1] // 14)
-    module = align.Align(variant, variant.phases, grid, torch.float64)
-    maps = torch.randn(2 * k, 7, *grid, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("k", [1, 8])
+def test_labels_in_strips_are_those_of_the_whole_map(k):
+    variant = Variant(phase_set(k, 14), (101, 45), 14, batch=align.STRIP_ELEMENTS // 2500)  # 7 rows a strip
+    module = align.Align(variant, variant.phases, variant.grid, torch.float64)
+    maps = torch.randn(2 * k, 7, *variant.grid, generator=torch.Generator().manual_seed(0))
     assert torch.equal(module.labels(maps), module(maps).argmax(dim=1))
 
 
-def test_a_ramp_realigns_in_every_phase(tmp_path):
+def test_a_ramp_realigns_in_every_phase():
     rows, columns = np.mgrid[:90, :120]
     ramp = np.stack([columns, rows, 2 * columns], axis=-1).astype(np.uint8)
     inside = np.s_[:, 28:-28, 28:-28]
@@ -87,18 +84,6 @@ def test_a_ramp_realigns_in_every_phase(tmp_path):
             model.reference(images, variant)["dense"],
         ):
             np.testing.assert_allclose(dense[0][inside], expected, atol=1e-3)
-    bundle = export(
-        tiny.PatchMean(14),
-        patch_size=14,
-        phases="3,10",
-        size=(90, 120),
-        out=tmp_path / "b",
-        engines=False,
-        **RAW,
-    )
-    np.testing.assert_allclose(
-        Predictor.load(bundle, backend="ort-cpu")(ramp).dense[inside], expected, atol=1e-3
-    )
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "dinov3-swiglu"])

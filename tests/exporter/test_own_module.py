@@ -147,6 +147,7 @@ def test_huge_logits_are_not_taken_for_a_changed_block(plant):
     assert isinstance(wrap_module(module, 14, [VARIANT.canvas, (126, 168)], None, None, None), GraftedModule)
 
 
+@pytest.mark.slow
 def test_a_module_of_one_size_with_attention_of_its_own_gets_a_plan(tmp_path):
     class Attending(Holder):
         def forward(self, views):
@@ -166,6 +167,7 @@ def source(tmp_path):
     return tmp_path / "model.py"
 
 
+@pytest.mark.slow
 def test_a_function_in_a_file_is_a_whole_bundle_when_given_again(cli, source, tmp_path):
     out, photos, labels, names = (tmp_path / name for name in ("bundle", "photos", "labels", "classes.txt"))
     names.write_text("sky\nroad\ncar\n")
@@ -233,7 +235,6 @@ def test_a_checkpoint_that_has_moved_can_be_named(cli, segmentation_bundle, tiny
         (":broken", [], "at line 13: ZeroDivisionError"),
         (":weights", [], "must return an nn.Module"),
         (":build", ["--classes", "names.txt"], "2 classes are named, and the module has 3"),
-        (":build", ["--classes", "names.txt", "--task", "depth"], "are for segmentation"),
         (":build", ["--mean", "1,2"], "one number or three"),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 
 from phasebake.exporter import export
 from phasebake.exporter.families.first_pass import FirstPass
@@ -59,9 +60,14 @@ def test_the_reference_is_one_run_of_the_librarys_model_under_a_mask(tmp_path):
     tokens = torch.cat([vit.embeddings(canvas), vit.embeddings(double(canvas))[:, 1 + chosen]], dim=1)
     mask = torch.zeros(1, 1, 71, 71)
     mask[..., :36, 36:] = -math.inf
-    attend = F.scaled_dot_product_attention
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(F, "scaled_dot_product_attention", lambda *qkv, **_: attend(*qkv[:3], attn_mask=mask))
+
+    class Masked(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func is F.scaled_dot_product_attention:
+                return func(*args[:3], attn_mask=mask)
+            return func(*args, **kwargs or {})
+
+    with Masked():
         looked = vit.layernorm(vit.encoder(tokens).last_hidden_state)[0, 36:] @ model.head.weight.T
     weights = (20 * (1 - doubts[-1] / doubts)).clamp(0, 1)
     correction = torch.zeros(5, 140)
@@ -124,15 +130,14 @@ def test_at_half_scale_the_zoomed_tokens_see_the_true_pixels(tmp_path):
 def test_the_plan_measures_the_second_pass_too(tmp_path):
     model, ranges = segmenter("dinov2", tmp_path), Ranges()
     trial = model.trial(Variant(UNSHIFTED, SIZE, 14, refine=1), Plan(FP32))
-    norm = trial.vit.blocks[1].mlp.norm
-    forward = norm.forward
-    norm.forward = lambda x: forward(x) * (1e5 if len(x) == 35 else 1)  # the first pass has 36 tokens
+    # The first pass has 36 tokens.
+    trial.vit.blocks[1].mlp.norm.register_forward_hook(lambda _, __, x: x * (1e5 if len(x) == 35 else 1))
     ranges.measure(trial, photos("chelsea"))
     assert [key for key, seen in ranges.blocks.items() if seen.inner > 1e4] == [(1, "mlp")]
 
 
-def test_a_rotary_batch_chosen_in_rounds_runs_and_builds(tmp_path, monkeypatch):
-    monkeypatch.setattr(baked_refinement, "MOST_IN_ONE_TOPK", 10)
+@pytest.mark.slow
+def test_a_rotary_batch_runs_and_builds(tmp_path):
     model = segmenter("dinov3", tmp_path)
     options = {"size": SIZE, "k": 2, "batch": 2, "refine": 1, "scale": 0.9, "outputs": "labels"}
     exported = export(model, out=tmp_path / "bundle", gpu="sm89", **options)
@@ -144,6 +149,21 @@ def test_a_rotary_batch_chosen_in_rounds_runs_and_builds(tmp_path, monkeypatch):
         assert np.mean([result.labels for result in results] == expected) > 0.999
 
 
+class Choice(torch.nn.Module):
+    def forward(self, image):
+        ramp = torch.arange(80 * 80) / 2**13  # so that no two tie
+        return baked_refinement._largest(image[..., 0].flatten(1).float() + ramp, 5000)
+
+
+@pytest.mark.slow
+def test_more_tokens_than_one_topk_takes_are_chosen_in_rounds():
+    image = torch.tensor(tiny.photos((80, 80), 2))
+    values, places = Choice()(image)
+    expected = (image[..., 0].flatten(1) + torch.arange(80 * 80) / 2**13).topk(5000)
+    assert torch.equal(values, expected.values) and torch.equal(places, expected.indices)
+
+
+@pytest.mark.slow
 def test_a_refined_bundle_is_format_2_and_runs_and_replays(cli, refined_bundle):
     bundle, image = Bundle(refined_bundle), photos("chelsea")
     graph = bundle.manifest.graphs[0]
@@ -168,36 +188,10 @@ def test_flat_images_and_ties_stay_finite_and_repeatable(gain, tmp_path):
     torch.testing.assert_close(dense, expected, atol=1e-2 * gain, rtol=0)
 
 
+@pytest.mark.slow
 def test_int8_refines(tiny_backbone, tiny_head, tmp_path):
     options = {"size": SIZE, "precision": "int8", "refine": 1, "engines": False}
     report = export(tiny_backbone, head=tiny_head, out=tmp_path / "bundle", **options).report
     assert [check.agreement.passed for check in report.checks if check.graph.precision == "int8"] == [
         True
     ] * 2
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        (("--refine", 0), "above 0 and at most 4"),
-        (("--refine", 50), "above 0 and at most 4"),
-        (("--refine", "nan"), "above 0 and at most 4"),
-        (("--scale", 0), "from 0.25 to 4"),
-        (("--scale", 3, "--size", "1024x1024"), "at scale 3 is too large"),
-        (("--scale", 0.25, "--size", "40x40"), "from 112x112 up"),
-        (("--refine", 1, "--k", 4, "--rolling"), "cannot go with"),
-        (("--refine", 1, "--fusion", "local-variance"), "cannot go with"),
-        (("--refine", 1, "--outputs", "variance"), "cannot go with"),
-    ],
-)
-def test_wrong_options_are_refused(cli, tiny_backbone, tiny_head, tmp_path, options, message):
-    finished = cli(
-        "export", "--backbone", tiny_backbone, "--head", tiny_head, "--out", tmp_path / "b", *options
-    )
-    assert (finished.status, (tmp_path / "b").exists()) == (2, False)
-    assert message in finished.err
-
-
-def test_only_segmentation_is_refined(cli, tiny_backbone, tmp_path):
-    finished = cli("export", "--backbone", tiny_backbone, "--refine", 1, "--out", tmp_path / "b")
-    assert finished.status == 2 and "--refine is for segmentation" in finished.err

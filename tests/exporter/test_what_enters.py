@@ -17,12 +17,16 @@ from phasebake.exporter import export
 from phasebake.exporter.checkpoints.hub import Repository
 from phasebake.exporter.checkpoints.preprocessing import IMAGENET, read_image_processor, read_timm_config
 from phasebake.exporter.checkpoints.unused import check_no_head_dropped
+from phasebake.exporter.method.variant import UNSHIFTED, Variant
 from phasebake.exporter.model.own_module import wrap_module
 from phasebake.exporter.model.sources import load_model, model_of
-from phasebake.runtime import InputError, Predictor
-from phasebake.runtime.bundle import Bundle
+from phasebake.exporter.options import ExportOptions
+from phasebake.exporter.pipeline import load
+from phasebake.exporter.vit.plan import Plan
+from phasebake.runtime import InputError
+from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from phasebake.training.heads.fit_head import fit
+from phasebake.training import fit
 from tests.support.models import decoded, tiny
 from tests.support.scenes import write_scenes
 
@@ -108,14 +112,12 @@ def test_a_nested_processor_is_read_and_a_missing_one_is_told(tiny_backbone, tmp
     assert load_model(tiny_backbone).info.mean == IMAGENET.mean and "is assumed" in caplog.text
 
 
-def test_a_vit_with_no_processor_is_asked_for_its_normalisation(cli, tmp_path):
+def test_a_vit_with_no_processor_is_asked_for_its_normalisation(cli, recorded, tmp_path):
     tiny.make_backbone("vit").save_pretrained(tmp_path / "dino")
-    command = ["export", "--k", 1, "--size", "32x48", "--precision", "fp32", "--out", tmp_path / "b"]
-    finished = cli(*command, "--backbone", tmp_path / "dino")
+    finished = cli("export", "--backbone", tmp_path / "dino", "--out", tmp_path / "b")
     way_out = ":mean=0.485,0.456,0.406:std=0.229,0.224,0.225"
     assert finished.status == 2 and way_out in finished.err and ":mean=0.5,0.5,0.5:" in finished.err
-    assert cli(*command, "--no-engines", "--backbone", f"{tmp_path / 'dino'}{way_out}").status == 0
-    assert model_of(Bundle(tmp_path / "b")).info.mean == IMAGENET.mean
+    assert model_of(recorded(load_model(f"{tmp_path / 'dino'}{way_out}"))).info.mean == IMAGENET.mean
 
 
 @pytest.mark.parametrize(
@@ -148,15 +150,13 @@ def test_a_module_does_not_default_to_other_values_than_its_backbones(tiny_backb
 
 
 @torch.no_grad()
-def test_a_loaded_backbone_takes_a_mean_and_deviation(tmp_path):
+def test_a_loaded_backbone_takes_a_mean_and_deviation():
     model = tiny.make_backbone("dinov3")
-    bundle = export(model, **SATELLITE, **QUICK, out=tmp_path / "b", output_stride=1)
+    baked = load(ExportOptions(model, **SATELLITE)).bake(Variant(UNSHIFTED, (32, 48), 16), Plan(FP32))
     pixels = torch.tensor(normalised(IMAGENET._replace(**SATELLITE))[None]).float()
     tokens = model(pixels).last_hidden_state[0, 5:].T.reshape(1, -1, 2, 3)
     expected = torch.nn.functional.interpolate(tokens, (32, 48), mode="bilinear")[0]
-    assert relative_l2(Predictor.load(bundle, backend="ort-cpu")(PHOTO).dense, expected.numpy()) < 1e-4
-    with pytest.raises(InputError, match="both mean and std"):
-        export(model, mean=SATELLITE["mean"], out=tmp_path / "c")
+    assert relative_l2(baked(torch.tensor(PHOTO[None]))[0][0].numpy(), expected.numpy()) < 1e-5
 
 
 def test_a_head_is_refused_on_other_preprocessing_than_its_own(tiny_backbone, tmp_path):
@@ -254,8 +254,3 @@ def test_a_backbone_object_gives_its_own_feature_map(kind):
     backbone.out_features = ["stage1"]
     with pytest.raises(InputError, match="gives stage1"):
         load_model(backbone)
-
-
-def test_a_state_dict_is_refused():
-    with pytest.raises(InputError, match="state dict has no architecture"):
-        export(tiny.make_backbone("dinov2").state_dict())

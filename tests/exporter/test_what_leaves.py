@@ -1,17 +1,25 @@
 """Each task takes the outputs that it can mean, and refuses the others."""
 
+import shutil
+from dataclasses import replace
+
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
 
 from phasebake.checks.validation import validate
 from phasebake.exporter import export
-from phasebake.exporter.bundling import sampling
-from phasebake.exporter.method import baked
+from phasebake.exporter.bundling.writer import file_entries, write_manifest
+from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.own_module import wrap_module
+from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.options import ExportOptions
+from phasebake.exporter.pipeline import load
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.verify.agreement import Sample
 from tests.support.models import tiny
 
 QUICK = {"size": "42x56", "precision": "fp32", "engines": False}
@@ -36,30 +44,51 @@ def assert_labels_follow_the_logit(bundle):
             np.testing.assert_array_equal(result.labels[clear], result.dense[0][clear] > 0)
 
 
-@pytest.mark.parametrize("source", ["module", "head"])
-def test_one_logit_is_label_1_where_it_is_positive(tiny_backbone, tmp_path, source):
-    model = {"backbone": Module(1), "patch_size": 14, "task": "segmentation"}
-    if source == "head":
-        model = {"backbone": tiny_backbone, "head": tiny.save_meta_head(tmp_path / "head.pth", classes=1)}
-    both = export(**model, k=2, rolling=True, out=tmp_path / "both", **QUICK)
-    alone = export(**model, k=2, outputs="labels", out=tmp_path / "alone", gpu="sm89", size="42x56")
-    assert_labels_follow_the_logit(both)
-    photo, predictor = tiny.photo((42, 56)), Predictor.load(both, backend="ort-cpu")
+@pytest.fixture(scope="module")
+def one_logit(made_once):
+    options = {"patch_size": 14, "task": "segmentation", "k": 2, "rolling": True} | QUICK
+    return made_once("one-logit", lambda folder: export(Module(1), out=folder, **options))
+
+
+@pytest.mark.slow
+def test_one_logit_is_label_1_where_it_is_positive(one_logit):
+    assert_labels_follow_the_logit(one_logit)
+    photo, predictor = tiny.photo((42, 56)), Predictor.load(one_logit, backend="ort-cpu")
     expected, stream = predictor(photo).dense[0] > 0, predictor.rolling()
-    for session in (predictor.selection.session, Predictor.load(alone, backend="ort-cpu").selection.session):
-        np.testing.assert_array_equal(session.run(photo[None], ["labels"])["labels"][0], expected)
+    in_graph = predictor.selection.session.run(photo[None], ["labels"])["labels"][0]
+    np.testing.assert_array_equal(in_graph, expected)
     np.testing.assert_array_equal([stream(photo).labels for _ in range(2)][-1], expected)
-    assert len(alone.engines) == 1
 
 
-def test_a_bundle_that_took_the_argmax_of_one_logit_is_mended_and_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(baked, "baked_labels", lambda logits: logits.argmax(dim=1))
-    monkeypatch.setattr(sampling, "labels_of", torch.argmax)
-    with monkeypatch.context() as patch:
-        patch.setattr("phasebake.checks.validation._lost_its_labels", lambda _: False)
-        bundle = export(Module(1), patch_size=14, task="segmentation", k=1, out=tmp_path / "b", **QUICK)
-    assert_labels_follow_the_logit(bundle)
-    assert "export it again" in validate(Bundle(bundle), backend="ort-cpu").checks[0].agreement.failures[0]
+@pytest.mark.slow
+def test_a_head_of_one_logit_gives_labels_alone_and_builds(tiny_backbone, tmp_path):
+    head, photo = tiny.save_meta_head(tmp_path / "head.pth", classes=1), tiny.photo((42, 56))
+    alone = export(
+        tiny_backbone, head=head, k=2, outputs="labels", size="42x56", gpu="sm89", out=tmp_path / "b"
+    )
+    variant = Variant(phase_set(2, 14), (42, 56), 14)
+    expected = (
+        load_model(tiny_backbone, head).reference(torch.tensor(photo[None]), variant)["dense"][0, 0] > 0
+    )
+    np.testing.assert_array_equal(Predictor.load(alone, backend="ort-cpu")(photo).labels, expected)
+    assert len(alone.engines) == 1 and 0 < expected.float().mean() < 1
+
+
+@pytest.mark.slow
+def test_a_bundle_that_took_the_argmax_of_one_logit_is_mended_and_named(one_logit, tmp_path):
+    bundle = Bundle(shutil.copytree(one_logit, tmp_path / "bundle"))
+    for graph in (graph for graph in bundle.manifest.graphs if "labels" in graph.output_names):
+        model = onnx.load(bundle.root / graph.path, load_external_data=False)
+        (positive,) = (node for node in model.graph.node if node.op_type == "Greater")
+        positive.input[1] = positive.input[0]
+        (bundle.root / graph.path).write_bytes(model.SerializeToString())
+        sample = Sample.read(bundle.root / graph.reference)
+        (bundle.root / graph.reference).write_bytes(replace(sample, labels=0 * sample.labels).to_bytes())
+    (bundle.root / "manifest.json").unlink()
+    write_manifest(bundle.root, bundle.manifest.model_copy(update={"files": file_entries(bundle.root)}))
+    assert_labels_follow_the_logit(bundle.root)
+    first = validate(Bundle(bundle.root), backend="ort-cpu").checks[0]
+    assert "export it again" in first.agreement.failures[0]
 
 
 def test_a_probability_is_not_taken_for_a_logit(tmp_path):
@@ -99,9 +128,10 @@ def test_a_fixed_size_module_is_told_the_size_that_fits(tmp_path):
     fixed, options = Module(2, lambda m: m + torch.ones(3, 4)), QUICK | {"patch_size": 14, "k": [1, 2]}
     with pytest.raises(InputError, match=r"It runs at 42x56.*size='35x49'"):
         export(fixed, out=tmp_path / "b", **options)
-    assert export(fixed, out=tmp_path / "b", **options | {"size": "35x49"}).report.passed
+    assert load(ExportOptions(fixed, **options | {"size": "35x49"})).map_size((42, 56)) == (3, 4)
 
 
+@pytest.mark.slow
 def test_control_flow_is_refused_with_its_line_and_no_graph(tmp_path, capfd):
     def branch(maps):
         return maps * 2 if maps.sum() > 0 else maps

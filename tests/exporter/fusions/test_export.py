@@ -1,4 +1,4 @@
-"""Every fusion goes from its name or file to a validated FP16 bundle and an engine."""
+"""Each shape of fusion goes from its name or file to a validated FP16 bundle and an engine."""
 
 import shlex
 from importlib.util import find_spec
@@ -13,17 +13,23 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
-from tests.support.fusion_cases import KINDS, SIZE, disturbed, photos, save, variant_for
+from tests.support.fusion_cases import SIZE, disturbed, photos, save, variant_for
 from tests.support.tensorrt_rules import assert_keeps_the_rules
 
 HAS_BUILDER = find_spec("tensorrt_rtx") is not None
+# The other three differ from tuned-attention in their weights and one activation. test_forms.py has them all.
+SHAPES = {
+    "lattice": "segmentation",
+    "tuned-attention": "segmentation",
+    "gated-residual": "depth",
+    "local-variance": "depth",
+    "embedding-average": "segmentation",
+}
+
+pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(
-    scope="module",
-    params=[*((n, kind.tasks[0]) for n, kind in KINDS.items()), ("lattice", "depth")],
-    ids="-".join,
-)
+@pytest.fixture(scope="module", params=SHAPES.items(), ids="-".join)
 def exported(request, tiny_backbone, heads, tmp_path_factory):
     (name, task), folder = request.param, tmp_path_factory.mktemp("fusion")
     fusion = disturbed(load_model(tiny_backbone, heads[task]), name, 2)

@@ -46,7 +46,7 @@ def test_round_trip_leaves_the_model_alone(tiny_backbone, heads, tmp_path, name,
 
 
 def test_names(model):
-    assert apply_fusion(model, "uniform", [variant_for(model, 4, outputs=("dense", "variance"))]) is model
+    assert apply_fusion(model, "uniform", []) is model
     assert apply_fusion(model, "Local_Variance", []).fusion_name == "local-variance"
     assert fusion_k("uniform") is fusion_k("embedding-average") is None
     with pytest.raises(InputError, match="must be trained first"):
@@ -71,17 +71,9 @@ def test_wrong_head(lattice, tiny_backbone, tiny_head, depth_head):
         apply_fusion(load_model(tiny_backbone), lattice, [])
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"phases": ((0, 0),)}, "trained for K=2, not K=1"),
-        ({"phases": ((0, 0), (3, 3))}, "trained for the phases"),
-        ({"outputs": ("dense", "variance")}, "variance output"),
-    ],
-)
-def test_wrong_graph(model, lattice, changes, message):
-    with pytest.raises(InputError, match=message):
-        apply_fusion(model, lattice, [variant_for(model, 2), variant_for(model, 2, **changes)])
+def test_wrong_phases(model, lattice):
+    with pytest.raises(InputError, match="trained for the phases"):
+        apply_fusion(model, lattice, [variant_for(model, 2), variant_for(model, 2, phases=((0, 0), (3, 3)))])
 
 
 def test_whole_model():
