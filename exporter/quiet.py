@@ -1,23 +1,20 @@
 """Keep the libraries' warnings and progress bars off the terminal."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Generator
-from contextlib import contextmanager
-
-from transformers.utils import logging as transformers_logging
+from contextlib import ExitStack, contextmanager
 
 
 @contextmanager
 def quiet_libraries() -> Generator[None]:
-    disabled, bars = logging.root.manager.disable, transformers_logging.is_progress_bar_enabled()
-    logging.disable(logging.WARNING)
-    transformers_logging.disable_progress_bar()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(disabled)
-        if bars:
-            transformers_logging.enable_progress_bar()
+    with ExitStack() as undo, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        undo.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
+        # transformers is slow to import, and other libraries' models do without it.
+        if (bars := sys.modules.get("transformers.utils.logging")) and bars.is_progress_bar_enabled():
+            undo.callback(bars.enable_progress_bar)
+            bars.disable_progress_bar()
+        yield

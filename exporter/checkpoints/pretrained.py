@@ -20,10 +20,10 @@ _NEVER_USED = ("mask_token", "position_ids")
 
 def load_transformers(repository: Repository, class_name: str, unused: Sequence[str]) -> Any:
     """`unused` are parts of the names of weights that no output depends on, which may be absent."""
+    import transformers
+
     folder = repository.fetch_weights()
     with failing_as(f"Cannot load the weights of {repository.location}"):
-        import transformers
-
         model, report = getattr(transformers, class_name).from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True
         )

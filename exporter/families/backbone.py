@@ -1,5 +1,6 @@
 """A backbone as its own library runs it, with the preprocessing and provenance of its weights."""
 
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,6 +15,13 @@ from ..vit.layers import Features, Taps
 from ..vit.weights import VitWeights
 from .family import Family
 from .state_dict import Unsupported
+
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+"""What a block is given: the stream first, then such things as rotary tables."""
+
+
+class _Embedded(Exception):
+    """Stops the model at its first block."""
 
 
 def patch_embedding(model: nn.Module) -> nn.Conv2d:
@@ -77,15 +85,25 @@ class Backbone(nn.Module):
             outputs[block] = output[0] if isinstance(output, tuple) else output
 
         tapped = [self.blocks[index] for index in taps.layers]
-        hooks = [block.register_forward_hook(keep) for block in tapped]
-        try:
+        with ExitStack() as hooks:
+            for block in tapped:
+                hooks.enter_context(block.register_forward_hook(keep))
             last = self.family.library.run(self.model, views)
-        finally:
-            for hook in hooks:
-                hook.remove()
         tokens = [outputs[block] for block in tapped]
         if taps.normed:
             by_layer = zip(taps.layers, tokens, strict=True)
             tokens = [last if layer == self.depth - 1 else self.final_norm(t) for layer, t in by_layer]
         grid = (views.shape[2] // self.patch, views.shape[3] // self.patch)
         return [Features(t[:, self.prefix :].unflatten(1, grid), t[:, 0]) for t in tokens]
+
+    def first_call(self, views: Tensor) -> Call:
+        """What the library gives the first block. No block is run."""
+        calls: list[Call] = []
+
+        def stop(_: nn.Module, args: Any, kwargs: Any) -> None:
+            calls.append((args, kwargs))
+            raise _Embedded
+
+        with self.blocks[0].register_forward_pre_hook(stop, with_kwargs=True), suppress(_Embedded):
+            self.family.library.run(self.model, views)
+        return calls[0]

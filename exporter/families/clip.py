@@ -3,11 +3,11 @@
 from typing import Any
 
 from torch import Tensor
-from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from ..checkpoints.preprocessing import HALVES, Normalisation
 from .from_transformers import at_any_size, family, final_norm, library
 
+_OPENAIS = Normalisation((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
 _FOR_MATCHING_TEXT = ("text_model.", "text_projection.", "visual_projection.", "logit_", "head.")
 
 
@@ -20,12 +20,7 @@ FAMILIES = (
     family(
         "CLIP",
         ["clip", "clip_vision_model"],
-        library(
-            _run_clip,
-            "CLIPVisionModel",
-            lambda _: Normalisation.of(OPENAI_CLIP_MEAN, OPENAI_CLIP_STD),
-            _FOR_MATCHING_TEXT,
-        ),
+        library(_run_clip, "CLIPVisionModel", lambda _: _OPENAIS, _FOR_MATCHING_TEXT),
     ),
     family(
         "SigLIP",

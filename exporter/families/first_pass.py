@@ -1,20 +1,13 @@
 """One view through the library's model, kept so that zoomed tokens can attend to it in its own blocks."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..vit.layers import Features, Taps
-from .backbone import Backbone
-
-Call = tuple[tuple[Any, ...], dict[str, Any]]
-"""What a block was given: the stream first, then such things as rotary tables."""
-
-
-class _Embedded(Exception):
-    """Stops the model at its first block."""
+from .backbone import Backbone, Call
 
 
 class FirstPass:
@@ -38,7 +31,7 @@ class FirstPass:
         outputs are kept, so they attend to the first pass and change nothing in it.
         """
         backbone, tapped = self._backbone, {}
-        (embedded, *zoomed_args), zoomed_kwargs = self._first_call(zoomed)
+        (embedded, *zoomed_args), zoomed_kwargs = backbone.first_call(zoomed)
         tokens, candidates = embedded[:, backbone.prefix + chosen], embedded.shape[1] - backbone.prefix
         for index, ((stream, *args), kwargs) in enumerate(self._calls[: max(self._taps.layers) + 1]):
             args, kwargs = _joined((args, kwargs), (zoomed_args, zoomed_kwargs), chosen - candidates)
@@ -48,17 +41,6 @@ class FirstPass:
                 tapped[index] = backbone.final_norm(tokens) if self._taps.normed else tokens
         by_tap = zip(self._taps.layers, self.features, strict=True)
         return [Features(tapped[layer][:, None], first.class_token) for layer, first in by_tap]
-
-    def _first_call(self, view: Tensor) -> Call:
-        calls: list[Call] = []
-
-        def stop(_: nn.Module, args: Any, kwargs: Any) -> None:
-            calls.append((args, kwargs))
-            raise _Embedded
-
-        with self._backbone.blocks[0].register_forward_pre_hook(stop, with_kwargs=True), suppress(_Embedded):
-            self._backbone(view, self._taps)
-        return calls[0]
 
 
 def _joined(first: Any, zoomed: Any, from_end: Tensor) -> Any:

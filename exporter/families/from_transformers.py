@@ -1,12 +1,12 @@
 """Load and convert transformers' ViTs."""
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
 
 from phasebake.runtime.errors import InputError
@@ -53,13 +53,18 @@ def library(
     )
 
 
-def _config_of(module: nn.Module) -> Config:
+def _config_of(module: Any) -> Config:
+    models = sys.modules.get("transformers.modeling_utils")  # none of its models exists without it
     return (
-        {"model_type": module.config.model_type} if isinstance(module, transformers.PreTrainedModel) else {}
+        {"model_type": module.config.model_type}
+        if models and isinstance(module, models.PreTrainedModel)
+        else {}
     )
 
 
 def _adopt(module: Any) -> Any:
+    import transformers
+
     if not type(module).__name__.endswith("Backbone"):
         tower = getattr(module, "vision_model", None)
         # A bare DINOv3 names its blocks as its base model.

@@ -1,5 +1,6 @@
 """Whole dense models from transformers: DPT, for depth or segmentation, and Depth Anything."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ from ..vit.layers import Taps
 from .dense import DenseModel
 from .headed import HeadedBackbone
 from .heads.neck import NeckHead
-from .wrapped import WrappedModule
+from .wrapped import WrappedModule, as_maps
 
 MODEL_TYPES = ("dpt", "depth_anything")
 CLASSES = ("DPTForDepthEstimation", "DPTForSemanticSegmentation", "DepthAnythingForDepthEstimation")
@@ -95,15 +96,13 @@ class _Maps(nn.Module):
 
     def forward(self, views: Tensor) -> Tensor:
         grid = {"patch_height": views.shape[2] // self.patch, "patch_width": views.shape[3] // self.patch}
-        hooks = [_set_arguments(self.model.neck, grid)]
-        if getattr(self.model.config, "is_hybrid", False):
-            hooks.append(_set_arguments(self.model.dpt.embeddings, {"interpolate_pos_encoding": True}))
-        try:
-            maps = self.model(pixel_values=views)[0]
-            return maps if maps.ndim == 4 else maps[:, None]
-        finally:
-            for hook in hooks:
-                hook.remove()
+        with ExitStack() as hooks:
+            hooks.enter_context(_set_arguments(self.model.neck, grid))
+            if getattr(self.model.config, "is_hybrid", False):
+                hooks.enter_context(
+                    _set_arguments(self.model.dpt.embeddings, {"interpolate_pos_encoding": True})
+                )
+            return as_maps(self.model(pixel_values=views)[0])
 
 
 def _set_arguments(module: nn.Module, arguments: dict[str, Any]) -> Any:

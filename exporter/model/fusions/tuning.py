@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import nn
 
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Phase
@@ -66,12 +65,8 @@ class TunedAttention(PhaseAttention):
     def _arguments(self, canvas: Size) -> tuple[Any, Any]:
         """What the library passes to a block beside the stream, such as the canvas's rotary tables."""
         if canvas not in self._block_arguments:
-
-            def keep(_: nn.Module, args: Any, kwargs: Any) -> None:
-                self._block_arguments[canvas] = args[1:], kwargs
-
-            with self.backbone.blocks[self.tuned_layers[0]].register_forward_pre_hook(keep, with_kwargs=True):
-                self.backbone(self.pixel_mean.new_zeros(1, 3, *canvas), self.head.taps)
+            (_, *args), kwargs = self.backbone.first_call(self.pixel_mean.new_zeros(1, 3, *canvas))
+            self._block_arguments[canvas] = args, kwargs
         return self._block_arguments[canvas]
 
 
