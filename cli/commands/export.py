@@ -22,13 +22,22 @@ def command(
         Path | None, typer.Option(help="A linear head. Without one, the output is descriptors.")
     ] = None,
     k: Annotated[
-        str | None, typer.Option(help="Among 1, 2, 4, 8, 16, such as 1,4.", show_default="4; 1 with --refine")
+        str | None,
+        typer.Option(
+            help="How many phases: among 1, 2, 4, 8, 16, such as 1,4.", show_default="4; 1 with --refine"
+        ),
     ] = None,
     size: Annotated[str, typer.Option(help="HEIGHTxWIDTH, or several with commas.")] = "512x512",
     precision: Annotated[
         str, typer.Option(help=f"{PRECISION_CHOICES} FP32 for CPUs is always included.")
     ] = "fp16",
-    output_stride: Annotated[int | None, typer.Option(show_default="4 for descriptors, else 1")] = None,
+    output_stride: Annotated[
+        int | None,
+        typer.Option(
+            help="The maps are this many times smaller than the image.",
+            show_default="4 for descriptors, else 1",
+        ),
+    ] = None,
     batch: Annotated[int, typer.Option(help="Exactly this many images a run.")] = 1,
     max_batch: Annotated[
         int | None, typer.Option(metavar="N", help="Instead of --batch: any number of images from 1 to N.")
@@ -92,14 +101,14 @@ def command(
         str | None,
         typer.Option(metavar="R,G,B", help="Your module's, from 0 to 1.", show_default="ImageNet's"),
     ] = None,
-    std: Annotated[str | None, typer.Option(metavar="R,G,B", show_default="ImageNet's")] = None,
+    std: Annotated[
+        str | None,
+        typer.Option(metavar="R,G,B", help="Your module's, from 0 to 1.", show_default="ImageNet's"),
+    ] = None,
     gpu: GpuOption = None,
     engines: Annotated[bool, typer.Option(help="Build engines if a builder has a GPU to build for.")] = True,
     verbose: Annotated[
-        bool,
-        typer.Option(
-            "--verbose", help="Also print each graph's check, each engine and, in a log, each step."
-        ),
+        bool, typer.Option("--verbose", help="Also print each graph's check, and each engine.")
     ] = False,
 ) -> None:
     """Export a bundle, prove that it matches PyTorch, and build its engines."""
@@ -112,7 +121,7 @@ def command(
         names = read_class_table(classes.expanduser()).names
         settings["class_names"] = [names[label] for label in sorted(names)]
     require_exporter("Exporting")
-    with steps(each=verbose) as progress, _rare_collections():
+    with steps() as progress, _rare_collections():
         progress("Importing PyTorch")
         from phasebake.exporter import export
 

@@ -24,6 +24,7 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support.models import tiny
+from tests.support.tensorrt_rules import assert_keeps_the_rules
 
 SIZE = (60, 90)
 
@@ -149,18 +150,14 @@ def test_a_rotary_batch_runs_and_builds(tmp_path):
         assert np.mean([result.labels for result in results] == expected) > 0.999
 
 
-class Choice(torch.nn.Module):
-    def forward(self, image):
-        ramp = torch.arange(80 * 80) / 2**13  # so that no two tie
-        return baked_refinement._largest(image[..., 0].flatten(1).float() + ramp, 5000)
-
-
 @pytest.mark.slow
-def test_more_tokens_than_one_topk_takes_are_chosen_in_rounds():
-    image = torch.tensor(tiny.photos((80, 80), 2))
-    values, places = Choice()(image)
-    expected = (image[..., 0].flatten(1) + torch.arange(80 * 80) / 2**13).topk(5000)
-    assert torch.equal(values, expected.values) and torch.equal(places, expected.indices)
+def test_more_tokens_than_one_topk_takes_are_chosen_in_rounds(tiny_head, tmp_path):
+    backbone, size = tiny.make_backbone("dinov2", num_hidden_layers=1, num_attention_heads=1), (434, 434)
+    assert Variant(UNSHIFTED, size, 14, refine=4).zoomed_tokens > baked_refinement.MOST_IN_ONE_TOPK
+    options = {"size": size, "refine": 4, "precision": "fp32", "output_stride": 4, "gpu": "sm89"}
+    exported = export(backbone, head=tiny_head, out=tmp_path / "bundle", **options)
+    assert exported.report.passed and len(exported.engines) == 1
+    assert_keeps_the_rules(exported)
 
 
 @pytest.mark.slow
