@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from safetensors.numpy import save
 
@@ -31,6 +30,9 @@ from .weight_file import WeightFile
 LAYOUTS = {"image": "NHWC", "dense": "NCHW", "labels": "NHW", "variance": "NHW"}
 RECORDED_LIBRARIES = ("torch", "transformers", "timm", "onnx", "onnxscript")
 
+Form = tuple[Precision, Plan, Sequence[Target]]
+"""The precision that graphs are named for, the plan that bakes them, and their targets."""
+
 
 class BundleWriter:
     """Writes into a private folder, which the caller moves into place."""
@@ -39,6 +41,7 @@ class BundleWriter:
         self.root, self.model = root, model
         self._graphs: list[Graph] = []
         self._weights: dict[Precision, WeightFile] = {}
+        self._waiting: dict[Variant, list[Form]] = {}
         for folder in ("graphs", "references"):
             (root / folder).mkdir()
 
@@ -53,19 +56,28 @@ class BundleWriter:
     def add_graphs(
         self, variant: Variant, precision: Precision, plan: Plan, targets: Sequence[Target]
     ) -> None:
-        """Trace once, and write a graph for each target."""
+        """`finish` writes them."""
+        self._waiting.setdefault(variant, []).append((precision, plan, targets))
+
+    def add_variant(self, variant: Variant, forms: Sequence[Form]) -> None:
+        """Trace all its forms at once, and write a graph for each of their targets."""
+        models = trace([self.model.bake(variant, plan) for _, plan, _ in forms], variant)
+        for traced, form in zip(models, forms, strict=True):
+            self._add_form(traced, variant, *form)
+
+    def _add_form(
+        self, traced: ir.Model, variant: Variant, precision: Precision, plan: Plan, targets: Sequence[Target]
+    ) -> None:
         weights_name = f"graphs/weights-{precision.name}.bin"
         if precision not in self._weights:
             self._weights[precision] = WeightFile(self.root / weights_name)
-        traced = trace(self.model.bake(variant, plan), variant)
         self._weights[precision].take_weights(traced)
-        proto = ir.to_proto(traced)
-        attention = count_attention(proto)
+        attention = count_attention(traced)
         # With nothing to fuse the two graphs would be one.
         if not (attention and precision.has_ort_kernels):
             targets = ["portable"]
         for target in targets:
-            lowered = lower(proto, target, plan.precision)
+            lowered = lower(traced, target, plan.precision)
             path = f"graphs/{variant.name}-{precision.name}-{target}.onnx"
             graph = Graph(
                 path=path,
@@ -76,13 +88,13 @@ class BundleWriter:
                 fusion=self.model.fusion_name,
                 precision=precision.name,
                 target=target,
-                input=_spec(lowered.graph.input[0], variant),
-                outputs=tuple(_spec(output, variant) for output in lowered.graph.output),
+                input=_spec(lowered.graph.inputs[0], variant),
+                outputs=tuple(_spec(output, variant) for output in lowered.graph.outputs),
                 largest_tensor=largest_tensor(lowered, variant.batch),
                 attention_blocks=attention,
             )
-            onnx.helper.set_model_props(lowered, metadata_of(self.model.info, graph, variant.stride))
-            (self.root / path).write_bytes(lowered.SerializeToString())
+            lowered.metadata_props.update(metadata_of(self.model.info, graph, variant.stride))
+            ir.save(lowered, self.root / path)
             self._graphs.append(graph)
 
     def drop_graphs(self, precision: Precision) -> None:
@@ -94,6 +106,8 @@ class BundleWriter:
             (self.root / name).unlink()
 
     def finish(self, **fields: Any) -> None:
+        for variant in list(self._waiting):
+            self.add_variant(variant, self._waiting.pop(variant))
         for role, content in self.model.files().items():
             fields[role] = f"{role}.safetensors"
             (self.root / fields[role]).write_bytes(content)
@@ -129,8 +143,9 @@ def _reference_name(variant: Variant) -> str:
     return f"references/{variant.name}.safetensors"
 
 
-def _spec(value: onnx.ValueInfoProto, variant: Variant) -> TensorSpec:
-    dtype: Any = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
+def _spec(value: ir.Value, variant: Variant) -> TensorSpec:
+    assert value.name and value.dtype
+    dtype: Any = value.dtype.numpy().name
     shape = shape_with(shape_of(value), variant.batch)
     layout = "NCHW" if variant.planar and value.name == INPUT_NAME else LAYOUTS[value.name]
     return TensorSpec(name=value.name, dtype=dtype, shape=shape, layout=layout)

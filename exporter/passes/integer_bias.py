@@ -3,26 +3,17 @@
 TensorRT wants the bias as floats, so the file holds those, and the conversion is folded when the graph loads.
 """
 
-import onnx
-from onnx import TensorProto, helper
+import onnx_ir as ir
+
+from .editing import dequantizer_of
 
 
-def make_biases_integer(graph: onnx.GraphProto) -> None:
-    steps = {node.output[0]: node.input[1] for node in graph.node if node.op_type == "DequantizeLinear"}
-    nodes, converted = [], set()
-    for node in graph.node:
-        # The input's step is 1, so the product's is the weight's.
-        if node.op_type == "Gemm" and (step := steps.get(node.input[1])):
-            bias, name = node.input[2], f"{node.input[1]}/bias"
-            if name not in converted:
-                converted.add(name)
-                nodes += [
-                    helper.make_node("Div", [bias, step], [f"{name}/steps"]),
-                    helper.make_node("Round", [f"{name}/steps"], [f"{name}/rounded"]),
-                    helper.make_node("Cast", [f"{name}/rounded"], [f"{name}/whole"], to=TensorProto.INT32),
-                    helper.make_node("DequantizeLinear", [f"{name}/whole", step], [name], axis=0),
-                ]
-            node.input[2] = name
-        nodes.append(node)
-    del graph.node[:]
-    graph.node.extend(nodes)
+def make_biases_integer(graph: ir.Graph) -> None:
+    add = ir.tape.Tape(graph).op
+    for node in graph:
+        if node.op_type == "Gemm" and (weight := dequantizer_of(node.inputs[1])):
+            step = weight.inputs[1]  # the input's step is 1, so the product's is the weight's
+            rounded = add("Round", [add("Div", [node.inputs[2], step])])
+            whole = add("Cast", [rounded], {"to": ir.DataType.INT32})
+            node.replace_input_with(2, add("DequantizeLinear", [whole, step], {"axis": 0}))
+    graph.sort()

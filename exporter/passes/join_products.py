@@ -7,67 +7,48 @@ but a head or a user's module may. The weights are joined as the engine is built
 from collections import defaultdict
 from collections.abc import Hashable
 
-import onnx
-from onnx import TensorProto, helper
+import onnx_ir as ir
 
-from .shapes import Shapes, declared, shapes_in
-
-
-def join_products(graph: onnx.GraphProto) -> None:
-    shapes = shapes_in(graph) | {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-    fixed = {"", *(tensor.name for tensor in graph.initializer)}
-    # Each narrowed layer has a cast of its own.
-    casts = {n.output[0]: (n.input[0], _setting(n, "to")) for n in graph.node if n.op_type == "Cast"}
-    of_weights, others = [], []
-    groups: dict[Hashable, list[onnx.NodeProto]] = defaultdict(list)
-    for node in graph.node:
-        if fixed.issuperset(node.input):
-            fixed.update(node.output)
-            of_weights.append(node)
-            continue
-        others.append(node)
-        if _is_linear(node, fixed, shapes):
-            settings = (attribute.SerializeToString() for attribute in node.attribute)
-            kind = (casts.get(node.input[0], node.input[0]), node.op_type, len(node.input), *settings)
-            groups[kind].append(node)
-
-    replacements: dict[str, list[onnx.NodeProto]] = {}
-    for group in (group for group in groups.values() if len(group) > 1):
-        replacements |= {node.output[0]: [] for node in group}
-        replacements[group[0].output[0]] = _joined(graph, group, shapes)
-    if not replacements:
-        return
-    # The first layer now needs the weights of the last.
-    nodes = of_weights + [new for node in others for new in replacements.get(node.output[0], [node])]
-    read = {value.name for value in graph.output} | {name for node in nodes for name in node.input}
-    del graph.node[:]
-    graph.node.extend(node for node in nodes if read.intersection(node.output))
+from .editing import add_integers
+from .shapes import shape_of
 
 
-def _is_linear(node: onnx.NodeProto, fixed: set[str], shapes: Shapes) -> bool:
-    if node.op_type not in ("Gemm", "MatMul") or not fixed.issuperset(node.input[1:]):
+def join_products(graph: ir.Graph) -> None:
+    fixed: set[ir.Value | None] = {None, *graph.initializers.values()}
+    groups: dict[Hashable, list[ir.Node]] = defaultdict(list)
+    for node in graph:
+        if fixed.issuperset(node.inputs):
+            fixed.update(node.outputs)
+        elif fixed.issuperset(node.inputs[1:]) and _is_linear(node):
+            settings = ((name, attribute.value) for name, attribute in node.attributes.items())
+            groups[(_origin(node.inputs[0]), node.op_type, len(node.inputs), *settings)].append(node)
+    for group in groups.values():
+        if len(group) > 1:
+            _join(graph, group)
+    graph.sort()
+
+
+def _is_linear(node: ir.Node) -> bool:
+    if node.op_type not in ("Gemm", "MatMul"):
         return False
-    weight, *bias = (shapes.get(name, ()) for name in node.input[1:])
-    result = shapes.get(node.output[0], ())
+    (weight, *bias), result = map(shape_of, node.inputs[1:]), shape_of(node.outputs[0])
     return len(weight) == 2 and bool(result) and all(result) and bias in ([], [result[-1:]])
 
 
-def _joined(graph: onnx.GraphProto, group: list[onnx.NodeProto], shapes: Shapes) -> list[onnx.NodeProto]:
-    first, outputs = group[0], [node.output[0] for node in group]
-    name, widths = f"{outputs[0]}/joined", [shapes[output][-1] for output in outputs]
-    factors = [f"{name}/{part}" for part in ("weight", "bias")[: len(first.input) - 1]]
-    axes = (0 if _setting(first, "transB") else 1, 0)
-    nodes = [
-        helper.make_node("Concat", [node.input[slot + 1] for node in group], [factor], axis=axes[slot])
-        for slot, factor in enumerate(factors)
+def _origin(value: ir.Value | None) -> Hashable:
+    """Each narrowed layer has a cast of its own."""
+    maker = value and value.producer()
+    return (maker.inputs[0], maker.attributes.get_int("to")) if maker and maker.op_type == "Cast" else value
+
+
+def _join(graph: ir.Graph, group: list[ir.Node]) -> None:
+    tape, first, results = ir.tape.Tape(graph), group[0], [node.outputs[0] for node in group]
+    axes = (0 if first.attributes.get_int("transB") else 1, 0)
+    factors = [
+        tape.op("Concat", [node.inputs[slot] for node in group], {"axis": axes[slot - 1]})
+        for slot in range(1, len(first.inputs))
     ]
-    nodes.append(helper.make_node(first.op_type, [first.input[0], *factors], [name], first.name))
-    nodes[-1].attribute.extend(first.attribute)
-    element_type = next(v.type.tensor_type.elem_type for v in graph.value_info if v.name == outputs[0])
-    graph.value_info.append(declared(name, element_type, (*shapes[outputs[0]][:-1], sum(widths))))
-    graph.initializer.append(helper.make_tensor(f"{name}/widths", TensorProto.INT64, [len(widths)], widths))
-    return [*nodes, helper.make_node("Split", [name, f"{name}/widths"], outputs, axis=-1)]
-
-
-def _setting(node: onnx.NodeProto, name: str) -> int:
-    return next((attribute.i for attribute in node.attribute if attribute.name == name), 0)
+    joined = tape.op(first.op_type, [first.inputs[0], *factors], first.attributes)
+    widths = add_integers(graph, [shape_of(result)[-1] for result in results])
+    split = ir.node("Split", [joined, widths], {"axis": -1}, num_outputs=len(group))
+    ir.convenience.replace_nodes_and_values(graph, first, group, [split], results, split.outputs)

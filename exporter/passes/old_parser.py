@@ -1,31 +1,35 @@
 """Respell what a user's module may trace to, and the parser of TensorRT 10.3 (JetPack 6) refuses."""
 
+from typing import Any
+
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+import onnx_ir as ir
+from onnxscript.rewriter import RewriteRule, pattern
+
+from .editing import Op
 
 
-def suit_old_parser(graph: onnx.GraphProto) -> None:
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    nodes = []
-    for node in graph.node:
-        nodes.append(node)
-        if node.op_type == "ScatterND" and all(attribute.s == b"none" for attribute in node.attribute):
-            del node.attribute[:]  # it refuses `reduction` even at its default
-        elif node.op_type == "Pad" and node.input[1] in constants and not any(node.input[3:]):
-            pads = numpy_helper.to_array(constants[node.input[1]])
-            if (pads < 0).any():
-                nodes.append(_crop_after(graph, node, pads))
-    del graph.node[:]
-    graph.node.extend(nodes)
+def _any_pad(op: Op, x: ir.Value, pads: ir.Value) -> ir.Value:
+    return op.Pad(x, pads, pattern.Var("filler", can_match_none=True), _outputs=["padded"])
 
 
-def _crop_after(graph: onnx.GraphProto, pad: onnx.NodeProto, pads: np.ndarray) -> onnx.NodeProto:
-    """The Slice that takes over a Pad's negative amounts."""
-    (output,), (before, after) = pad.output, np.split(pads.clip(max=0), 2)
-    ends = np.where(after < 0, after, np.iinfo(np.int64).max)
-    amounts = {f"{output}/pads": pads.clip(min=0), f"{output}/starts": -before, f"{output}/ends": ends}
-    graph.initializer.extend(numpy_helper.from_array(values, name) for name, values in amounts.items())
-    pad.input[1], *bounds = amounts
-    pad.output[0] = f"{output}/padded"
-    return helper.make_node("Slice", [pad.output[0], *bounds], [output])
+def _pad_then_crop(
+    op: Op, x: ir.Value, pads: ir.Value, filler: ir.Value | None, padded: Any
+) -> ir.Value | None:
+    """A Slice takes over the negative amounts."""
+    if pads.const_value is None or ((amounts := pads.const_value.numpy()) >= 0).all():
+        return None
+    before, after = np.split(amounts.clip(max=0), 2)
+    bounds = (amounts.clip(min=0), -before, np.where(after < 0, after, np.iinfo(np.int64).max))
+    added, starts, ends = (op.Constant(value_ints=values.tolist()) for values in bounds)
+    return op.Slice(op.Pad(x, added, filler, **padded.producer().attributes), starts, ends)
+
+
+SUIT_OLD_PARSER = (
+    RewriteRule(_any_pad, _pad_then_crop),
+    # It refuses `reduction` even at its default.
+    RewriteRule(
+        lambda op, x, places, updates: op.ScatterND(x, places, updates, reduction="none"),
+        lambda op, x, places, updates: op.ScatterND(x, places, updates),
+    ),
+)

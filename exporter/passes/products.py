@@ -1,33 +1,26 @@
 """Write the FP16 products whose sums must be FP32."""
 
-import onnx
-from onnx import TensorProto, helper
-
-from phasebake.runtime.bundle.manifest import Target
+import onnx_ir as ir
+from onnxscript.rewriter import RewriteRule
 
 from ..vit.layers import OWN_DOMAIN
+from .editing import Op
 
 
-def matmul_with_wide_sums(left: str, right: str, output: str) -> list[onnx.NodeProto]:
+def matmul_with_wide_sums(op: Op, left: ir.Value, right: ir.Value, name: str) -> ir.Value:
     """TensorRT reads casts around an FP16 product as its accumulator's type, and keeps the FP16 kernel."""
-    wide_left, wide_right, sums = (f"{output}/{part}" for part in ("left", "right", "sums"))
-    return [
-        helper.make_node("Cast", [left], [wide_left], wide_left, to=TensorProto.FLOAT),
-        helper.make_node("Cast", [right], [wide_right], wide_right, to=TensorProto.FLOAT),
-        helper.make_node("MatMul", [wide_left, wide_right], [sums], sums),
-        helper.make_node("Cast", [sums], [output], output, to=TensorProto.FLOAT16),
-    ]
+    factors = (op.Cast(factor, to=ir.DataType.FLOAT) for factor in (left, right))
+    return op.Cast(op.MatMul(*factors, _outputs=[f"{name}/sums"]), to=ir.DataType.FLOAT16)
 
 
-def lower_products(graph: onnx.GraphProto, target: Target) -> None:
-    nodes = list(graph.node)
-    del graph.node[:]
-    for node in nodes:
-        if (node.domain, node.op_type) != (OWN_DOMAIN, "AffineWithWideSums"):
-            graph.node.append(node)
-        elif target == "ort":  # its CUDA provider sums in FP32 unasked
-            graph.node.append(helper.make_node("Gemm", node.input, node.output, node.name))
-        else:
-            (rows, weight, bias), product = node.input, f"{node.name}/product"
-            graph.node.extend(matmul_with_wide_sums(rows, weight, product))
-            graph.node.append(helper.make_node("Add", [product, bias], node.output, node.name))
+def _traced(op: Op, rows: ir.Value, weight: ir.Value, bias: ir.Value) -> ir.Value:
+    return op.AffineWithWideSums(rows, weight, bias, _domain=OWN_DOMAIN)
+
+
+def _between_casts(op: Op, rows: ir.Value, weight: ir.Value, bias: ir.Value) -> ir.Value:
+    return op.Add(matmul_with_wide_sums(op, rows, weight, f"{rows.name}/{weight.name}"), bias)
+
+
+# ONNX Runtime's CUDA provider sums in FP32 unasked.
+ORT_WIDE_SUMS = RewriteRule(_traced, lambda op, rows, weight, bias: op.Gemm(rows, weight, bias))
+PORTABLE_WIDE_SUMS = RewriteRule(_traced, _between_casts)

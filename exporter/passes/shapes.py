@@ -5,12 +5,9 @@ import re
 from collections.abc import Sequence
 
 import onnx
-from onnx import helper
+import onnx_ir as ir
 
 BATCH = "batch"
-
-Shapes = dict[str, tuple[int, ...]]
-"""An unknown length is 0."""
 
 
 class PerImage(int):
@@ -21,18 +18,20 @@ class PerImage(int):
         return BATCH if self == 1 else f"{self}*{BATCH}"
 
 
-def shape_of(value: onnx.ValueInfoProto) -> tuple[int, ...]:
-    def length(dim: onnx.TensorShapeProto.Dimension) -> int:
-        named = re.fullmatch(rf"(?:(\d+)\*)?{BATCH}", dim.dim_param)
-        return PerImage(named[1] or 1) if named else dim.dim_value
+def shape_of(value: ir.Value | None) -> tuple[int, ...]:
+    """An unknown length is 0, and an unknown shape is empty."""
 
-    return tuple(map(length, value.type.tensor_type.shape.dim))
+    def length(dim: int | ir.SymbolicDim) -> int:
+        if isinstance(dim, int):
+            return dim
+        named = re.fullmatch(rf"(?:(\d+)\*)?{BATCH}", dim.value or "")
+        return PerImage(named[1] or 1) if named else 0
+
+    return tuple(map(length, value.shape or ())) if value else ()
 
 
-def declared(name: str, element_type: int, shape: Sequence[int]) -> onnx.ValueInfoProto:
-    """The inverse of `shape_of`."""
-    dims = [length.name if isinstance(length, PerImage) else length for length in shape]
-    return helper.make_tensor_value_info(name, element_type, dims)
+def set_shape(value: ir.Value, shape: Sequence[int | None]) -> None:
+    value.shape = ir.Shape([length.name if isinstance(length, PerImage) else length for length in shape])
 
 
 def shape_with(shape: Sequence[int], images: int) -> tuple[int, ...]:
@@ -43,10 +42,10 @@ def reshape_target(shape: Sequence[int]) -> list[int]:
     return [-1 if isinstance(length, PerImage) else length for length in shape]
 
 
-def largest_tensor(model: onnx.ModelProto, images: int) -> int:
-    values = (*model.graph.value_info, *model.graph.output)
+def largest_tensor(model: ir.Model, images: int) -> int:
+    values = (*model.graph.initializers.values(), *(value for node in model.graph for value in node.outputs))
     return max(math.prod(shape_with(shape_of(value), images)) for value in values)
 
 
-def shapes_in(graph: onnx.GraphProto) -> Shapes:
-    return {value.name: shape_of(value) for value in graph.value_info}
+def shapes_in(graph: onnx.GraphProto) -> dict[str, tuple[int, ...]]:
+    return {value.name: shape_of(ir.from_proto(value)) for value in graph.value_info}

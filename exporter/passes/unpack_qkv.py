@@ -3,62 +3,52 @@
 That saves a copy of the results. The weights are split when the graph loads, so the file holds one copy.
 """
 
-from collections.abc import Sequence
+from typing import Any
 
-import onnx
-from onnx import TensorProto, helper, numpy_helper
+import onnx_ir as ir
+from onnxscript.rewriter import RewriteRule
 
-from .fuse_gelu import is_plain_gemm
+from .editing import Op, dequantizer_of, is_plain_gemm, is_weight, reshaped
+from .shapes import shape_of
 
 
-def unpack_qkv(graph: onnx.GraphProto) -> None:
-    makers = {name: node for node in graph.node for name in node.output}
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    replacements: dict[str, list[onnx.NodeProto]] = {}
-    unpacked: set[str] = set()
+def _qkv(op: Op, rows: ir.Value, weight: ir.Value, bias: ir.Value, target: ir.Value) -> ir.Value:
+    packed = op.Gemm(rows, weight, bias, _outputs=["packed"])
+    return op.Split(op.Reshape(packed, target), _outputs=["part", None, None])
 
-    def parts_of(name: str, count: int, nodes: list[onnx.NodeProto]) -> list[str]:
-        """Of a weight or a bias. The nodes that make them, the first time, are added to `nodes`."""
-        parts = [f"{name}/{part}of{count}" for part in range(count)]
-        if parts[0] in unpacked:
-            return parts
-        unpacked.add(parts[0])
-        if dequantize := makers.get(name):
-            replacements[name] = []
-            pieces = [parts_of(x, count, nodes) for x in dequantize.input]
-            for part, *inputs in zip(parts, *pieces, strict=True):
-                nodes.append(helper.make_node(dequantize.op_type, inputs, [part]))
-                nodes[-1].attribute.extend(dequantize.attribute)
-        else:
-            nodes.append(helper.make_node("Split", [name], parts, axis=-1, num_outputs=count))
-        return parts
 
-    def unpack(gemm: onnx.NodeProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:
-        nodes: list[onnx.NodeProto] = []
-        weights, biases = (parts_of(name, len(outputs), nodes) for name in gemm.input[1:])
-        for output, *factors in zip(outputs, weights, biases, strict=True):
-            nodes.append(helper.make_node("Gemm", [gemm.input[0], *factors], [output]))
-        return nodes
+def _gated(op: Op, rows: ir.Value, weight: ir.Value, bias: ir.Value) -> ir.Value:
+    return op.Split(op.Gemm(rows, weight, bias, _outputs=["packed"]), _outputs=["part", None])
 
-    for attention in (node for node in graph.node if node.op_type == "MultiHeadAttention"):
-        split = makers[attention.input[2]]  # rotary encoding may lie in the way of queries and keys
-        if split.op_type == "Concat":  # a second pass's own values follow the first's
-            split = makers[split.input[-1]]
-        if split.op_type != "Split":
-            continue
-        reshape = makers[split.input[0]]
-        if reshape.op_type != "Reshape" or not is_plain_gemm(gemm := makers[reshape.input[0]]):
-            continue
-        *leading, width = numpy_helper.to_array(constants[reshape.input[1]]).tolist()
-        shape = helper.make_tensor(f"{gemm.input[0]}/shape", TensorProto.INT64, [3], [*leading, width // 3])
-        graph.initializer.append(shape)
-        nodes = unpack(gemm, [f"{output}/rows" for output in split.output])
-        nodes += [helper.make_node("Reshape", [f"{name}/rows", shape.name], [name]) for name in split.output]
-        replacements |= {gemm.output[0]: [], reshape.output[0]: [], split.output[0]: nodes}
-    for split in (node for node in graph.node if node.op_type == "Split"):
-        gemm = makers.get(split.input[0])
-        if gemm and is_plain_gemm(gemm) and gemm.input[2].endswith(".mlp.up.bias"):
-            replacements |= {gemm.output[0]: [], split.output[0]: unpack(gemm, split.output)}
-    nodes = [new for node in graph.node for new in replacements.get(node.output[0], [node])]
-    del graph.node[:]
-    graph.node.extend(nodes)
+
+def _is_cut_by_columns(
+    _context: Any, weight: ir.Value, bias: ir.Value, packed: ir.Value, part: Any, **_: Any
+) -> bool:
+    """And into equal parts."""
+    split, shape = part.producer(), shape_of(part)
+    if not (is_plain_gemm(packed.producer()) and is_weight(weight) and shape and all(shape)):
+        return False
+    columns = (len(split.outputs) * shape[-1],)
+    return (
+        split.attributes.get_int("axis", 0) in (-1, len(shape) - 1)
+        and all(shape_of(other) == shape for other in split.outputs)
+        and shape_of(packed)[1:] == shape_of(bias) == columns
+    )
+
+
+def _products(
+    op: Op, rows: ir.Value, weight: ir.Value, bias: ir.Value, part: Any, **bound: Any
+) -> list[ir.Value]:
+    count = len(part.producer().outputs)
+
+    def parts_of(whole: ir.Value | None) -> list[ir.Value]:
+        if dequantizer := dequantizer_of(whole):
+            pieces = zip(*map(parts_of, dequantizer.inputs), strict=True)
+            return [op.DequantizeLinear(*inputs, **dequantizer.attributes) for inputs in pieces]
+        return op.Split(whole, axis=-1, num_outputs=count, _outputs=count)
+
+    products = [op.Gemm(rows, *factors) for factors in zip(parts_of(weight), parts_of(bias), strict=True)]
+    return [reshaped(op, product, shape_of(part)) for product in products] if "target" in bound else products
+
+
+UNPACK_QKV = [RewriteRule(packed, _products, _is_cut_by_columns) for packed in (_qkv, _gated)]

@@ -5,116 +5,94 @@ view. The weights stay shared. Any other operator gets the views joined again. W
 is one phase of all the images.
 """
 
-import onnx
-from onnx import TensorProto, helper
+from collections.abc import Sequence
 
-from .fuse_gelu import is_plain_gemm
-from .shapes import Shapes, declared, reshape_target, shapes_in
+import onnx_ir as ir
+
+from .editing import add_integers, is_plain_gemm, is_weight
+from .shapes import reshape_target, set_shape, shape_of
 
 # With fewer tokens a view fits the cache anyway, and larger products are the faster.
 FEWEST_TOKENS = 256
-_ROUNDING = frozenset({"QuantizeLinear", "DequantizeLinear"})
-_ELEMENTWISE = _ROUNDING | {
-    "Add",
-    "BiasGelu",
-    "Cast",
-    "Div",
-    "Erf",
-    "Mul",
-    "Pow",
-    "Relu",
-    "Sigmoid",
-    "Sub",
-    "Tanh",
-}
+_ELEMENTWISE = {"Add", "Sub", "Mul", "Div", "Pow", "Erf", "BiasGelu", "Relu", "Sigmoid", "Tanh"}
+_CONVERSIONS = {"Cast", "QuantizeLinear", "DequantizeLinear"}
+
+_Parts = dict[ir.Value | None, Sequence[ir.Value]]
 
 
-def run_view_by_view(graph: onnx.GraphProto) -> None:
-    nodes, shapes = list(graph.node), shapes_in(graph)
-    makers = {name: node for node in nodes for name in node.output}
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    for node in nodes:
-        if node.op_type in _ROUNDING and node.input[0] in constants:  # an INT8 weight
-            constants[node.output[0]] = constants[node.input[0]]
-    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
-    # Each stream that starts a transformer, with its number of views: `--phase-chunk` makes several.
-    starts: dict[str, int] = {}
-    for node in (node for node in nodes if node.op_type == "MultiHeadAttention"):
-        views, tokens, _ = shapes[node.output[0]]
-        while node.op_type != "LayerNormalization":
-            node = makers[node.input[0]]
-        if views > 1 and tokens >= FEWEST_TOKENS:
-            starts[node.input[0]] = views
-
-    parts: dict[str, list[str]] = {}
-    unjoined: set[str] = set()
-    del graph.node[:]
-
-    def new_parts(name: str, views: int) -> list[str]:
-        parts[name] = [f"{name}/view{view}" for view in range(views)]
-        graph.value_info.extend(declared(p, types[name], _part(shapes[name], views)) for p in parts[name])
-        return parts[name]
-
-    def join(name: str) -> None:
-        if name in unjoined:
-            unjoined.remove(name)
-            graph.node.append(helper.make_node("Concat", parts[name], [name], axis=0))
-
-    for node in nodes:
-        views = next((len(parts[name]) for name in node.input if name in parts), 0)
-        if views and _treats_views_alike(node, views, parts, shapes, constants):
-            inputs = [parts.get(name, [name] * views) for name in node.input]
-            if node.op_type == "Reshape":
-                name = f"{node.output[0]}/view_shape"
-                shape = reshape_target(_part(shapes[node.output[0]], views))
-                graph.initializer.append(helper.make_tensor(name, TensorProto.INT64, [len(shape)], shape))
-                inputs[1] = [name] * views
-            outputs = [new_parts(name, views) for name in node.output]
-            unjoined.update(node.output)
-            for view in range(views):
-                one = helper.make_node(
-                    node.op_type, [i[view] for i in inputs], [o[view] for o in outputs], domain=node.domain
-                )
-                one.attribute.extend(node.attribute)
-                graph.node.append(one)
+def run_view_by_view(graph: ir.Graph) -> None:
+    """It leaves a join after every repeated operator. Most are unused."""
+    starts, tape = _first_streams(graph), ir.tape.Tape(graph)
+    parts: _Parts = {}
+    for node in list(graph):
+        views = next((len(parts[value]) for value in node.inputs if value in parts), 0)
+        if views and _treats_views_alike(node, views, parts):
+            _repeat(graph, node, views, parts)
             continue
-        for name in node.input:
-            join(name)
-        graph.node.append(node)
-        for name in (name for name in node.output if name in starts):
-            split = new_parts(name, starts[name])
-            graph.node.append(helper.make_node("Split", [name], split, axis=0, num_outputs=len(split)))
-    for output in graph.output:
-        join(output.name)
+        for stream in (value for value in node.outputs if value in starts):
+            settings = {"axis": 0, "num_outputs": starts[stream]}
+            parts[stream] = tape.op_multi_out("Split", [stream], settings, num_outputs=starts[stream])
+            _describe(parts[stream], stream)
+    graph.sort()
 
 
-def _part(shape: tuple[int, ...], views: int) -> tuple[int, ...]:
-    return type(shape[0])(shape[0] // views), *shape[1:]
+def _first_streams(graph: ir.Graph) -> dict[ir.Value | None, int]:
+    """What each attention's LayerNorm reads, with its number of views."""
+    starts = {}
+    for node in (node for node in graph if node.op_type == "MultiHeadAttention"):
+        views, tokens, _ = shape_of(node.outputs[0])
+        while node.op_type != "LayerNormalization":
+            node = node.predecessors()[0]
+        if views > 1 and tokens >= FEWEST_TOKENS:
+            starts[node.inputs[0]] = views
+    return starts
 
 
-def _treats_views_alike(
-    node: onnx.NodeProto,
-    views: int,
-    parts: dict[str, list[str]],
-    shapes: Shapes,
-    constants: dict[str, TensorProto],
-) -> bool:
-    shape = shapes.get(node.output[0])
-    others = [name for name in node.input if name not in parts]
-    if not shape or not all(shape) or shape[0] % views or not all(name in constants for name in others):
+def _repeat(graph: ir.Graph, node: ir.Node, views: int, parts: _Parts) -> None:
+    inputs = [parts.get(value, [value] * views) for value in node.inputs]
+    if node.op_type == "Reshape":
+        inputs[1] = [add_integers(graph, reshape_target(_part_shape(node.outputs[0], views)))] * views
+    copies = [
+        ir.node(node.op_type, own, node.attributes, domain=node.domain, num_outputs=len(node.outputs))
+        for own in zip(*inputs, strict=True)
+    ]
+    joins = []
+    for whole, *pieces in zip(node.outputs, *(copy.outputs for copy in copies), strict=True):
+        _describe(pieces, whole)
+        joins.append(ir.node("Concat", pieces, {"axis": 0}))
+        parts[joins[-1].outputs[0]] = pieces
+    joined = [join.outputs[0] for join in joins]
+    ir.convenience.replace_nodes_and_values(graph, node, [node], copies + joins, node.outputs, joined)
+
+
+def _describe(pieces: Sequence[ir.Value], whole: ir.Value) -> None:
+    for view, piece in enumerate(pieces):
+        piece.name, piece.type = f"{whole.name}/view{view}", whole.type
+        set_shape(piece, _part_shape(whole, len(pieces)))
+
+
+def _part_shape(whole: ir.Value, views: int) -> tuple[int, ...]:
+    first, *others = shape_of(whole)
+    return type(first)(first // views), *others
+
+
+def _treats_views_alike(node: ir.Node, views: int, parts: _Parts) -> bool:
+    shape = shape_of(node.outputs[0])
+    split = [value for value in node.inputs if value in parts]
+    others = [value for value in node.inputs if value not in parts]
+    if not shape or not all(shape) or shape[0] % views or not all(map(is_weight, others)):
         return False
-    split = [name for name in node.input if name in parts]
-    if any(len(parts[name]) != views for name in split):
+    if any(len(parts[value]) != views for value in split):
         return False
     if node.op_type == "Reshape":
         return True
-    if any((len(shapes[name]), shapes[name][0]) != (len(shape), shape[0]) for name in split):
+    if any((len(own), own[0]) != (len(shape), shape[0]) for own in map(shape_of, split)):
         return False
-    if node.op_type in _ELEMENTWISE:
-        return all(len(constants[name].dims) < len(shape) for name in others)
+    if node.op_type in _ELEMENTWISE | _CONVERSIONS:
+        return all(len(shape_of(value)) < len(shape) for value in others)
     if node.op_type == "MatMul" or is_plain_gemm(node):
-        return split == node.input[:1] and all(len(constants[name].dims) <= 2 for name in node.input[1:2])
+        return split == [node.inputs[0]] and len(shape_of(node.inputs[1])) <= 2
     if node.op_type in ("Split", "Concat", "LayerNormalization"):
-        axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), None)
-        return axis is not None and axis % len(shape) != 0 and (node.op_type != "Concat" or not others)
+        axis = node.attributes.get_int("axis", 0)
+        return axis % len(shape) != 0 and (node.op_type != "Concat" or not others)
     return node.op_type == "MultiHeadAttention" and not others

@@ -1,6 +1,7 @@
-"""Trace a baked model to ONNX."""
+"""Trace baked models to ONNX."""
 
 import traceback
+from collections.abc import Sequence
 from contextlib import redirect_stderr
 from io import StringIO
 from pathlib import Path
@@ -9,7 +10,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes import common as passes
 from onnxscript import optimizer
-from torch import nn
+from torch import Tensor, nn
 
 from phasebake.runtime.errors import InputError
 
@@ -17,7 +18,7 @@ from ..method.variant import Variant
 from ..quiet import quiet_libraries
 from ..vit.layers import OWN_DOMAIN
 from .repeats import Repeats
-from .variable_batch import FIXES_ITS_BATCH, simplify_batch, split_evenly
+from .variable_batch import simplify_batch, split_evenly
 
 INPUT_NAME = "image"
 # TensorRT 10.3 takes up to opset 20. At 18, GELU is the Erf pattern that every runtime fuses.
@@ -26,7 +27,23 @@ IR_VERSION = 9
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
-def trace(baked: nn.Module, variant: Variant) -> ir.Model:
+class _SideBySide(nn.ModuleList):
+    def forward(self, image: Tensor) -> list[Tensor]:
+        return [output for baked in self for output in baked(image)]
+
+
+def trace(baked: Sequence[nn.Module], variant: Variant) -> list[ir.Model]:
+    """A graph for each form of a variant. They are traced as one, since torch.onnx is slow to start."""
+    joint, count = _trace_one(_SideBySide(baked).eval(), variant), len(variant.outputs)
+    models = [joint.clone() for _ in baked]
+    for index, model in enumerate(models):
+        model.graph.outputs[:] = model.graph.outputs[index * count : (index + 1) * count]
+        ir.convenience.rename_values(model.graph.outputs, variant.outputs)
+        passes.RemoveUnusedNodesPass()(model)
+    return models
+
+
+def _trace_one(baked: nn.Module, variant: Variant) -> ir.Model:
     # torch takes a length of 1 for a constant.
     count = 2 if variant.variable_batch else variant.batch
     example = torch.zeros(count, *variant.size, 3, dtype=torch.uint8)
@@ -40,8 +57,7 @@ def trace(baked: nn.Module, variant: Variant) -> ir.Model:
                 baked,
                 (example,),
                 input_names=[INPUT_NAME],
-                output_names=list(variant.outputs),
-                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},) if variant.variable_batch else None,
+                dynamic_shapes=({0: torch.export.Dim.AUTO},) if variant.variable_batch else None,
                 opset_version=OPSET,
                 dynamo=True,
                 optimize=False,
@@ -53,8 +69,6 @@ def trace(baked: nn.Module, variant: Variant) -> ir.Model:
             _tidy(model, variant.variable_batch)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().split("\n")[0]
-        if variant.variable_batch and "user-specified ranges" in cause:
-            raise InputError(FIXES_ITS_BATCH) from error
         raise InputError(f"torch.onnx cannot trace this model: {cause}{_line_at_fault(error)}") from error
     for node in model.graph:
         if node.op_type in _CONTROL_FLOW or node.domain not in ("", OWN_DOMAIN):

@@ -9,12 +9,10 @@ import onnx_ir as ir
 
 from phasebake.runtime.errors import InputError
 
-from ..passes.shapes import PerImage, reshape_target
+from ..passes.editing import add_integers
+from ..passes.shapes import PerImage, reshape_target, set_shape
 
 _FIXED_INSTEAD = "Export it with --batch instead of --max-batch"
-FIXES_ITS_BATCH = (
-    f"The model fixes its batch when it is traced, as a loop over images does. {_FIXED_INSTEAD}."
-)
 
 
 def split_evenly(graph: ir.Graph) -> None:
@@ -46,26 +44,27 @@ def simplify_batch(graph: ir.Graph) -> None:
     values = (image, *(value for node in graph for value in node.outputs))
     shapes = {v: [_length(dim, symbol) for dim in v.shape] for v in values if v.shape is not None}
     for value, shape in shapes.items():
-        value.shape = ir.Shape([n.name if isinstance(n, PerImage) else n for n in shape])
+        set_shape(value, shape)
     for node in list(graph):
         shape = shapes.get(node.outputs[0], [None])
         known = [length for length in shape if length]
         if len(known) < len(shape):
             continue
         if node.op_type == "Reshape" and reshape_target(known).count(-1) == 1:
-            target = ir.tensor(np.array(reshape_target(known), np.int64))
-            graph.insert_before(node, constant := ir.node("Constant", [], {"value": target}))
-            node.replace_input_with(1, constant.outputs[0])
+            node.replace_input_with(1, add_integers(graph, reshape_target(known)))
         elif node.op_type == "Slice" and _takes_all(node):
             node.op_type = "Identity"
             node.resize_inputs(1)
-    _measure_after_cast(graph, image)
+    _measure_after_cast(image)
+    graph.sort()
 
 
 def _batch_symbol(graph: ir.Graph) -> str:
     (image,) = graph.inputs
     if image.shape is None or isinstance(image.shape[0], int):
-        raise InputError(FIXES_ITS_BATCH)
+        raise InputError(
+            f"The model fixes its batch when it is traced, as a loop over images does. {_FIXED_INSTEAD}."
+        )
     return str(image.shape[0])
 
 
@@ -91,10 +90,9 @@ def _takes_all(node: ir.Node) -> bool:
     return source is not None and source.shape == node.outputs[0].shape and forwards
 
 
-def _measure_after_cast(graph: ir.Graph, image: ir.Value) -> None:
+def _measure_after_cast(image: ir.Value) -> None:
     """TensorRT promises nothing for a uint8 tensor but a cast."""
     users = list(image.consumers())
     if cast := next((node for node in users if node.op_type == "Cast"), None):
         for node in (node for node in users if node.op_type == "Shape"):
             node.replace_input_with(0, cast.outputs[0])
-        graph.sort()

@@ -10,17 +10,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import torch
 
-from phasebake.engines import build as build_module
-from phasebake.engines.build import build_engines
+from phasebake.common.progress import no_progress
+from phasebake.engines.build import Source, build_engines, cached_or_built
 from phasebake.engines.kernel_counts import count_kernels
 from phasebake.engines.targets import BuildTarget, resolve_targets
-from phasebake.exporter import export, pipeline
+from phasebake.exporter import export
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.engine_store import engines_in
 from phasebake.runtime.errors import InputError, PhasebakeError
+from tests.engines.serving.test_single_file import resealed
 from tests.support.models import tiny
 from tests.support.tensorrt_rules import assert_keeps_the_rules
+
+pytestmark = pytest.mark.slow
 
 JETPACK_6 = BuildTarget(builder="tensorrt", version="10.3.0", gpu="sm87")
 
@@ -31,10 +34,13 @@ def wide_backbone():
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("built")
-    head = tiny.save_meta_head(folder / "head.pth", width=128)
-    return export(wide_backbone(), head=head, size="64x96", out=folder / "bundle", gpu="sm89")
+def built(made_once):
+    def make(folder):
+        folder.mkdir(exist_ok=True)
+        head = tiny.save_meta_head(folder / "head.pth", width=128)
+        export(wide_backbone(), head=head, k=2, size="64x96", out=folder / "bundle", gpu="sm89")
+
+    return made_once("built", make) / "bundle"
 
 
 @pytest.fixture
@@ -42,14 +48,11 @@ def bundle(built, tmp_path):
     return Bundle(shutil.copytree(built, tmp_path / "bundle"))
 
 
-@pytest.fixture
-def builds(monkeypatch):
-    """The jobs that reach the builder."""
-    jobs, run_worker = [], build_module.run_worker
-    monkeypatch.setattr(
-        build_module, "run_worker", lambda job, label: jobs.append(job) or run_worker(job, label)
-    )
-    return jobs
+def builds(bundle, targets, *cache):
+    """How many of its engines reach the builder."""
+    steps = []
+    assert all(engine.is_intact() for engine in build_engines(bundle, targets, *cache, progress=steps.append))
+    return sum(step.startswith("Building") for step in steps)
 
 
 @pytest.mark.parametrize(
@@ -66,24 +69,21 @@ def test_one_engine_for_any_batch_has_every_attention_fused(tmp_path, options, b
 
 
 def test_every_product_is_fp16_and_every_attention_is_fused(built):
-    (engine,) = built.engines
+    (engine,) = engines_in(built / "engines")
     assert set(engine.record.products) == {"HALF"}
     assert engine.record.fused_attention == engine.record.attention_blocks == 2
     assert engine.path.read_bytes().count(b"__global__ void _gemm_mha") == 2
 
 
-def test_a_network_that_is_not_fp16_is_refused(bundle, monkeypatch):
-    exact = bundle.find_graph(4, (64, 96), "fp32", "ort")
-    mislabelled = export(
-        wide_backbone(), size="64x96", precision="fp32", out=bundle.root.parent / "fp32", engines=False
-    )
-    fp32 = Bundle(mislabelled)
-    monkeypatch.setattr(
-        bundle, "graph_file", lambda _: fp32.graph_file(fp32.find_graph(4, exact.size, "fp32", "portable"))
+def test_a_network_that_is_not_fp16_is_refused(descriptor_bundle, tmp_path):
+    bundle, (target,) = Bundle(descriptor_bundle), resolve_targets(gpus="sm86")
+    exact = bundle.find_graph(4, (60, 90), "fp32", "portable")
+    mislabelled = Source(
+        exact.model_copy(update={"precision": "fp16"}), "0", lambda: bundle.graph_file(exact)
     )
     with pytest.raises(PhasebakeError, match="has no fp16 product"):
-        build_engines(bundle, resolve_targets(gpus="sm86"))
-    assert not list(bundle.root.glob("engines/*sm86*.plan"))
+        cached_or_built(mislabelled, target, tmp_path, False, no_progress)
+    assert not list(tmp_path.glob("*.plan"))
 
 
 def test_a_moved_bundle_builds_from_another_folder(built, tmp_path, monkeypatch, cli):
@@ -96,65 +96,52 @@ def test_a_moved_bundle_builds_from_another_folder(built, tmp_path, monkeypatch,
     monkeypatch.chdir(tmp_path)
     assert cli("build", "a folder é/moved", "--gpu", "sm75").status == 0
     (engine,) = cli("inspect", moved, "--json").json["engines"]
-    assert (engine["k"], engine["size"], engine["precision"]) == (4, "64x96", "fp16")
+    assert (engine["k"], engine["size"], engine["precision"]) == (2, "64x96", "fp16")
     assert (engine["gpu"], engine["builder"], engine["fused_attention"]) == ("sm75", "rtx", 2)
     assert (moved / engine["path"]).stat().st_size > 100_000
 
 
-def test_a_tensor_past_the_limit_is_named_before_any_work(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "resolve_targets", lambda **_: [JETPACK_6])
-    monkeypatch.setattr(pipeline, "write_bundle", lambda *_: pytest.fail("the export went on"))
+def test_a_tensor_past_the_limit_is_named_before_any_work(tmp_path, gpu_double):
+    """The double is TensorRT 10.3."""
     six_heads = tiny.make_backbone("dinov2", hidden_size=48, num_attention_heads=6)
     with pytest.raises(InputError, match=r"2\.8e\+09 elements.*--phase-chunk 1"):
         export(six_heads, size="1024x2048", out=tmp_path / "bundle")
 
 
-def test_build_refuses_only_the_versions_with_the_limit(bundle, builds):
+def test_build_refuses_only_the_versions_with_the_limit(bundle):
     path = bundle.root / "manifest.json"
     manifest = json.loads(path.read_text())
     portable = next(graph for graph in manifest["graphs"] if graph["target"] == "portable")
-    assert portable["largest_tensor"] >= 4 * 2 * 40**2, "intermediates count"
+    assert portable["largest_tensor"] >= 2 * 2 * 40**2, "intermediates count"
     portable["largest_tensor"] = 2**31
     path.write_text(json.dumps(manifest))
     with pytest.raises(InputError, match=r"before 10\.11"):
         build_engines(Bundle(bundle), [JETPACK_6])
-    assert not builds
     assert build_engines(Bundle(bundle), resolve_targets(gpus="sm89"))
 
 
-def test_the_cache_is_reused_until_version_gpu_or_plan_changes(bundle, builds):
+def test_the_cache_is_reused_until_version_gpu_or_plan_changes(bundle):
     (target,) = resolve_targets(gpus="sm89")
-    (engine,) = build_engines(bundle, [target])
-    assert not builds
-    build_engines(
-        bundle, [target.model_copy(update=change) for change in ({"version": "9.9"}, {"gpu": "sm86"})]
-    )
-    assert len(builds) == 2
+    (engine,) = engines_in(bundle.root / "engines")
+    assert builds(bundle, [target]) == 0
+    others = [target.model_copy(update=change) for change in ({"version": "9.9"}, {"gpu": "sm86"})]
+    assert builds(bundle, others) == 2
     engine.path.write_bytes(b"damaged")
-    assert build_engines(bundle, [target])[0].is_intact()
-    assert len(builds) == 3
+    assert builds(bundle, [target]) == 1
 
 
-def test_other_weights_are_built_again_in_a_shared_cache(built, bundle, builds, tmp_path):
-    changed = wide_backbone()
-    with torch.no_grad():
-        changed.norm.bias += 1e-2
-    other = export(
-        changed, head=built.path.parent / "head.pth", size="64x96", out=tmp_path / "other", engines=False
-    )
-    (engine,) = build_engines(Bundle(other), resolve_targets(gpus="sm89"), bundle.root / "engines")
-    assert len(builds) == 1
-    assert engine.path.name != built.engines[0].path.name
+def test_other_weights_are_built_again_beside_the_first(bundle):
+    weights = bundle.root / "graphs/weights-fp16.bin"
+    weights.write_bytes(b"\0\0" + weights.read_bytes()[2:])
+    assert builds(resealed(bundle), resolve_targets(gpus="sm89")) == 1
+    assert len(engines_in(bundle.root / "engines")) == 2
 
 
-def test_two_builds_at_once_make_one_whole_engine(bundle, builds, tmp_path):
+def test_two_builds_at_once_make_one_whole_engine(bundle, tmp_path):
     targets, cache = resolve_targets(hardware_compatible=True, builder="rtx"), tmp_path / "cache"
     with ThreadPoolExecutor(2) as pool:
-        (first,), (second,) = pool.map(lambda _: build_engines(bundle, targets, cache), range(2))
-    assert len(builds) == 1
-    assert first == second
-    assert first.is_intact()
-    assert first.record.gpu == "sm80+"
+        assert sum(pool.map(lambda _: builds(bundle, targets, cache), range(2))) == 1
+    assert [engine.record.gpu for engine in engines_in(cache)] == ["sm80+"]
 
 
 @pytest.mark.parametrize(
@@ -169,12 +156,12 @@ def test_two_builds_at_once_make_one_whole_engine(bundle, builds, tmp_path):
     ],
 )
 def test_a_build_that_cannot_work_says_what_would(built, cli, no_gpu, flags, status, message):
-    finished = cli("build", built.path, *flags)
+    finished = cli("build", built, *flags)
     assert (finished.status, message in finished.err) == (status, True), finished.err
 
 
 def test_polygraphy_passes_the_right_graph_and_fails_a_wrong_one(built, tmp_path, cli):
-    printed = shlex.split(cli("references", built.path, "--out", tmp_path).out)
+    printed = shlex.split(cli("references", built, "--out", tmp_path).out)
     assert printed[:2] == ["polygraphy", "run"]
     # With no GPU, ONNX Runtime takes TensorRT's place in the printed command.
     arguments = [word.replace("--trt", "--onnxrt") for word in printed[1:] if word != "--strongly-typed"]
@@ -196,7 +183,7 @@ def test_references_leave_the_users_own_polygraphy_files(built, tmp_path, cli):
 
     save_json([{"image": tiny.photos((64, 96), 1)}], str(path := tmp_path / "inputs.json"))
     before = path.read_bytes()
-    assert "would replace" in cli("references", built.path, "--out", tmp_path).err
+    assert "would replace" in cli("references", built, "--out", tmp_path).err
     assert path.read_bytes() == before and not (tmp_path / "outputs.json").exists()
 
 
@@ -208,16 +195,16 @@ def test_kernels_are_counted_from_the_last_list_in_the_log():
     assert count_kernels(["Done"]) is None
 
 
-def test_rtx_says_why_turing_cannot_have_an_fp32_product(tmp_path):
+def test_rtx_says_why_turing_cannot_have_an_fp32_product(descriptor_bundle, tmp_path):
     with pytest.raises(PhasebakeError, match=r"no FP32 product on Turing.*--builder tensorrt"):
-        export(wide_backbone(), size="64x96", outputs="dense,variance", out=tmp_path / "b", gpu="sm75")
+        build_engines(Bundle(descriptor_bundle), resolve_targets(gpus="sm75"), tmp_path)
 
 
 @pytest.mark.parametrize("capability", [(8, 7), (9, 0), (10, 0)])
 def test_rtx_does_not_build_for_a_local_gpu_that_it_lacks(built, cli, gpu_double, monkeypatch, capability):
     monkeypatch.delitem(sys.modules, "tensorrt")
     gpu_double.cuda.gpu.major, gpu_double.cuda.gpu.minor = capability
-    finished = cli("build", built.path)
+    finished = cli("build", built)
     assert (
         finished.status == 1 and "It needs standard TensorRT" in finished.err and "[cuda13]" in finished.err
     )

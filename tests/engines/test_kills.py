@@ -1,12 +1,13 @@
 """Wherever a command that writes for TensorRT is killed, it can be run again, and finishes."""
 
+import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from phasebake.engines import build, worker
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import intact_engines
 from tests.engines.serving.test_single_file import renamed
@@ -62,12 +63,13 @@ def test_the_same_command_finishes(cli, kills, segmentation_bundle, planar_bundl
 
 
 def test_a_forced_build_never_leaves_a_plan_with_anothers_record(cli, kills, own_bundle, monkeypatch):
-    def another_plan(job, _):
-        job.plan.write_bytes(os.urandom(16))
-        return worker.Outcome(products={"HALF": 1})
+    def another_plan(command, **_):
+        """As TensorRT's process, whose plans differ from build to build."""
+        Path(json.loads(command[-1])["plan"]).write_bytes(os.urandom(16))
+        return subprocess.CompletedProcess(command, 0, json.dumps({"products": {"HALF": 1}}))
 
     pytest.importorskip("tensorrt_rtx")
-    monkeypatch.setattr(build, "run_worker", another_plan)
+    monkeypatch.setattr(subprocess, "run", another_plan)
     assert cli("build", own_bundle, "--gpu", "sm89").status == 0
     for killed in kills(own_bundle, "build", own_bundle, "--gpu", "sm89", "--force"):
         assert intact_engines(Bundle(killed))

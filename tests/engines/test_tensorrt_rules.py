@@ -86,6 +86,7 @@ def test_the_shared_bundles_keep_them(request, kind):
     assert_keeps_the_rules(request.getfixturevalue(f"{kind}_bundle"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dinov2-swiglu", "eomt"])
 @torch.no_grad()
 def test_no_two_products_read_one_input_and_the_result_stays(kind, tmp_path):
@@ -96,9 +97,9 @@ def test_no_two_products_read_one_input_and_the_result_stays(kind, tmp_path):
         tiny.photos((32, 48), 3),
     )
     expected = model.reference(torch.tensor(images), variant)["dense"].numpy()
-    traced = ir.to_proto(trace(model.bake(variant, Plan(FP32)), variant))
+    (traced,) = trace([model.bake(variant, Plan(FP32))], variant)
     for target in ("ort", "portable"):
-        onnx.save(lower(traced, target, FP32), path := tmp_path / "model.onnx")
+        ir.save(lower(traced, target, FP32), path := tmp_path / "model.onnx")
         (dense,) = onnxruntime.InferenceSession(path).run(None, {"image": images})
         assert relative_l2(dense, expected) < 1e-5
     assert_tensorrt_takes(path, 3)
@@ -121,6 +122,7 @@ class Unruly(nn.Module):
         return F.pad(maps, (1, -1, -1, 1))
 
 
+@pytest.mark.slow
 def test_a_users_module_is_respelled_in_each_rolling_graph(tmp_path):
     options = {"patch_size": 8, "k": 2, "rolling": True, "size": "32x48", "engines": False}
     exported = export(tiny.randomise(Unruly()), out=tmp_path / "bundle", **options)

@@ -14,7 +14,6 @@ from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.heads.depth import DepthHead
 from phasebake.exporter.model.own_module import wrap_module
 from phasebake.exporter.model.sources import load_model
-from phasebake.exporter.passes import view_by_view
 from phasebake.exporter.passes.lower import lower
 from phasebake.exporter.passes.shapes import largest_tensor
 from phasebake.exporter.tracing.trace import trace
@@ -29,27 +28,29 @@ from tests.support.models import tiny
 from tests.support.models.decoded import Decoded
 
 SIZE = (45, 62)
-PHOTOS = tiny.photos(SIZE, 8)
+
+pytestmark = pytest.mark.slow
 
 
-def variant_of(model, k=2, **changes):
+def variant_of(model, k=2, size=SIZE, **changes):
     patch = model.info.patch_size
-    return Variant(phase_set(k, patch), SIZE, patch, batch=8, variable_batch=True, **changes)
+    return Variant(phase_set(k, patch), size, patch, batch=8, variable_batch=True, **changes)
 
 
 @torch.no_grad()
 def assert_any_batch(model, variant):
     """Returns the graph for each target."""
     alone = model.bake(replace(variant, batch=1, variable_batch=False), Plan(FP32))
-    expected = [alone(torch.tensor(photo[None])) for photo in PHOTOS]
-    traced = ir.to_proto(trace(model.bake(variant, Plan(FP32)), variant))
+    photos = tiny.photos(variant.size, 8)
+    expected = [alone(torch.tensor(photo[None])) for photo in photos]
+    (traced,) = trace([model.bake(variant, Plan(FP32))], variant)
     graphs = {target: lower(traced, target, FP32) for target in ("portable", "ort")}
     for graph in graphs.values():
         # TensorRT has no sequences, which is what torch makes of some splits of a variable length.
-        assert not [node.op_type for node in graph.graph.node if "Sequence" in node.op_type]
-        session = onnxruntime.InferenceSession(graph.SerializeToString())
+        assert not [node.op_type for node in graph.graph if "Sequence" in node.op_type]
+        session = onnxruntime.InferenceSession(ir.to_proto(graph).SerializeToString())
         for count in (1, 3, 8):
-            outputs = session.run(None, {"image": PHOTOS[:count]})
+            outputs = session.run(None, {"image": photos[:count]})
             for name, output, *own in zip(variant.outputs, outputs, *expected[:count], strict=True):
                 if name == "labels":
                     assert np.mean(output == np.concatenate(own)) > 0.999
@@ -95,18 +96,15 @@ def test_a_module_around_a_backbone():
     assert_any_batch(model, variant_of(model))
 
 
-def test_the_cpu_graph_keeps_its_rewrites_and_tensors_are_counted_at_a_full_batch(tiny_backbone, monkeypatch):
-    monkeypatch.setattr(view_by_view, "FEWEST_TOKENS", 1)
+def test_the_cpu_graph_keeps_its_rewrites_and_tensors_are_counted_at_a_full_batch(tiny_backbone):
     model = load_model(tiny_backbone)
-    variant = variant_of(model, stride=14)
+    variant = variant_of(model, size=(224, 224), stride=14)
     graphs = assert_any_batch(model, variant)
-    operators = [node.op_type for node in graphs["ort"].graph.node]
+    operators = [node.op_type for node in graphs["ort"].graph]
     assert operators.count("MultiHeadAttention") == operators.count("BiasGelu") == 2 * variant.k
-    constants = {tensor.name for tensor in graphs["ort"].graph.initializer}
-    assert all(node.input[1] in constants for node in graphs["ort"].graph.node if node.op_type == "Reshape")
-    fixed = replace(variant, variable_batch=False)
-    portable = lower(ir.to_proto(trace(model.bake(fixed, Plan(FP32)), fixed)), "portable", FP32)
-    assert largest_tensor(graphs["portable"], 8) == largest_tensor(portable, 8)
+    assert all(node.inputs[1].is_initializer() for node in graphs["ort"].graph if node.op_type == "Reshape")
+    views, heads, tokens = 8 * variant.k, 2, 1 + 17 * 17
+    assert largest_tensor(graphs["portable"], 8) == views * heads * tokens**2
 
 
 def test_only_the_new_options_need_format_2(any_batch_bundle, planar_bundle, segmentation_bundle):

@@ -18,6 +18,8 @@ from tests.engines.serving.test_triton import add_plans
 from tests.support.models import planted, tiny
 from tests.support.tensorrt_rules import assert_tensorrt_takes
 
+pytestmark = pytest.mark.slow
+
 PLANES = np.ascontiguousarray(PHOTOS.transpose(0, 3, 1, 2), np.float32)
 PLANAR = {"input": "float-nchw", "k": 1}
 # Those of nvinfer's [property] group that a model of ours could use.
@@ -87,7 +89,7 @@ def test_one_channel_is_two_classes_or_a_raw_tensor(cli, task, tmp_path):
 
 
 def test_what_nvinfer_cannot_feed_is_refused(cli, segmentation_bundle, tmp_path):
-    fixed = one_channel(tmp_path, task="depth", batch=2)
+    fixed = one_channel(tmp_path, task="depth", batch=2, precision="fp32")
     for bundle, way_out in ((segmentation_bundle, "--input float-nchw"), (fixed, "--max-batch 2")):
         refused = cli("deepstream", bundle, "--out", tmp_path / "out")
         assert refused.status == 2 and way_out in refused.err and not (tmp_path / "out").exists()

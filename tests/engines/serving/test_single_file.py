@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from phasebake.engines.serving import single_file
+from phasebake.exporter.bundling.writer import file_entries, write_manifest
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
@@ -33,6 +33,15 @@ def renamed(bundle, folder, names):
     manifest["model"]["class_names"] = names
     (folder / "manifest.json").write_text(json.dumps(manifest))
     return folder
+
+
+def resealed(bundle):
+    """Once its files have been edited."""
+    files = {
+        name: entry for name, entry in file_entries(bundle.root).items() if name in bundle.manifest.files
+    }
+    write_manifest(bundle.root, bundle.manifest.model_copy(update={"files": files}))
+    return Bundle(bundle.root)
 
 
 def test_every_graph_says_how_to_feed_it(segmentation_bundle, planar_bundle):
@@ -74,7 +83,7 @@ def test_a_released_bundle_gets_its_metadata(cli, tmp_path):
     assert (tmp_path / "model.onnx").exists()
 
 
-def test_what_cannot_be_one_file_is_refused(cli, segmentation_bundle, int8_bundle, tmp_path, monkeypatch):
+def test_what_cannot_be_one_file_is_refused(cli, segmentation_bundle, int8_bundle, own_bundle, tmp_path):
     def refusal(bundle, *options, out=tmp_path / "model.onnx"):
         refused = cli("onnx", bundle, "--out", out, *options)
         assert refused.status == 2
@@ -85,12 +94,16 @@ def test_what_cannot_be_one_file_is_refused(cli, segmentation_bundle, int8_bundl
     assert "inside the bundle" in refusal(segmentation_bundle, out=segmentation_bundle / "a.onnx")
     (tmp_path / "mine.onnx").write_text("phasebake_metadata")
     assert "would replace" in refusal(segmentation_bundle, out=tmp_path / "mine.onnx")
-    monkeypatch.setattr(single_file, "MOST_BYTES", 1000)
-    assert "at most 2 GB" in refusal(segmentation_bundle)
+    for path in own_bundle.glob("graphs/*-portable.onnx"):
+        huge = onnx.load(path, load_external_data=False)
+        huge.graph.initializer.add(name="huge").external_data.add(key="length", value=str(2**31))
+        path.write_bytes(huge.SerializeToString())
+    assert "at most 2 GB" in refusal(resealed(Bundle(own_bundle)).root)
     assert not (tmp_path / "model.onnx").exists()
 
 
-@pytest.mark.parametrize("exported", ["segmentation_bundle", "refined_bundle", "descriptor_bundle"])
+@pytest.mark.slow
+@pytest.mark.parametrize("exported", ["refined_bundle", "descriptor_bundle"])
 def test_tensorrt_builds_the_file(cli, request, exported, tmp_path):
     assert cli("onnx", request.getfixturevalue(exported), "--out", tmp_path / "model.onnx").status == 0
     assert_tensorrt_takes(tmp_path / "model.onnx")

@@ -11,7 +11,6 @@ from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as schema
 from tritonclient.utils import np_to_triton_dtype
 
-from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.base.files import file_sha256
 from phasebake.runtime.bundle import Bundle
@@ -101,12 +100,11 @@ def test_a_model_runs_without_its_bundle(cli, request, exported, out, tmp_path):
     np.testing.assert_allclose(session.run(["dense"], {"image": photo[None]})[0][0], expected, atol=1e-6)
 
 
-def test_sizes_and_a_batch(cli, tmp_path, out):
-    options = {"k": 2, "size": "28x42,42x28", "batch": 3, "precision": "fp32", "engines": False}
-    bundle = export(tiny.PatchMean(14), patch_size=14, out=tmp_path / "my café (2)", **options).path
+def test_sizes_and_a_batch(cli, ramp_bundle, tmp_path, out):
+    bundle = shutil.copytree(ramp_bundle, tmp_path / "my café (2)")
     assert cli("triton", bundle, "--out", out).status == 0
     shapes = {model.name: list(read_config(model).input[0].dims) for model in out.iterdir()}
-    assert shapes == {"my_caf_2_k2_28x42": [3, 28, 42, 3], "my_caf_2_k2_42x28": [3, 42, 28, 3]}
+    assert shapes == {"my_caf_2_k4_112x126": [2, 112, 126, 3], "my_caf_2_k4_56x168": [2, 56, 168, 3]}
 
 
 def test_a_variable_batch_is_batched_by_triton(cli, any_batch_bundle, planar_bundle, out):
