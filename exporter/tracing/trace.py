@@ -1,8 +1,9 @@
 """Trace baked models to ONNX."""
 
+import gc
 import traceback
-from collections.abc import Sequence
-from contextlib import redirect_stderr
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, redirect_stderr
 from io import StringIO
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from ..method.variant import Variant
 from ..quiet import quiet_libraries
 from ..vit.layers import OWN_DOMAIN
 from .repeats import Repeats
-from .variable_batch import simplify_batch, split_evenly
+from .variable_batch import measure_after_cast, simplify_batch, split_evenly
 
 INPUT_NAME = "image"
 # TensorRT 10.3 takes up to opset 20. At 18, GELU is the Erf pattern that every runtime fuses.
@@ -40,9 +41,24 @@ def trace(baked: Sequence[nn.Module], variant: Variant) -> list[ir.Model]:
         model.graph.outputs[:] = model.graph.outputs[index * count : (index + 1) * count]
         ir.convenience.rename_values(model.graph.outputs, variant.outputs)
         passes.RemoveUnusedNodesPass()(model)
+        if variant.variable_batch:
+            measure_after_cast(model.graph)
     return models
 
 
+@contextmanager
+def _collector_paused() -> Generator[None]:
+    """Tracing makes so many objects that Python would walk all of torch's, again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def _trace_one(baked: nn.Module, variant: Variant) -> ir.Model:
     # torch takes a length of 1 for a constant.
     count = 2 if variant.variable_batch else variant.batch

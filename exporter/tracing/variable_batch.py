@@ -55,7 +55,6 @@ def simplify_batch(graph: ir.Graph) -> None:
         elif node.op_type == "Slice" and _takes_all(node):
             node.op_type = "Identity"
             node.resize_inputs(1)
-    _measure_after_cast(image)
     graph.sort()
 
 
@@ -90,9 +89,10 @@ def _takes_all(node: ir.Node) -> bool:
     return source is not None and source.shape == node.outputs[0].shape and forwards
 
 
-def _measure_after_cast(image: ir.Value) -> None:
+def measure_after_cast(graph: ir.Graph) -> None:
     """TensorRT promises nothing for a uint8 tensor but a cast."""
-    users = list(image.consumers())
+    users = list(graph.inputs[0].consumers())
     if cast := next((node for node in users if node.op_type == "Cast"), None):
         for node in (node for node in users if node.op_type == "Shape"):
             node.replace_input_with(0, cast.outputs[0])
+        graph.sort()

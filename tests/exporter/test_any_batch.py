@@ -107,6 +107,12 @@ def test_the_cpu_graph_keeps_its_rewrites_and_tensors_are_counted_at_a_full_batc
     assert largest_tensor(graphs["portable"], 8) == views * heads * tokens**2
 
 
+def test_precisions_that_are_traced_together_take_no_shape_from_each_other(any_batch_bundle):
+    for path in any_batch_bundle.glob("graphs/*.onnx"):
+        (image,) = ir.load(path).graph.inputs
+        assert [node.op_type for node in image.consumers()] == ["Cast"]
+
+
 def test_only_the_new_options_need_format_2(any_batch_bundle, planar_bundle, segmentation_bundle):
     versions = [
         Bundle(b).manifest.format_version for b in (any_batch_bundle, planar_bundle, segmentation_bundle)
