@@ -4,6 +4,7 @@ import gc
 import traceback
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager, redirect_stderr
+from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from ..method.variant import Variant
 from ..quiet import quiet_libraries
 from ..vit.layers import OWN_DOMAIN
 from .repeats import Repeats
-from .variable_batch import measure_after_cast, simplify_batch, split_evenly
+from .variable_batch import FIXES_ITS_BATCH, measure_after_cast, simplify_batch, split_evenly
 
 INPUT_NAME = "image"
 # TensorRT 10.3 takes up to opset 20. At 18, GELU is the Erf pattern that every runtime fuses.
@@ -73,7 +74,7 @@ def _trace_one(baked: nn.Module, variant: Variant) -> ir.Model:
                 baked,
                 (example,),
                 input_names=[INPUT_NAME],
-                dynamic_shapes=({0: torch.export.Dim.AUTO},) if variant.variable_batch else None,
+                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},) if variant.variable_batch else None,
                 opset_version=OPSET,
                 dynamo=True,
                 optimize=False,
@@ -84,6 +85,9 @@ def _trace_one(baked: nn.Module, variant: Variant) -> ir.Model:
             repeats.expand(model.graph)
             _tidy(model, variant.variable_batch)
     except torch.onnx.OnnxExporterError as error:
+        if variant.variable_batch:
+            _trace_one(baked, replace(variant, batch=count, variable_batch=False))  # raises any other fault
+            raise InputError(FIXES_ITS_BATCH) from error
         cause = str(error.__cause__ or error).strip().split("\n")[0]
         raise InputError(f"torch.onnx cannot trace this model: {cause}{_line_at_fault(error)}") from error
     for node in model.graph:

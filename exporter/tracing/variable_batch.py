@@ -13,6 +13,9 @@ from ..passes.editing import add_integers
 from ..passes.shapes import PerImage, reshape_target, set_shape
 
 _FIXED_INSTEAD = "Export it with --batch instead of --max-batch"
+FIXES_ITS_BATCH = (
+    f"The model fixes its batch when it is traced, as a loop over images does. {_FIXED_INSTEAD}."
+)
 
 
 def split_evenly(graph: ir.Graph) -> None:
@@ -61,9 +64,7 @@ def simplify_batch(graph: ir.Graph) -> None:
 def _batch_symbol(graph: ir.Graph) -> str:
     (image,) = graph.inputs
     if image.shape is None or isinstance(image.shape[0], int):
-        raise InputError(
-            f"The model fixes its batch when it is traced, as a loop over images does. {_FIXED_INSTEAD}."
-        )
+        raise InputError(FIXES_ITS_BATCH)
     return str(image.shape[0])
 
 

@@ -62,7 +62,7 @@ def assert_any_batch(model, variant):
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        ("dinov3", {"k": 8, "phase_chunk": 3, "outputs": ("dense", "labels", "variance")}),
+        ("dinov3", {"k": 4, "phase_chunk": 3, "outputs": ("dense", "labels", "variance")}),
         ("dinov2", {"scale": 1.3, "outputs": ("labels",)}),
         ("dinov2", {"k": 1, "refine": 0.5}),
         ("dinov3", {"k": 2, "refine": 1, "scale": 0.8}),
@@ -98,12 +98,12 @@ def test_a_module_around_a_backbone():
 
 def test_the_cpu_graph_keeps_its_rewrites_and_tensors_are_counted_at_a_full_batch(tiny_backbone):
     model = load_model(tiny_backbone)
-    variant = variant_of(model, size=(224, 224), stride=14)
+    variant = variant_of(model, size=(238, 238), stride=14)
     graphs = assert_any_batch(model, variant)
     operators = [node.op_type for node in graphs["ort"].graph]
     assert operators.count("MultiHeadAttention") == operators.count("BiasGelu") == 2 * variant.k
     assert all(node.inputs[1].is_initializer() for node in graphs["ort"].graph if node.op_type == "Reshape")
-    views, heads, tokens = 8 * variant.k, 2, 1 + 17 * 17
+    views, heads, tokens = 8 * variant.k, 2, 1 + 18 * 18
     assert largest_tensor(graphs["portable"], 8) == views * heads * tokens**2
 
 
