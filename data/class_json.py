@@ -1,12 +1,12 @@
 """A class file in JSON."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from phasebake.runtime.errors import InputError
 
 from .class_fields import Listing, are_distinct, parse_colour, parse_colours, parse_numbers
+from .documents import read_json
 
 
 class _Number(str):
@@ -19,10 +19,7 @@ def read_listing(path: Path, text: str) -> Listing:
             raise InputError(f"{path} has the same key twice in one mapping.")
         return dict(pairs)
 
-    try:
-        content = json.loads(text, parse_int=_Number, parse_float=_Number, object_pairs_hook=mapping)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
+    content = read_json(path, text, parse_int=_Number, parse_float=_Number, object_pairs_hook=mapping)
     if isinstance(content, dict) and content.keys() == {"type", "colors"} and content["type"] == "rgb":
         content = content["colors"]
     if isinstance(content, list) and all(map(_is_name, content)):

@@ -12,13 +12,12 @@ from phasebake.runtime.errors import InputError
 from . import class_columns, class_json, class_lines
 from .class_fields import Listing, are_distinct, parse_numbers
 from .documents import YAML_SUFFIXES, read_text, read_yaml
+from .names import check_printable
 
 MAX_CLASSES = 4096
 
 # A comment, Excel's note of its separator, Markdown's fence, or LabelMe's void, which has no number.
 _NO_CLASS = re.compile(r"#(?![0-9a-fA-F]{6}(?:[0-9a-fA-F]{2})?\b|\d).*|sep=.?|```\w*|__ignore__")
-# They would drive a terminal, break or reverse a line, or not encode.
-_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PADDING = ",; \t"
 
 
@@ -57,8 +56,7 @@ def _table(path: Path, listing: Listing) -> ClassTable:
         label = listing.numbers[place] if listing.numbers else place
         if not name:
             raise InputError(f"{path}: class {label} has no name.")
-        if _CONTROLS.search(name):
-            raise InputError(f"{path}: the name {name!r:.80} has a control character. Remove it.")
+        check_printable([name], path)
         if label in names or not 0 <= label < MAX_CLASSES:
             raise InputError(
                 f"{path}: the number {label} of {name!r:.80} is repeated, or not from 0 to {MAX_CLASSES - 1}."

@@ -18,7 +18,7 @@ from phasebake.runtime.images.loading import load_image
 
 from .census import Census
 from .class_table import read_class_table
-from .labels import read_depth, stored_sides
+from .labels import read_depth, read_header
 from .layouts import Layout, Pair, Split, find_layout
 from .meaning import VOID, Known, Meaning, decide
 from .names import check_kept_apart, check_printable, means_void, some
@@ -62,12 +62,6 @@ class LabelledImages(ABC):
         _check_same_size(pair, image, target)
         return Example(image, target)
 
-    def _check_size(self, index: int, label: np.ndarray) -> None:
-        pair = self.pairs[index]
-        # Only an image whose header is in doubt is decoded, which names the fault.
-        if stored_sides(pair.image) != sorted(label.shape):
-            _check_same_size(pair, load_image(pair.image, WHOLE), label)
-
     @abstractmethod
     def read_target(self, pair: Pair) -> np.ndarray: ...
 
@@ -106,9 +100,8 @@ class SegmentationData(LabelledImages):
             drawn = dict.fromkeys(s.name for drawing in found.drawings.values() for s in drawing.shapes)
             check_kept_apart(found.class_names or (), drawn, list(given.names.values()), str(given.path))
         census = Census()
-        for index, pair in enumerate(self.pairs):
-            mask = self._read(pair)
-            self._check_size(index, mask.values)
+        for pair in self.pairs:
+            _check_sides(pair, (mask := self._read(pair)).values)
             census.add(pair.label, mask)
         voids = remembered_voids(labelling, ignore_index)
         known = Known(ignore_index, self._read.table, classes, names and tuple(names), voids)
@@ -185,8 +178,8 @@ class DepthData(LabelledImages):
         super().__init__(find_layout(Path(images), Path(labels), split, "folder"), scale, depth_range)
         self._scale, self._range = scale, depth_range
         near, far, void, pixels = math.inf, 0.0, 0, 0
-        for index, pair in enumerate(self.pairs):
-            self._check_size(index, target := self.read_target(pair))
+        for pair in self.pairs:
+            _check_sides(pair, target := self.read_target(pair))
             void, pixels = void + int(np.sum(target == 0)), pixels + target.size
             near = min(near, float(target.min(where=target > 0, initial=math.inf)))
             far = max(far, float(target.max()))
@@ -207,6 +200,12 @@ class DepthData(LabelledImages):
 
     def is_labelled(self, target: np.ndarray) -> np.ndarray:
         return target > 0
+
+
+def _check_sides(pair: Pair, label: np.ndarray) -> None:
+    """Only an image whose header is in doubt is decoded, which names the fault."""
+    if read_header(pair.image)[0] != set(label.shape):
+        _check_same_size(pair, load_image(pair.image, WHOLE), label)
 
 
 def _check_same_size(pair: Pair, image: np.ndarray, label: np.ndarray) -> None:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from phasebake.runtime.base.extras import require
 from phasebake.runtime.errors import InputError
@@ -12,6 +12,11 @@ from phasebake.runtime.errors import InputError
 YAML_SUFFIXES = (".yaml", ".yml")
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+class Entry(BaseModel):
+    # Ids and names are numbers from some tools, and text from others.
+    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
 
 
 def read_text(path: Path) -> str:
@@ -27,13 +32,16 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_json(path: Path) -> Any:
-    text = read_text(path)
+def read_json(path: Path, text: str | None = None, **hooks: Any) -> Any:
+    """`text` is the file's, where it has been read."""
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        # Python's advice on a number of too many digits is for programmers.
-        raise InputError(f"{path} is not valid JSON: {str(error).partition('; use sys.')[0]}.") from error
+        return json.loads(read_text(path) if text is None else text, **hooks)
+    except InputError:
+        raise
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+    except ValueError as error:  # whose own advice is for programmers
+        raise InputError(f"{path} is not valid JSON: a number has too many digits.") from error
 
 
 def read_yaml(path: Path) -> Any:

@@ -101,11 +101,12 @@ def _whole(path: Path, values: np.ndarray) -> np.ndarray:
     return values.astype(np.uint8) if values.dtype == bool else values
 
 
-def stored_sides(path: Path) -> list[int] | None:
-    """An image's shorter and longer side, from its header. None if that is unreadable."""
+def read_header(path: Path) -> tuple[set[int], object]:
+    """The lengths of an image's sides, and its orientation tag. Nothing if the header is unreadable."""
     with suppress(*_UNREADABLE), Image.open(path, formats=_FORMATS) as image:
-        return sorted(image.size)
-    return None
+        # A PNG's own method would decode every pixel.
+        return set(image.size), Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    return set(), None
 
 
 def upright_size(path: Path) -> Size:

@@ -67,6 +67,10 @@ class Known:
         return len(self.table.names) if self.table else self.classes
 
     @property
+    def given_void(self) -> frozenset[int]:
+        return frozenset(() if self.ignore_index is None else (self.ignore_index,))
+
+    @property
     def void_classes(self) -> set[int]:
         """A head keeps its labels' numbers, so those of them that it has a class for."""
         return {label for label in self.remembered_voids if 0 <= label < (self.classes or 0)}
@@ -86,7 +90,7 @@ def decide(census: Census, layout: Layout, known: Known) -> Meaning:
 def _of_hard_edges(census: Census, layout: Layout, known: Known) -> Meaning:
     if layout.class_values:
         return _of_labels(census, layout, known)
-    voids = _given_void(known) | known.remembered_voids
+    voids = known.given_void | known.remembered_voids
     known = replace(known, table=known.table and _fitting_reading(census, known.table, voids))
     if not (greys := label_greys(census, known.table, known.classes, known.names, voids)):
         return _of_labels(census, layout, known)
@@ -167,7 +171,7 @@ def _of_layout(census: Census, layout: Layout, class_values: Sequence[int], know
                 "To read the labels as they are, give --layout folder."
             )
     possible = range(max(class_values) + 1)
-    ignored = _given_void(known) | (known.remembered_voids - set(possible))
+    ignored = known.given_void | (known.remembered_voids - set(possible))
     _check_values(
         census, set(census.pixels) - ignored, possible, "For converted labels, give --layout folder."
     )
@@ -180,15 +184,11 @@ def _of_layout(census: Census, layout: Layout, class_values: Sequence[int], know
     return _named_in_order(meaning, known.table) if known.table else meaning
 
 
-def _given_void(known: Known) -> frozenset[int]:
-    return frozenset(() if known.ignore_index is None else (known.ignore_index,))
-
-
 def _usual_void(census: Census, limit: int | None, known: Known) -> frozenset[int]:
     """255 is void by custom, unless it can be a class, or the user names another."""
     if known.ignore_index is None and (limit <= USUAL_IGNORE_INDEX if limit else census.in_bytes):
         return frozenset({USUAL_IGNORE_INDEX})
-    return _given_void(known)
+    return known.given_void
 
 
 def _labelled_values(census: Census, layout: Layout, voids: Collection[int]) -> list[int]:
@@ -254,7 +254,7 @@ def _counts_from_one(values: list[int], table: ClassTable, known: Known) -> bool
         return True
     # The last class can be absent from these masks, and the head still shows how the lines were counted.
     classes = {value: name for value, name in table.names.items() if not means_void(name)}
-    return 0 in known.remembered_voids | _given_void(known) and all(
+    return 0 in known.remembered_voids | known.given_void and all(
         find_name(name, known.names or ()) == value + 1 for value, name in classes.items()
     )
 

@@ -1,22 +1,19 @@
 """Class names: which are the same, and which mean background or void."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 
-from phasebake.common.text import printable
+from phasebake.common.text import composed, printable
 from phasebake.runtime.errors import InputError
 
 BACKGROUND = "background"
 _VOID_NAMES = frozenset({"void", "ignore", "ignored", "unlabelled", "unlabeled"})
-_composed = partial(unicodedata.normalize, "NFC")
 
 
 def loosely(name: str) -> str:
     """Without the case, spaces and joining marks that differ from tool to tool. A last `-` is a sign."""
-    bare = re.sub(r"[\s_/]|-(?!\s*$)", "", _composed(name).casefold())
+    bare = re.sub(r"[\s_/]|-(?!\s*$)", "", composed(name).casefold())
     return BACKGROUND if bare == "bg" else bare
 
 
@@ -26,7 +23,7 @@ def means_void(name: str) -> bool:
 
 def find_name(name: str, names: Sequence[str]) -> int | None:
     """Its place, unless it has none or several."""
-    for spelling in (str, _composed, str.casefold, loosely):
+    for spelling in (str, composed, str.casefold, loosely):
         wanted = spelling(name)
         places = [place for place, other in enumerate(names) if spelling(other) == wanted]
         if len(places) == 1:
@@ -36,13 +33,13 @@ def find_name(name: str, names: Sequence[str]) -> int | None:
 
 def told_apart(names: Mapping[int, str], groups: Mapping[int, str | None] | None = None) -> dict[int, str]:
     """A name that several numbers have gains its group, as in `leaf (healthy)`, or else its number."""
-    counts = Counter(map(_composed, names.values()))
+    counts = Counter(map(composed, names.values()))
     classes = {n: name for n, name in names.items() if not means_void(name) and loosely(name) != BACKGROUND}
-    repeated = [number for number, name in classes.items() if counts[_composed(name)] > 1]
+    repeated = [number for number, name in classes.items() if counts[composed(name)] > 1]
     grouped = {number: f"{names[number]} ({(groups or {}).get(number) or number})" for number in repeated}
-    counts.update(map(_composed, grouped.values()))
+    counts.update(map(composed, grouped.values()))
     return dict(names) | {
-        number: name if counts[_composed(name)] == 1 else f"{names[number]} (id {number})"
+        number: name if counts[composed(name)] == 1 else f"{names[number]} (id {number})"
         for number, name in grouped.items()
     }
 
@@ -65,7 +62,7 @@ def check_kept_apart(own: Sequence[str], used: Iterable[str], others: Sequence[s
 def check_printable(names: Iterable[str], source: object) -> None:
     for name in names:
         if printable(name) != name:
-            raise InputError(f"{source} has the class {name!r}, which holds a control character. Rename it.")
+            raise InputError(f"{source}: the class {name!r:.80} has a control character. Rename it.")
 
 
 def some(entries: Sequence[str], shown: int) -> str:

@@ -67,8 +67,8 @@ class Drawing:
     """One image's shapes. Later ones cover earlier ones, unless their order means nothing."""
 
     size: Size
-    shapes: Sequence[Shape]
-    ordered: bool
+    shapes: list[Shape]
+    ordered: bool = False
     size_is_stated: bool = False
 
     def mask(self, label_of: Mapping[str, int]) -> np.ndarray:
@@ -97,15 +97,15 @@ def check_boxes(boxes: Sequence[str], drawings: Iterable[Drawing], remedy: str) 
         )
 
 
-def checked_size(image: Path, label: Path, height: int | None, width: int | None) -> Size:
-    """The image's upright size, which must be the one that its label file states, if it does."""
+def blank_drawing(image: Path, label: Path, height: int | None, width: int | None) -> Drawing:
+    """Of the image's upright size, which must be the one that its label file states, if it does."""
     size = upright_size(image)
     if height and width and (height, width) != size:
         turned = " Shapes must be drawn on the image as its EXIF tag turns it." * ((width, height) == size)
         raise InputError(
             f"{image} is {format_size(size)}, but {label} says {format_size((height, width))}.{turned}"
         )
-    return size
+    return Drawing(size, [], size_is_stated=bool(height and width))
 
 
 def number_names(

@@ -5,44 +5,40 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, NonNegativeInt, Tag
+from pydantic import Discriminator, Field, NonNegativeInt, Tag
 
 from phasebake.common.listing import report_passed_over
 from phasebake.runtime.base.extras import require
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.errors import InputError
 
-from ..documents import parse_as, read_json
+from ..class_fields import are_distinct
+from ..documents import Entry, parse_as, read_json
 from ..names import some, told_apart
-from ..shapes import Coordinate, Drawing, Shape, box_corners, check_boxes, checked_size
+from ..shapes import Coordinate, Shape, blank_drawing, box_corners, check_boxes
 from .coco_shapes import cover_polygons, cover_runs
 from .files import report_unlabelled
 from .layout import Layout, Pair, Split
 from .paths import ImageFinder
-from .splits import choose_split, images_of_split, nearest_split, split_below, split_mentioned, split_named
+from .splits import choose_split, nearest_split, pairs_of_split, split_below, split_mentioned, split_named
 
 _GIVE_FILE = "Give --labels the COCO file to read."
 
 
-class _Entry(BaseModel):
-    # Ids are numbers from most tools, and text from some.
-    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
-
-
-class _Image(_Entry):
+class _Image(Entry):
     id: str
     file_name: str
     height: int | None = None
     width: int | None = None
 
 
-class _Category(_Entry):
+class _Category(Entry):
     id: int
     name: str = Field(min_length=1)
     supercategory: str | None = None
 
 
-class _Runs(_Entry):
+class _Runs(Entry):
     size: tuple[int, int]
     counts: list[NonNegativeInt] | str
 
@@ -53,18 +49,18 @@ _Segmentation = Annotated[
 ]
 
 
-class _Annotation(_Entry):
+class _Annotation(Entry):
     image_id: str
     category_id: int
     segmentation: _Segmentation | None = None
     bbox: Any = None
 
 
-class _Box(_Entry):
+class _Box(Entry):
     bbox: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
 
 
-class _File(_Entry):
+class _File(Entry):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Annotation]
@@ -96,9 +92,7 @@ def read(files: list[Path], folder: Path, path: Path, split: Split) -> Layout:
     require("eval", "Reading COCO labels", "pycocotools")
     content = parse_as(_File, read_json(path), path, "COCO JSON with instances")
     entries = {entry.id: entry for entry in content.images}
-    if len({c.id for c in content.categories}) < len(content.categories) or len(entries) < len(
-        content.images
-    ):
+    if not all(are_distinct([one.id for one in listed]) for listed in (content.images, content.categories)):
         raise InputError(f"{path} gives two images, or two categories, the same id.")
     names = _class_names(content)
     own_split = split_mentioned(path.stem)
@@ -107,9 +101,10 @@ def read(files: list[Path], folder: Path, path: Path, split: Split) -> Layout:
     finder = ImageFinder(files, folder, own_split or split_named(path.parent.name))
     found = _inside(_find_images(content.images, finder, folder, path), files, folder, path)
     report_unlabelled(finder.candidates, found, f"not in {path.name}")
-    taken = {found[i].id: i for i in sorted(found if own_split else images_of_split(found, folder, split))}
-    sizes = {id_: checked_size(i, path, found[i].height, found[i].width) for id_, i in taken.items()}
-    shapes: dict[str, list[Shape]] = {id_: [] for id_ in taken}
+    pairs = tuple(Pair(image, path) for image in sorted(found))
+    pairs = pairs if own_split else pairs_of_split(pairs, folder, split)
+    drawings = {i: blank_drawing(i, path, found[i].height, found[i].width) for i, _ in pairs}
+    by_id = {found[image].id: drawing for image, drawing in drawings.items()}
     boxes: list[str] = []
     for annotation in content.annotations:
         if annotation.image_id not in entries:
@@ -120,18 +115,11 @@ def read(files: list[Path], folder: Path, path: Path, split: Split) -> Layout:
             raise InputError(
                 f"{path} has the category_id {annotation.category_id}, which its categories do not list."
             )
-        if annotation.image_id in shapes:
+        if drawing := by_id.get(annotation.image_id):
             name = names[annotation.category_id]
             where = f"{path}: a {name!r} in {entries[annotation.image_id].file_name}"
-            shapes[annotation.image_id].append(
-                _shape(annotation, name, sizes[annotation.image_id], where, boxes)
-            )
-    drawings = {
-        image: Drawing(sizes[id_], shapes[id_], False, bool(found[image].height and found[image].width))
-        for id_, image in taken.items()
-    }
+            drawing.shapes.append(_shape(annotation, name, drawing.size, where, boxes))
     check_boxes(boxes, drawings.values(), "Export polygons or masks.")
-    pairs = tuple(Pair(image, path) for image in drawings)
     return Layout("coco", pairs, class_names=tuple(names.values()), drawings=drawings)
 
 

@@ -6,14 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from phasebake.common.listing import IMAGE_SUFFIXES
+from phasebake.common.text import folded
 from phasebake.runtime.errors import InputError
 
 from ..documents import YAML_SUFFIXES
 from . import coco, labelme, masks, voc, yolo
 from .files import class_file_in, existing_folder, image_files, list_files, stem_in
 from .layout import Layout, Split
-from .paths import Disk, folded, tidy
-from .splits import GIVE_FOLDER, choose_split, images_of_split, split_folders
+from .paths import Disk, tidy
+from .splits import GIVE_FOLDER, choose_split, pairs_of_split, split_folders
 from .yolo_settings import SETTINGS_FILES, listed_images
 
 LAYOUT_NAMES = ("auto", "folder", "coco", "yolo", "labelme", "voc", "cityscapes", "ade20k")
@@ -75,8 +76,7 @@ def find_layout(
             found = yolo.read(files, images, labels, yolo_names, settings)
         else:
             found = masks.folder(files, images, labels)
-    taken = images_of_split([pair.image for pair in found.pairs], images, split)
-    return replace(found, pairs=tuple(pair for pair in found.pairs if pair.image in taken))
+    return replace(found, pairs=pairs_of_split(found.pairs, images, split))
 
 
 def _settings_near(images: Path, given: Path | None) -> Path | None:
@@ -84,27 +84,18 @@ def _settings_near(images: Path, given: Path | None) -> Path | None:
     if not given and (found := class_file_in(images, SETTINGS_FILES)):
         return found
     found = folded(images.name) == "images" and class_file_in(images.parent, SETTINGS_FILES)
-    labels = _labels_near(images)
-    if (
-        found
-        and given in (None, labels)
-        and _kind(list_files(images, IMAGE_SUFFIXES), images, labels) == "yolo"
-    ):
-        return found
-    return None
+    if not found or given not in (None, labels := _labels_near(images)):
+        return None
+    return found if _kind(list_files(images, IMAGE_SUFFIXES), images, labels) == "yolo" else None
 
 
 def _cityscapes_photos(root: Path) -> Path | None:
     return next((f for f in (root / "leftImg8bit", root / "imgsFine/leftImg8bit") if f.is_dir()), None)
 
 
-def _has(folder: Path, *parts: str) -> bool:
-    return folder.joinpath(*parts).is_dir()
-
-
 def _is_like_ade20k(root: Path, labels_elsewhere: bool) -> bool:
     return any(
-        _has(root, "images", split) and (labels_elsewhere or _has(root, "annotations", split))
+        (root / "images" / split).is_dir() and (labels_elsewhere or (root / "annotations" / split).is_dir())
         for split in masks.ADE20K_SPLITS.values()
     )
 
@@ -151,8 +142,5 @@ def _kind(files: list[Path], images: Path, labels: Path) -> str:
     if coco.files_in(labels):
         return "coco"
     # Files of YOLO's that no image is named as are still to be reported as such.
-    return (
-        "yolo"
-        if any(yolo.is_label(path, False) for path in held if path.suffix.lower() == ".txt")
-        else "folder"
-    )
+    texts = (path for path in held if path.suffix.lower() == ".txt")
+    return "yolo" if any(yolo.is_label(path, False) for path in texts) else "folder"

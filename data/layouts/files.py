@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 
 from phasebake.common.listing import IMAGE_SUFFIXES, report_passed_over, why_passed_over
+from phasebake.common.text import composed, folded
 from phasebake.runtime.errors import InputError
 
 from ..documents import YAML_SUFFIXES, read_text
 from ..names import some
-from .paths import composed, folded, tidy
+from .paths import tidy
 
 _CLASS_FILES = (
     "labelmap.txt",

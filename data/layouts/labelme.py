@@ -6,19 +6,20 @@ import io
 import logging
 import math
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.images.loading import DECODING_ERRORS
 
-from ..documents import parse_as, read_json
+from ..documents import Entry, parse_as, read_json
 from ..names import loosely, means_void, some
-from ..shapes import Coordinate, Drawing, Patch, Shape, Sheet, checked_size
+from ..shapes import Coordinate, Drawing, Patch, Shape, Sheet, blank_drawing
 from .files import by_stem, list_files, report_unlabelled, respelled
 from .layout import Layout, Pair
 from .paths import ImageFinder
@@ -33,9 +34,7 @@ _FEWEST_POINTS = {
 }  # fmt: skip
 
 
-class _Shape(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
-
+class _Shape(Entry):
     label: str = Field(min_length=1)
     points: list[tuple[Coordinate, Coordinate]]
     shape_type: str | None = None
@@ -74,10 +73,8 @@ def read(files: list[Path], images: Path, labels: Path) -> Layout:
         if label_of.setdefault(image, path) != path:
             raise InputError(f"{label_of[image]} and {path} both label {image}. Remove one.")
         shapes = [Shape(shape.label, partial(_cover, shape, path)) for shape in content.shapes]
-        size = checked_size(image, path, content.height, content.width)
-        drawings[image] = Drawing(
-            size, shapes, ordered=True, size_is_stated=bool(content.height and content.width)
-        )
+        blank = blank_drawing(image, path, content.height, content.width)
+        drawings[image] = replace(blank, shapes=shapes, ordered=True)
     if not drawings:
         raise InputError(f"{labels} holds no LabelMe files.")
     report_unlabelled(files, drawings, "no LabelMe file")

@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from phasebake.common.listing import IMAGE_SUFFIXES
+from phasebake.common.text import folded
 from phasebake.runtime.errors import InputError
 
 from ..class_table import read_class_table
 from ..names import loosely
 from .files import by_key, by_stem, class_file_in, list_files, respelled, some_files, stem_in
 from .layout import Layout, Pair
-from .paths import folded
 
 LABEL_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".jpe"})

@@ -3,28 +3,18 @@
 import filecmp
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from phasebake.common.text import composed, folded
 from phasebake.runtime.errors import InputError
 
-from .splits import nearest_split, split_below, split_folders, split_named
+from .splits import nearest_split, split_below, split_folder, split_folders, split_named
 
 Parts = tuple[str, ...]
-
-
-def composed(name: str) -> str:
-    """macOS and Linux spell accents differently."""
-    return unicodedata.normalize("NFC", name)
-
-
-def folded(name: str) -> str:
-    """Names that Windows or macOS takes for the same are alike in this form."""
-    return composed(composed(name).casefold()).strip()
 
 
 def written_parts(path: str) -> Parts:
@@ -107,6 +97,8 @@ class ImageFinder:
         if split and split in splits.values():  # the splits can have images of one name, such as frames
             files = [path for path in files if splits[path] == split]
         self.candidates, self._homes = files, _folders_of_split(folder, split)
+        own = {split_folder(path, folder) for path in files if split and splits[path] == split}
+        self._split_folders = [f for one in own if one and len(own) == 1 for f in (one, one / "images")]
         self._ending_in: dict[Parts, list[Path]] = defaultdict(list)
         self._wholly: dict[Parts, list[Path]] = defaultdict(list)
         for path in files:
@@ -123,7 +115,8 @@ class ImageFinder:
             bases = [source.parent, self._folder, self._folder / "images"]
         bases = self._homes + bases
         near = [source.parent, source.parent.parent, *self._folder.parents[:2]]
-        named = self.as_written(written, bases + near if len(written_parts(written)) > 1 else bases)
+        bases += near if len(written_parts(written)) > 1 else []
+        named = self.as_written(written, bases + self._split_folders)
         if named is None:
             return self._look_alike(written, source, near)
         # A data set that was copied still names the place that it came from.

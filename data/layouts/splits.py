@@ -9,7 +9,7 @@ from phasebake.common.listing import report_passed_over
 from phasebake.runtime.errors import InputError
 
 from ..names import some
-from .layout import Split
+from .layout import Pair, Split
 
 logger = logging.getLogger("phasebake")
 
@@ -71,13 +71,13 @@ def split_folders(folder: Path) -> dict[Path, str | None]:
     return {f: name for f in sorted(folder.iterdir()) if (name := split_named(f.name)) and f.is_dir()}
 
 
-def images_of_split(images: Collection[Path], root: Path, split: Split) -> set[Path]:
-    """All of them, unless some lie in a folder of training images below `root`."""
-    folder_of = {image: split_folder(image, root) for image in images}
+def pairs_of_split(pairs: Sequence[Pair], root: Path, split: Split) -> tuple[Pair, ...]:
+    """All of them, unless some images lie in a folder of training images below `root`."""
+    folder_of = {image: split_folder(image, root) for image, _ in pairs}
     folders = {folder: split_named(folder.name) for folder in folder_of.values() if folder}
     training = [folder for folder, name in folders.items() if name in SERVING["train"]]
     if not training:
-        return set(images)
+        return tuple(pairs)
     others = [image for image, folder in folder_of.items() if folder is None]
     if others and len(training) == len(folders):
         raise InputError(
@@ -87,7 +87,7 @@ def images_of_split(images: Collection[Path], root: Path, split: Split) -> set[P
     chosen = dict.fromkeys(_serving(folders, split, root, GIVE_FOLDER))
     announce(split, chosen)
     report_passed_over(dict.fromkeys(others, "in no split"))
-    return {image for image, folder in folder_of.items() if folder in chosen}
+    return tuple(pair for pair in pairs if folder_of[pair.image] in chosen)
 
 
 def report_overlap(source: Path, shared: Collection[object]) -> None:

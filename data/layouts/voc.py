@@ -4,13 +4,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from phasebake.common.listing import report_passed_over
+from phasebake.common.text import composed
 from phasebake.runtime.errors import InputError
 
 from .files import by_stem, class_file_in, image_files, list_files, read_list, report_unlabelled, respelled
 from .layout import Layout, Split
 from .masks import LABEL_SUFFIXES, pair_by_key
-from .paths import composed, written_parts
-from .splits import SERVING, choose_split, images_of_split, report_overlap, split_named
+from .paths import written_parts
+from .splits import SERVING, choose_split, pairs_of_split, report_overlap, split_named
 
 IMAGES, MASKS = "JPEGImages", "SegmentationClass"
 
@@ -56,8 +57,7 @@ def read(images: Path, masks: Path, split: Split, masks_are_given: bool) -> Layo
         report_overlap(training.parent, labels.keys() & _listed(training, labels))
     pairs = pair_by_key({key: path for key, path in photos.items() if key in labels}, labels, str(masks))
     if not by_list:
-        taken = images_of_split([pair.image for pair in pairs], images, split)
-        pairs = tuple(pair for pair in pairs if pair.image in taken)
+        pairs = pairs_of_split(pairs, images, split)
     return Layout("voc", pairs, class_file=class_file_in(root), class_file_is_optional=masks_are_given)
 
 

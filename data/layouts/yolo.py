@@ -94,7 +94,7 @@ def _layout(
     names = told_apart(names)
     boxes: list[str] = []
     drawings = {
-        image: Drawing(upright_size(image), _shapes(text, names, class_file, boxes) if text else [], False)
+        image: Drawing(upright_size(image), _shapes(text, names, class_file, boxes) if text else [])
         for image, text in texts.items()
     }
     check_boxes(boxes, drawings.values(), "Export polygons: YOLO segmentation.")

@@ -259,7 +259,7 @@ def test_a_box_among_outlines_is_filled_and_counted(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (categories("cat\x1b[31m", "b"), r"c\.json has the class 'cat\\x1b\[31m'.*control character"),
+        (categories("cat\x1b[31m", "b"), r"c\.json: the class 'cat\\x1b\[31m'.*control character"),
         (categories("a\rb", "b"), "control character"),
         (yolo(names='names: ["a\\u202eb", c]'), "control character"),
         ({"a.jpg": PHOTO, "a.json": labelme(shape("a\x9bb", "point", (1, 1)))}, "control character"),

@@ -226,6 +226,7 @@ def test_a_mark_for_no_reading_is_no_depth(tmp_path, dtype, mark, scale):
     assert (data.void_share, data[0].target[0, 1], data.extent[0]) == (0.5, 0, data.extent[1])
 
 
+@pytest.mark.slow
 def test_every_command_reads_white_as_a_class_and_says_what_it_found(cli, tiny_backbone, tmp_path):
     write_scenes(tmp_path, 3)
     for path in sorted((tmp_path / "labels").iterdir()):
@@ -239,7 +240,8 @@ def test_every_command_reads_white_as_a_class_and_says_what_it_found(cli, tiny_b
     fused = cli(
         "fit-fusion", *training, "--head", head, "--fusion", "lattice", "--k", 1, "--out", tmp_path / "f"
     )
-    bundle = export(tiny_backbone, head=head, k=1, size=SIZE, precision="fp32", out=tmp_path / "b").path
+    quick = {"k": 1, "size": SIZE, "precision": "fp32", "engines": False}
+    bundle = export(tiny_backbone, head=head, out=tmp_path / "b", **quick).path
     scoring = ["eval", bundle, "--backend", "ort-cpu", *data[:-1]]
     white, ones = (cli(*scoring, tmp_path / name, "--json") for name in ("white", "labels"))
     assert white.json["rows"][0]["scores"] == ones.json["rows"][0]["scores"]
@@ -250,7 +252,7 @@ def test_every_command_reads_white_as_a_class_and_says_what_it_found(cli, tiny_b
     assert "60x90 on ort-cpu" in cli(*scoring, tmp_path / "white").out
 
     one_logit = tiny.save_meta_head(tmp_path / "one.pth", classes=1)
-    bundle = Bundle(export(tiny_backbone, head=one_logit, k=1, size=SIZE, precision="fp32", out=bundle))
+    bundle = Bundle(export(tiny_backbone, head=one_logit, out=bundle, **quick))
     assert list(cli(*scoring, tmp_path / "white", "--json").json["rows"][0]["breakdown"]) == ["0", "1"]
     refused = cli(
         "fit-fusion", *training, "--head", one_logit, "--fusion", "lattice", "--out", tmp_path / "f"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pycocotools import mask as coco_mask
 
@@ -164,13 +164,17 @@ SPLIT_STEMS = st.lists(st.sampled_from(STEMS), min_size=1, max_size=3, unique=Tr
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@settings(max_examples=5, derandomize=True, deadline=None, database=None)
 @given(
     stems=st.tuples(SPLIT_STEMS, SPLIT_STEMS),
     respell=st.sampled_from(RESPELLINGS),
     splits=st.sampled_from(SPLITS),
     names=st.sampled_from(CLASSES),
     above=st.sampled_from(["set", "images/my set.v2", "données"]),
+)
+@example(stems=(["0"], ["0", "clip1/0"]), respell=str, splits=SPLITS[0], names=CLASSES[0], above="set")
+@example(
+    stems=(["café"], ["Été 1/Ünï"]), respell=RESPELLINGS[3], splits=SPLITS[1], names=CLASSES[1], above="a"
 )
 def test_each_split_reads_back_the_same_by_every_route(writer, stems, respell, splits, names, above):
     listed = [(split, stem) for split, own in zip(splits, stems, strict=True) for stem in own]
