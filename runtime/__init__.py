@@ -1,6 +1,7 @@
 """Run a bundle. Nothing in this package imports torch."""
 
-from .base.telemetry import switch_off_telemetry
+import os
+
 from .errors import BackendUnavailable, BundleError, CheckFailed, InputError, PhasebakeError
 from .predictor import Predictor
 from .result import Result
@@ -17,4 +18,5 @@ __all__ = [
     "Rolling",
 ]
 
-switch_off_telemetry()
+# ONNX Runtime reads this once, as it is imported, and the exporter's libraries may import it first.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

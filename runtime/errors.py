@@ -1,5 +1,8 @@
 """Errors whose message is meant for the user. The command prints it without a traceback."""
 
+from collections.abc import Generator
+from contextlib import contextmanager
+
 
 class PhasebakeError(Exception):
     """A run failed."""
@@ -27,3 +30,14 @@ class NotInstalled(BackendUnavailable):
 
 class CheckFailed(PhasebakeError):
     """A graph or an engine disagrees with the reference."""
+
+
+@contextmanager
+def library_errors(library: str, action: str, kind: type[PhasebakeError] = PhasebakeError) -> Generator[None]:
+    """For a library whose exceptions have no common base class."""
+    try:
+        yield
+    except PhasebakeError:
+        raise
+    except Exception as error:
+        raise kind(f"{library} could not {action}: {' '.join(str(error).split())}") from error

@@ -14,6 +14,7 @@ from .base.files import digest_of, user_cache, write_atomic
 from .bundle import Bundle
 from .bundle.manifest import Record
 from .errors import InputError
+from .selection import Selection
 
 
 class Latency(Record):
@@ -26,16 +27,16 @@ def store_latency(bundle: Bundle, session: Session, latency: Latency) -> None:
     write_atomic(_path(bundle, session), latency.model_dump_json())
 
 
-def largest_k_within(bundle: Bundle, budget_ms: float, open_k: Callable[[int], Session]) -> Session:
+def largest_k_within(bundle: Bundle, budget_ms: float, select: Callable[[int], Selection]) -> Selection:
     """Open the largest K whose measured p95, host to host, is within the budget."""
     if not budget_ms > 0:
         raise InputError(f"The latency budget must be a positive number of milliseconds, not {budget_ms}.")
     too_slow = []
     for k in reversed(bundle.ks):
-        session = open_k(k)
+        session = (selection := select(k)).session
         latency = _stored(bundle, session)
         if latency and latency.p95_ms <= budget_ms:
-            return session
+            return selection
         session.close()
         if latency is None:
             raise InputError(

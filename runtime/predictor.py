@@ -11,7 +11,7 @@ import numpy as np
 
 from .backends.placement import Placement
 from .backends.registry import BACKENDS
-from .backends.session import Session
+from .backends.session import Session, run_images
 from .base.files import StrPath
 from .base.sizes import Size, SizeLike, parse_size
 from .bundle import Bundle
@@ -20,7 +20,7 @@ from .bundle.precisions import FP32
 from .errors import InputError, PhasebakeError
 from .geometry.framing import Framing, check_dense_size, check_sizing, nearest_size
 from .geometry.resampling import argmax_labels
-from .geometry.tiling import run_images, tile
+from .geometry.tiling import tile
 from .images.loading import ImageLike, load_image
 from .latencies import largest_k_within
 from .result import Result, check_unit_length, choose_outputs, make_unit_length
@@ -47,14 +47,15 @@ class Predictor:
         sizing: str = "resize",
         bit_depth: int | None = None,
     ) -> None:
-        self.bundle = bundle
+        self.bundle, self.model = bundle, bundle.manifest.model
         self.bit_depth = bit_depth or bundle.bit_depth
         self.selection = selection
         self.sizing = sizing
-        self._graph = selection.session.graph
-        self.sizes = tuple(sizes) or (self._graph.size,)
+        self.graph = selection.session.graph
+        """At the first size. The others differ only in their shapes."""
+        self.sizes = tuple(sizes) or (self.graph.size,)
         self._placement = placement
-        self._sessions: dict[tuple[Size, int | None], Session] = {(self._graph.size, None): selection.session}
+        self._sessions: dict[tuple[Size, int | None], Session] = {(self.graph.size, None): selection.session}
         self._lock, self._process = threading.Lock(), os.getpid()
 
     @classmethod
@@ -80,25 +81,23 @@ class Predictor:
         opened = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
         placement = Placement.of(device, cache_dir, allow_host_code, threads)
         sizes = opened.sizes if size is None else [parse_size(size)]
-        selections: list[Selection] = []
 
-        def open_k(k: int) -> Session:
-            selections.append(select_session(opened, k, sizes[0], backend, precision, placement))
-            return selections[-1].session
+        def select(k: int) -> Selection:
+            return select_session(opened, k, sizes[0], backend, precision, placement)
 
         if max_latency_ms is None:
-            open_k(opened.default_k if k is None else k)
+            selection = select(opened.default_k if k is None else k)
         elif k is None:
-            largest_k_within(opened, max_latency_ms, open_k)
+            selection = largest_k_within(opened, max_latency_ms, select)
             sizes = sizes[:1]  # the budget was checked at this size alone
         else:
             raise InputError("Give either K or a latency budget, not both.")
-        selections[-1].announce(sizes)
-        return cls(opened, selections[-1], sizes, placement, sizing, bit_depth)
+        selection.announce(sizes)
+        return cls(opened, selection, sizes, placement, sizing, bit_depth)
 
     @property
     def k(self) -> int:
-        return self._graph.k
+        return self.graph.k
 
     @property
     def backend(self) -> str:
@@ -106,7 +105,7 @@ class Predictor:
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return self._graph.output_names
+        return self.graph.output_names
 
     def __call__(
         self,
@@ -136,9 +135,8 @@ class Predictor:
             raise InputError("`batch` takes a list of images. For one image, call the predictor itself.")
         names = choose_outputs(outputs, self.outputs)
         tiled = check_sizing(self.sizing if sizing is None else sizing) == "tile"
-        manifest = self.bundle.manifest
         if unit_length:
-            check_unit_length(manifest.model.task)
+            check_unit_length(self.model.task)
         results: dict[int, Result] = {}
         waiting: dict[Size, list[tuple[int, Framing, np.ndarray]]] = {}
         for index, given in enumerate(images):
@@ -152,15 +150,15 @@ class Predictor:
             if native_grid and not tiled:  # tiles keep the image's scale, so the two grids are one
                 framing = replace(framing, native=True)
             if "dense" in names:
-                check_dense_size(self._graph, framing, "labels" in self.outputs)
+                check_dense_size(self.graph, framing, "labels" in self.outputs)
             if tiled and framing.image != framing.graph:
-                session, model = self._session(framing.graph), manifest.model
+                session, model = self._session(framing.graph), self.model
                 relative = model.task == "depth" and not (model.depth and model.depth.unit == "metres")
                 maps = tile(image, session, names, model.patch_size, framing.stride, relative)
                 results[index] = Result(maps, framing.cell_size)
                 continue
             waiting.setdefault(framing.graph, []).append((index, framing, framing.apply(image)))
-            if len(waiting[framing.graph]) == self._graph.batch:
+            if len(waiting[framing.graph]) == self.graph.batch:
                 results |= self._run_framed(waiting.pop(framing.graph), names)
         for group in waiting.values():
             results |= self._run_framed(group, names)
@@ -175,15 +173,12 @@ class Predictor:
             raise InputError("Rolling mode spreads K phases over K frames, so it needs a K above 1.")
         if self.sizing == "tile":
             raise InputError("Rolling mode resizes each frame; it cannot tile.")
-        graph = self._graph
-        self.bundle.find_graph(graph.k, graph.size, FP32.name, "ort", rolling_phase=0)
-        return Rolling(self.bundle.manifest.model, self.k, self.framing, self._session, self.bit_depth)
+        self.bundle.find_graph(self.k, self.graph.size, FP32.name, "ort", rolling_phase=0)
+        return Rolling(self.model, self.k, self.framing, self._session, self.bit_depth)
 
     def framing(self, size: Size) -> Framing:
         """Which of the bundle's sizes an image of this size runs at, and how `resize` scales it."""
         return Framing(size, nearest_size(size, self.sizes), self.bundle.manifest.output_stride)
-
-    fit = framing  # released under this name
 
     def close(self) -> None:
         if os.getpid() != self._process:  # the sessions, and perhaps the lock, are the parent's
@@ -209,21 +204,15 @@ class Predictor:
             if not self._sessions:
                 raise PhasebakeError("This predictor is closed.")
             if (size, rolling_phase) not in self._sessions:
-                self._sessions[size, rolling_phase] = select_session(
-                    self.bundle,
-                    self.k,
-                    size,
-                    self.backend,
-                    self._graph.precision,
-                    self._placement,
-                    rolling_phase,
-                ).session
+                chosen = self.backend, self.graph.precision, self._placement
+                selection = select_session(self.bundle, self.k, size, *chosen, rolling_phase)
+                self._sessions[size, rolling_phase] = selection.session
             return self._sessions[size, rolling_phase]
 
     def _run_on_device(self, image: DeviceImage, names: tuple[str, ...]) -> Result:
         """Resizing would need a host copy, so the session refuses any size but its own."""
         shape = tuple(image.__cuda_array_interface__["shape"])
-        shape = shape[-2:] if self._graph.planar else shape[-3:-1]
+        shape = shape[-2:] if self.graph.planar else shape[-3:-1]
         session = self._session(next((size for size in self.sizes if size == shape), self.sizes[0]))
         return Result(session.run_on_device(image, names), self.framing(session.graph.size).cell_size)
 
@@ -232,7 +221,7 @@ class Predictor:
     ) -> dict[int, Result]:
         indices, framings, images = zip(*group, strict=True)
         # An earlier phasebake's graph gives label 0 everywhere for one logit.
-        relabel = "labels" in names and self._graph.channels == 1
+        relabel = "labels" in names and self.graph.channels == 1
         needs_logits = relabel or (
             "labels" in names and "dense" in self.outputs and any(framing.resamples for framing in framings)
         )

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .backends.session import Session
+from .backends.session import Session, run_images
 from .base.sizes import Size
 from .bundle.manifest import ModelInfo
 from .geometry.framing import Framing, check_dense_size
 from .geometry.motion import cell_means, changed_cells, is_cut, stillness
 from .geometry.resampling import argmax_labels
-from .geometry.tiling import PATCH_REACH, run_images
+from .geometry.tiling import PATCH_REACH
 from .images.loading import ImageLike, load_image
 from .result import Result, check_unit_length, choose_outputs, make_unit_length
 
@@ -30,14 +30,14 @@ class Rolling:
         self,
         model: ModelInfo,
         k: int,
-        fit: Callable[[Size], Framing],
+        framing: Callable[[Size], Framing],
         session: Callable[[Size, int], Session],
-        bit_depth: int | None = None,
+        bit_depth: int | None,
     ) -> None:
         self._bit_depth = bit_depth
         self.outputs = ("dense", "labels") if model.task == "segmentation" else ("dense",)
         self._task, self._reach = model.task, PATCH_REACH * model.patch_size
-        self._k, self._framing, self._session = k, fit, session
+        self._k, self._framing, self._session = k, framing, session
         self._frames: deque[_Frame] = deque()
         self._phase = 0
         self._size: Size | None = None

@@ -1,7 +1,6 @@
-import os
+import signal
 import warnings
-from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 from phasebake.predict.streams.address import is_address
 from phasebake.runtime.errors import InputError
+from phasebake.runtime.predictor import Predictor
 
 from ..options import (
     PRECISION_CHOICES,
@@ -22,7 +22,8 @@ from ..options import (
     KOption,
     ThreadsOption,
 )
-from ..output import say
+from ..output import print_json, steps
+from ..signals import STOP_SIGNALS, handling
 
 
 def command(
@@ -79,53 +80,43 @@ def command(
     """Run a bundle on images, videos or a live stream, and write labels, depth or descriptors."""
     from PIL.Image import DecompressionBombWarning
 
-    from phasebake.predict.recipe import Recipe
-    from phasebake.runtime.base.scratch import clear_leftovers
-    from phasebake.runtime.predictor import Predictor
-
-    @contextmanager
-    def loaded() -> Generator[Recipe]:
-        with Predictor.load(
-            bundle,
-            k,
-            backend,
-            size=size,
-            sizing=sizing,
-            precision=precision,
-            device=device,
-            cache_dir=cache_dir,
-            max_latency_ms=max_latency_ms,
-            allow_host_code=allow_host_code,
-            threads=threads,
-            bit_depth=bit_depth,
-        ) as predictor:
-            if npy and "dense" not in predictor.outputs:
-                say("This bundle was exported without a dense map, so --npy writes NAME.labels.npy.")
-            yield Recipe(predictor, npy, rolling, native_grid, unit_length)
+    from phasebake.predict.file_run import FileRun
+    from phasebake.predict.live_run import LiveRun
+    from phasebake.predict.pipeline import PredictionPipeline
 
     if is_address(str(bundle)) or is_address(str(out)):  # an error about the folder would show its password
         raise InputError("A stream's address is the input: phasebake predict BUNDLE ADDRESS --out FOLDER")
     warnings.simplefilter("ignore", DecompressionBombWarning)  # the runtime has a limit of its own
-    out = out.expanduser()
-    clear_leftovers(out)
-    _check_out(out)
     if any(map(is_address, inputs)):
-        from ..predict_live import predict_live
-
         if len(inputs) > 1 or resume:
             raise InputError("A stream runs alone: give it no other input, and no --resume.")
-        predict_live(loaded, inputs[0], out, duration, json)
+        run = live = LiveRun(inputs[0], out, duration)
+        # A signal is the usual end of a stream, so it finishes the files and does not abandon them.
+        signals = handling([signal.SIGINT, *STOP_SIGNALS], lambda _: live.stop())
+    elif duration is not None:
+        raise InputError("--duration is for a camera or a live stream, and none of the inputs is one.")
     else:
-        from ..predict_files import predict_files
-
-        if duration is not None:
-            raise InputError("--duration is for a camera or a live stream, and none of the inputs is one.")
-        predict_files(loaded, inputs, out, rolling, resume, json)
-
-
-def _check_out(out: Path) -> None:
-    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if not nearest.is_dir():
-        raise InputError(f"--out must be a folder, and {nearest} is a file.")
-    if not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write to {nearest}. Give another --out.")
+        run, signals = FileRun(inputs, out, resume, rolling), nullcontext()
+    with Predictor.load(
+        bundle,
+        k,
+        backend,
+        size=size,
+        sizing=sizing,
+        precision=precision,
+        device=device,
+        cache_dir=cache_dir,
+        max_latency_ms=max_latency_ms,
+        allow_host_code=allow_host_code,
+        threads=threads,
+        bit_depth=bit_depth,
+    ) as predictor:
+        pipeline = PredictionPipeline(predictor, npy, rolling, native_grid, unit_length)
+        with steps() as progress, signals:
+            run.run(pipeline, progress)
+    if json:
+        print_json(run.report.document())
+    else:
+        print(run.summary(), flush=True)
+    run.report.log_failures()
+    raise typer.Exit(run.report.exit_status)

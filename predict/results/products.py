@@ -28,12 +28,11 @@ class Products:
 
     planes: dict[str, np.ndarray] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """By output."""
+    class_legend: np.ndarray | None = None
+    """Of the classes seen so far. None where no new one was seen."""
     class_colours: drawing.Chosen = ()
-
-
-def depth_of(model: ModelInfo) -> Depth:
-    """A module that does not say what its depth is in cannot be taken to give metres."""
-    return model.depth or Depth(unit="relative")
 
 
 class Painter:
@@ -59,20 +58,17 @@ class Painter:
             products.planes["variance"] = drawing.resized(colours, size)
         return products
 
-    def class_legend(self) -> np.ndarray | None:
-        """Of the classes seen so far."""
-        names, colours = self._model.class_names or (), self._model.class_colours
-        return drawing.class_legend(sorted(self._classes), names, chosen=colours) if self._classes else None
-
     def _add_labels(self, products: Products, image: np.ndarray, result: Result) -> None:
         labels = (
             result.labels if "labels" in result.outputs else argmax_labels(result.dense, len(result.dense))
         )
-        names = self._model.class_names or ()
+        names, colours = self._model.class_names or (), self._model.class_colours
         products.planes["labels"] = labels if labels.dtype == np.uint8 else labels.astype(np.uint16)
-        products.planes["overlay"] = drawing.overlay(image, labels, products.class_colours)
-        self._classes.update(np.flatnonzero(drawing.class_areas(labels)).tolist())
-        palette = drawing.label_palette(max(256, max(self._classes) + 1), products.class_colours)
+        products.planes["overlay"] = drawing.overlay(image, labels, colours)
+        if new := set(np.flatnonzero(drawing.class_areas(labels)).tolist()) - self._classes:
+            self._classes |= new
+            products.class_legend = drawing.class_legend(sorted(self._classes), names, chosen=colours)
+        palette = drawing.label_palette(max(256, max(self._classes) + 1), colours)
         products.facts["classes"] = [
             {
                 "index": i,
@@ -83,7 +79,8 @@ class Painter:
         ]
 
     def _add_depth(self, products: Products, values: np.ndarray, size: Size) -> None:
-        depth = depth_of(self._model)
+        # A module that does not say what its depth is in cannot be taken to give metres.
+        depth = self._model.depth or Depth(unit="relative")
         low, high = float(values.min()), float(values.max())
         if not np.isfinite([low, high]).all():
             raise CheckFailed(

@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from phasebake.runtime.base.files import digest_of
+from phasebake.runtime.bundle.manifest import ModelInfo
+from phasebake.runtime.errors import InputError
+
 FORMAT = "phasebake-result"
 FORMAT_VERSION = 1
 RECORD_SUFFIX = ".result.json"
@@ -15,6 +19,8 @@ RECORD_SUFFIX = ".result.json"
 
 @dataclass(frozen=True)
 class Job:
+    """An input, and the name of its result in the folder `out`."""
+
     source: Path
     out: Path
     name: str
@@ -25,7 +31,7 @@ class Job:
     def is_done(self, settings: Mapping[str, Any]) -> bool:
         """Whether this very input has a whole result, made with these settings."""
         record = read_record(self.path(RECORD_SUFFIX))
-        with suppress(OSError, KeyError, AttributeError):
+        with suppress(OSError, InputError, KeyError, AttributeError):
             return (
                 (record["input"], record["settings"]) == (describe_input(self.source), settings)
                 and "promised_frames" not in record
@@ -39,12 +45,27 @@ def record_text(source: Mapping[str, Any], fields: Mapping[str, Any]) -> str:
     return json.dumps({**head, **fields}, indent=1) + "\n"
 
 
+def model_digest(graph_digest: str, model: ModelInfo) -> str:
+    """Stored records hold it, so the fields and their spelling must never change."""
+
+    def spelled(record: object, names: str, between: str = ", ") -> str:
+        return between.join(f"{name}={getattr(record, name)!r}" for name in names.split())
+
+    source = spelled(model.source, "origin location library revision licence weights_sha256")
+    own = spelled(model, "task patch_size mean std class_names", " ")
+    depth = model.depth and f"Depth({spelled(model.depth, 'unit range inverse average')})"
+    return digest_of(graph_digest, f"source=Source({source}) {own} depth={depth}", *model.class_colours)
+
+
 def identity(source: Path) -> str:
     return str(source.parent.resolve() / source.name)
 
 
 def describe_input(source: Path) -> dict[str, Any]:
-    status = source.stat()
+    try:
+        status = source.stat()
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}.") from error
     return {"path": identity(source), "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
 
 

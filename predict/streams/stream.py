@@ -16,7 +16,6 @@ from .connecting import IsRecording, Lost, connected
 
 logger = logging.getLogger("phasebake")
 
-SILENCE_SECONDS = 10.0
 FIRST_FRAME_SECONDS = 30.0
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.25, 5.0
 _POLL_SECONDS = 0.1
@@ -31,8 +30,8 @@ class Arrival(NamedTuple):
 class LiveStream:
     """A failure before the first frame is an error. After it, the stream is reopened until it has an end."""
 
-    def __init__(self, address: Address) -> None:
-        self.address, self._av = address, import_av()
+    def __init__(self, address: Address, silence_seconds: float = 10.0) -> None:
+        self.address, self._av, self._silence_seconds = address, import_av(), silence_seconds
         self.dropped = self.reconnections = 0
         self.stream_facts: tuple[Any, Any] = (None, None)
         """Its frame rate and pixel aspect ratio, where it states them."""
@@ -105,7 +104,7 @@ class LiveStream:
         def is_over() -> bool:
             return self._closed.is_set() or (not has_begun and time.monotonic() - began > FIRST_FRAME_SECONDS)
 
-        with connected(self._av, self.address, SILENCE_SECONDS, is_over) as container:
+        with connected(self._av, self.address, self._silence_seconds, is_over) as container:
             stream = container.streams.best("video")
             if stream is None or stream.codec_context is None:
                 return

@@ -1,1 +1,1 @@
-"""The ways to run a graph: TensorRT, and ONNX Runtime on a GPU or the CPU."""
+"""The ways to run a graph: TensorRT, OpenVINO, and ONNX Runtime on a GPU or the CPU."""

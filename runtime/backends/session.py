@@ -49,3 +49,13 @@ class Session(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def run_images(
+    session: Session, images: Sequence[np.ndarray], names: Sequence[str]
+) -> list[dict[str, np.ndarray]]:
+    """Run up to one batch of images of the graph's size. The last is repeated to fill a fixed batch."""
+    batch = len(images) if session.graph.variable_batch else session.graph.batch
+    stacked = images[0][None] if batch == 1 else np.stack([*images, *[images[-1]] * (batch - len(images))])
+    maps = session.run(np.ascontiguousarray(stacked), names)
+    return [{name: maps[name][slot] for name in names} for slot in range(len(images))]

@@ -121,9 +121,8 @@ class ModelInfo(Record):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     class_names: tuple[str, ...] | None = None
-    # Stored results hold a digest of this record's text, which a new field must not change.
-    labelling: Labelling | None = Field(default=None, repr=False)
-    bit_depth: BitDepth | None = Field(default=None, repr=False)
+    labelling: Labelling | None = None
+    bit_depth: BitDepth | None = None
     depth: Depth | None = None
 
     @property

@@ -7,7 +7,7 @@ from itertools import chain, islice, pairwise, product
 
 import numpy as np
 
-from ..backends.session import Session
+from ..backends.session import Session, run_images
 from ..base.sizes import Size
 from .depth_guide import DepthGuide
 from .framing import Framing, output_size, reflect_to
@@ -143,13 +143,3 @@ def _run_in_batches(
 ) -> Iterator[dict[str, np.ndarray]]:
     while group := list(islice(images, session.graph.batch)):
         yield from run_images(session, group, names)
-
-
-def run_images(
-    session: Session, images: Sequence[np.ndarray], names: Sequence[str]
-) -> list[dict[str, np.ndarray]]:
-    """Run up to one batch of images of the graph's size. The last is repeated to fill a fixed batch."""
-    batch = len(images) if session.graph.variable_batch else session.graph.batch
-    stacked = images[0][None] if batch == 1 else np.stack([*images, *[images[-1]] * (batch - len(images))])
-    maps = session.run(np.ascontiguousarray(stacked), names)
-    return [{name: maps[name][slot] for name in names} for slot in range(len(images))]

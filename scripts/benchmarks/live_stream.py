@@ -19,13 +19,14 @@ FRAMES, RATE, SIZE, OUTAGE_SECONDS = 1000, 100, (240, 320), 2
 WATCHED_COMMAND = """
 import psutil, time
 from phasebake.cli.app import main
-from phasebake.predict import frames
+from phasebake.predict.pipeline import PredictionPipeline
 from tests.support.cameras import number_in
-facts, process = frames.Recipe.facts, psutil.Process()
-def watched(recipe, item, result):
-    print(number_in(item.pixels), time.monotonic(), process.memory_info().rss, flush=True)
-    return facts(recipe, item, result)
-frames.Recipe.facts = watched
+paint, process = PredictionPipeline._products, psutil.Process()
+def watched(pipeline, painter, picture, result):
+    products = paint(pipeline, painter, picture, result)
+    print(number_in(picture.pixels), time.monotonic(), process.memory_info().rss, flush=True)
+    return products
+PredictionPipeline._products = watched
 main()
 """
 

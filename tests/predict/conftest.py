@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from phasebake.predict.recipe import Recipe
 from tests.support.cameras import number_in
+from tests.support.model_runs import after_each_run
 
 
 @pytest.fixture(autouse=True)
@@ -14,18 +14,17 @@ def no_proxy(monkeypatch):
 
 @pytest.fixture
 def at_frames(monkeypatch):
-    """Do something as the model takes its nth frame. Gives the numbers that the frames showed."""
+    """Do something as the model runs its nth frame. Gives the numbers that the frames showed."""
 
     def arrange(actions, each=lambda: None):
-        numbers, prepare = [], Recipe.prepare
+        numbers = []
 
-        def watched(self, image):
-            numbers.append(number_in(image))
+        def watch(_graph, images, _outputs):
+            numbers.append(number_in(images[0]))
             each()
             actions.get(len(numbers), lambda: None)()
-            return prepare(self, image)
 
-        monkeypatch.setattr(Recipe, "prepare", watched)
+        after_each_run(monkeypatch, watch)
         return numbers
 
     return arrange

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from phasebake.runtime import Predictor
+from phasebake.runtime.latencies import Latency, store_latency
+from tests.support.pngs import write_png
 
 
 def names(finished, kind="written"):
@@ -110,9 +112,11 @@ def test_wrong_usage_is_one_message_and_writes_nothing(predict, save, tmp_path):
         (predict(image, "--k", 2), "has no K=2; it has K = 1, 4. Export with --k 2"),
         (predict(image, "--k", 9), "has K = 1, 4. An export's --k is 1, 2, 4, 8 or 16."),
         (predict(image, "--size", "64x64"), "has no size 64x64"),
+        (predict(image, "--unit-length"), "for descriptors"),
         (predict(image, bundle=tmp_path), "is not a bundle"),
     ]:
-        assert finished.status == 2 and cause in finished.err and len(finished.err.splitlines()) == 1
+        assert finished.status == 2 and cause in finished.err.splitlines()[-1]
+        assert len([line for line in finished.err.splitlines() if not line.startswith("Running")]) == 1
     assert "For its subfolders" in predict(tmp_path / "in").err
     assert not (tmp_path / "out").exists()
 
@@ -128,22 +132,17 @@ def test_resume_redoes_only_what_is_missing_changed_or_made_otherwise(predict, s
     resumed = predict(folder, "--resume", "--json")
     assert [list(names(resumed, kind).values()) for kind in ("written", "skipped")] == [[*"abc"], [*"de"]]
     for other in (["--k", 1], ["--sizing", "tile"], ["--npy"]):
-        assert not predict(folder, "--resume", "--json", *other).json["skipped"]
-        predict(folder)
+        assert not predict(folder / "a.png", "--resume", "--json", *other).json["skipped"]
+        predict(folder / "a.png")
 
 
-def test_an_interrupted_run_leaves_whole_results_and_resumes(predict, save, tmp_path, monkeypatch):
-    save("a.png"), save("b.png", (20, 20)), save("c.png")
-    batch = Predictor.batch
+def test_an_interrupted_run_leaves_whole_results_and_resumes(predict, save, at_frames, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
 
-    def interrupted(self, images, outputs, **options):
-        if len(images[0]) == 20:
-            raise KeyboardInterrupt
-        return batch(self, images, outputs, **options)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Predictor, "batch", interrupted)
-        finished = predict(tmp_path / "in")
+    save("a.png"), save("b.png"), save("c.png")
+    at_frames({2: interrupt})
+    finished = predict(tmp_path / "in")
     assert finished.status == 130 and "--resume" in finished.err
     assert set(contents(tmp_path / "out")) == {
         "a.labels.png",
@@ -154,6 +153,7 @@ def test_an_interrupted_run_leaves_whole_results_and_resumes(predict, save, tmp_
     assert list(names(predict(tmp_path / "in", "--resume", "--json")).values()) == ["b", "c"]
 
 
+@pytest.mark.slow
 def test_it_runs_without_importing_torch_or_pyav(segmentation_bundle, save, tmp_path):
     code = "import sys; sys.modules.update(torch=None, av=None); from phasebake.cli.app import main; main()"
     arguments = ["predict", segmentation_bundle, save("a.png"), "--out", tmp_path, "--backend", "ort-cpu"]
@@ -161,3 +161,29 @@ def test_it_runs_without_importing_torch_or_pyav(segmentation_bundle, save, tmp_
     assert json.loads((tmp_path / "a.result.json").read_text())["format_version"] == 1
     with Image.open(tmp_path / "a.labels.png") as labels:
         assert labels.size == (70, 45)
+
+
+def test_a_turned_photo_gives_an_upright_result(predict, ramp_bundle, tmp_path):
+    pixels, exif = np.full((40, 100, 3), (255, 0, 0), np.uint8), Image.Exif()
+    pixels[:, 50:] = (0, 0, 255)
+    exif[ExifTags.Base.Orientation] = 6  # a quarter turn clockwise takes the left half to the top
+    Image.fromarray(pixels).save(tmp_path / "turned.jpg", exif=exif)
+    assert predict(tmp_path / "turned.jpg", "--npy", bundle=ramp_bundle).status == 0
+    dense = np.load(tmp_path / "out/turned.npy")
+    assert dense.shape == (3, 100, 40)
+    np.testing.assert_allclose([dense[:, 10, 20], dense[:, 90, 20]], [(255, 0, 0), (0, 0, 255)], atol=4)
+
+
+def test_an_image_past_the_limit_is_refused_from_its_header(predict, tmp_path):
+    for side in (11_000, 60_000):  # Pillow has a limit of its own, between these
+        finished = predict(write_png(tmp_path / "huge.png", side, side, 8, 2, []))
+        assert finished.status == 2 and "the limit is 120 megapixels" in finished.err
+
+
+def test_a_latency_budget_chooses_k(predict, segmentation_bundle, save):
+    for k in (1, 4):
+        timed = Predictor.load(segmentation_bundle, k, "ort-cpu")
+        store_latency(timed.bundle, timed.selection.session, Latency(median_ms=9 * k, p95_ms=10 * k))
+    assert "Running K=1" in predict(save("a.png"), "--max-latency-ms", 20).err
+    refused = predict(save("a.png"), "--max-latency-ms", 5)
+    assert refused.status == 2 and "K=1 takes 10.0 ms" in refused.err

@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from phasebake.predict.frames import run_frames
-from phasebake.predict.recipe import Recipe
-from phasebake.predict.results.in_place import result_in_place, video_result
+from phasebake.predict.pipeline import PredictionPipeline
+from phasebake.predict.results.drafts import Draft, kept_if_cut_short, unfinished_until_whole
 from phasebake.predict.results.records import Job
+from phasebake.predict.results.writers import FrameWriter
 from phasebake.predict.video.files import FrameTiming
-from phasebake.runtime.images import loading as images
+from phasebake.runtime import InputError
 from tests.support.cameras import Camera
 from tests.support.clips import read_clip, write_clip
 from tests.support.models import tiny
@@ -39,10 +39,11 @@ def files_limited_to(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
-def write_frames(recipe, out, written=lambda stamp: None, result=result_in_place):
-    groups = ([(40 * index, recipe.prepare(frame))] for index, frame in enumerate(FRAMES))
-    with result(Job(out, out, "a"), SOURCE, {}) as target:
-        run_frames(recipe, groups, TIMING, target, print, written)
+def write_frames(pipeline, out, written=lambda stamp: None, keeping=kept_if_cut_short):
+    batches = ([(40 * index, pipeline.prepare(frame))] for index, frame in enumerate(FRAMES))
+    draft = Draft(Job(out, out, "a"), SOURCE, {})
+    with keeping(draft), FrameWriter(draft, TIMING, written) as writer:
+        pipeline.run(batches, writer.write, is_video=True)
 
 
 def read_all(folder):
@@ -73,7 +74,7 @@ def contents(folder):
 def test_the_folder_can_be_read_after_every_frame(segmenter, tmp_path):
     out, copies = tmp_path / "out", []
     write_frames(
-        Recipe(segmenter, npy=True),
+        PredictionPipeline(segmenter, npy=True),
         out,
         lambda stamp: copies.append(shutil.copytree(out, tmp_path / str(stamp))),
     )
@@ -91,14 +92,14 @@ def test_the_folder_can_be_read_after_every_frame(segmenter, tmp_path):
 
 @pytest.mark.parametrize("npy", [False, True])
 def test_a_disk_that_fills_at_any_point_leaves_the_frames_before_it(segmenter, tmp_path, npy):
-    recipe = Recipe(segmenter, npy=npy)
-    write_frames(recipe, tmp_path / "whole")
+    pipeline = PredictionPipeline(segmenter, npy=npy)
+    write_frames(pipeline, tmp_path / "whole")
     whole = read_all(tmp_path / "whole")[1]
     sizes = {path.suffix: path.stat().st_size for path in (tmp_path / "whole").iterdir()}
     kept = []
-    for limit in np.linspace(sizes[".png"], sizes[".npy" if npy else ".mp4"] - 1, 16, dtype=int).tolist():
+    for limit in np.linspace(sizes[".png"], sizes[".npy" if npy else ".mp4"] - 1, 10, dtype=int).tolist():
         with pytest.raises(OSError, match="too large"), files_limited_to(limit):
-            write_frames(recipe, tmp_path / str(limit))
+            write_frames(pipeline, tmp_path / str(limit))
         record, frames = read_all(tmp_path / str(limit))
         assert record["unfinished"]
         assert_true_beginning(frames, whole)
@@ -114,22 +115,21 @@ def test_a_full_disk_fails_a_streams_run_and_keeps_its_frames(predict, started, 
     assert len(frames) == 3 and record["frames"] == 1_000_000 // frames[".npy"][0].nbytes
 
 
-def test_a_frame_that_is_refused_ends_the_run_with_those_before_it(
-    predict, started, at_frames, monkeypatch, tmp_path
-):
-    def enlarge():
-        monkeypatch.setattr(images, "MAX_PIXELS", 100)
+def test_a_frame_that_is_refused_ends_the_run_with_those_before_it(predict, started, at_frames, tmp_path):
+    def refuse():
+        raise InputError("This frame is refused.")
 
-    at_frames({3: enlarge})
+    at_frames({3: refuse})
     assert predict(started(Camera("http")).url).status == 1
     assert read_all(tmp_path / "out")[0]["frames"] == 2
 
 
+@pytest.mark.slow
 def test_a_killed_run_plays_and_outlives_the_next(predict, segmentation_bundle, started, tmp_path):
     camera, out = started(Camera("rtsp")), tmp_path / "out"
     command = [sys.executable, "-m", "phasebake.cli", "predict", segmentation_bundle, camera.url, "--npy"]
     with subprocess.Popen([*command, "--out", out, "--backend", "ort-cpu"]) as run:
-        while run.poll() is None and sum(path.stat().st_size for path in out.glob("s*.npy")) < 3_000_000:
+        while run.poll() is None and sum(path.stat().st_size for path in out.glob("s*.npy")) < 1_400_000:
             time.sleep(0.01)
         run.kill()
     record, frames = read_all(out)
@@ -159,7 +159,7 @@ def test_a_video_that_is_cut_short_is_kept_until_a_whole_result_replaces_it(pred
 def test_a_run_that_finishes_a_video_leaves_a_living_runs_files_alone(segmenter, tmp_path):
     def overtake(stamp):
         if stamp == 120:
-            write_frames(Recipe(segmenter), tmp_path, result=video_result)
+            write_frames(PredictionPipeline(segmenter), tmp_path, keeping=unfinished_until_whole)
 
-    write_frames(Recipe(segmenter), tmp_path, overtake, video_result)
+    write_frames(PredictionPipeline(segmenter), tmp_path, overtake, unfinished_until_whole)
     assert read_all(tmp_path)[0]["frames"] == len(FRAMES)

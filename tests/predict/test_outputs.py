@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageFont
 
 from phasebake.predict.pictures import drawing, legend
 from phasebake.predict.results.products import Painter
@@ -73,11 +73,21 @@ def test_the_legend_is_beside_the_overlay_and_shows_the_classes_present(predict,
     assert np.flatnonzero(swatches).tolist() == np.unique(labels).tolist()
 
 
+@pytest.fixture(params=[True, False])
+def system_fonts(request, monkeypatch):
+    def only_pillows_own(font, *arguments, **options):
+        return load("absent.ttf" if isinstance(font, str) else font, *arguments, **options)
+
+    load = ImageFont.truetype
+    if not request.param:
+        monkeypatch.setattr(ImageFont, "truetype", only_pillows_own)
+    legend._system_fonts.cache_clear()
+    yield request.param
+    legend._system_fonts.cache_clear()
+
+
 @pytest.mark.parametrize("name", ["дорога", "Straße", "道路", "café\n" + "é" * 99])
-@pytest.mark.parametrize("system_fonts", [True, False])
-def test_no_letter_of_a_name_is_a_box(name, system_fonts, monkeypatch):
-    if not system_fonts:
-        monkeypatch.setattr(legend, "_system_fonts", list)
+def test_no_letter_of_a_name_is_a_box(name, system_fonts):
     line, font = legend.legible.__wrapped__(f"7  {name}")
     assert line[0] == "7" and bytes(font.getmask("\U0010ffff")) not in [bytes(font.getmask(c)) for c in line]
     if name == "Straße" or (name == "дорога" and system_fonts):
@@ -151,3 +161,14 @@ def test_a_video_s_colours_hold_still_where_its_values_do(painter):
     changed[:, :5] *= 10
     first, second = (paint(one, dense=maps).planes["pca"] for maps in (dense, changed))
     np.testing.assert_array_equal(first[5:], second[5:])
+
+
+def test_a_native_grid_is_recorded_with_its_mapping(predict, save, descriptor_bundle, tmp_path):
+    path = save("a.png", (300, 200))
+    assert predict(path, "--npy", bundle=descriptor_bundle).status == 0
+    options = ("--npy", "--native-grid", "--unit-length", "--resume", "--json")
+    assert predict(path, *options, bundle=descriptor_bundle).json["written"]
+    expected = Predictor.load(descriptor_bundle, backend="ort-cpu")(path, native_grid=True, unit_length=True)
+    np.testing.assert_array_equal(np.load(tmp_path / "out/a.npy"), expected.dense)
+    assert json.loads((tmp_path / "out/a.result.json").read_text())["cell_size"] == list(expected.cell_size)
+    assert predict(path, *options, bundle=descriptor_bundle).json["skipped"]

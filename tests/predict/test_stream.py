@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 import time
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from functools import partial
@@ -15,13 +14,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasebake.predict import live
-from phasebake.predict.recipe import Recipe
-from phasebake.predict.streams import stream as stream_module
+from phasebake.predict import live_run
+from phasebake.predict.pipeline import PredictionPipeline
 from phasebake.predict.streams.address import is_address, read_address
+from phasebake.predict.streams.stream import Arrival, LiveStream
 from phasebake.runtime import InputError
 from tests.support.cameras import PASSWORD, USER, Camera
 from tests.support.clips import read_clip, write_clip
+from tests.support.model_runs import count_alive
 from tests.support.models import tiny
 from tests.support.sites import Site, assert_no_secret, playlist, segment
 
@@ -37,18 +37,21 @@ def send(number):
     return partial(os.kill, os.getpid(), number)
 
 
+def wait_for_frames(camera, count):
+    target = camera.sent + count
+    while camera.sent < target:
+        time.sleep(0.005)
+
+
+@pytest.mark.slow
 @SCHEMES
 def test_a_slow_model_keeps_to_the_newest_frame_through_a_restart(predict, camera, at_frames, tmp_path):
-    def fall_behind():
-        target = camera.sent + 10
-        while len(numbers) < 6 and camera.sent < target:
-            time.sleep(0.005)
-
     def restart():
         camera.stop()
         threading.Timer(0.6, camera.start).start()
 
-    numbers = at_frames({6: restart, 20: send(signal.SIGINT)}, fall_behind)
+    fall_behind = partial(wait_for_frames, camera, 10)
+    numbers = at_frames({6: restart, 20: send(signal.SIGINT)} | dict.fromkeys(range(1, 6), fall_behind))
     finished = predict(f"{camera.url}/{PASSWORD}/a?token={PASSWORD}", "--json")
     assert finished.status == 0, finished.err
     (written,) = finished.json["written"]
@@ -70,35 +73,33 @@ def test_a_slow_model_keeps_to_the_newest_frame_through_a_restart(predict, camer
 
 @pytest.mark.parametrize("scheme", ["http"])
 class TestOverHttp:
-    def test_few_frames_are_alive_however_many_arrive(self, predict, camera, at_frames, monkeypatch):
-        class Tracked:
-            def __init__(self, frame, time):
-                self.frame, self.time = frame, time
-                alive.add(self)
-                counts.append(len(alive))
+    def test_few_frames_are_alive_however_many_arrive(self, predict, camera, at_frames):
+        def fall_behind():
+            wait_for_frames(camera, 5)
+            counts.append(count_alive(Arrival))
 
-        alive, counts = weakref.WeakSet(), []
-        monkeypatch.setattr(stream_module, "Arrival", Tracked)
-        at_frames({10: send(signal.SIGTERM)}, lambda: time.sleep(0.05))
+        counts = []
+        at_frames({6: send(signal.SIGTERM)}, fall_behind)
         assert predict(camera.url).status == 0
-        assert len(counts) > 20 and max(counts) <= 4
+        assert len(counts) == 6 and 1 <= max(counts) <= 4
 
     def test_a_duration_ends_it_even_while_the_camera_is_away(self, predict, camera, at_frames, tmp_path):
         at_frames({1: camera.stop})
-        finished = predict(camera.url, "--duration", 0.5, "--npy")
+        finished = predict(camera.url, "--duration", 0.2, "--npy")
         assert finished.status == 0 and "frames written" in finished.out
         (array,) = (tmp_path / "out").glob("*.npy")
-        assert np.load(array).shape[1:] == (5, 96, 128)
+        assert np.load(array).shape[1:] == (5, 60, 90)
 
-    def test_a_silent_camera_is_opened_again(self, predict, camera, at_frames, monkeypatch):
-        def pause():
+    @pytest.mark.slow
+    def test_a_silent_camera_is_opened_again(self, camera, caplog):
+        deadline = time.monotonic() + 60
+        with LiveStream(read_address(camera.url), silence_seconds=1.5) as stream:
+            assert stream.newest(lambda: time.monotonic() > deadline)
             camera.paused = True
-            threading.Timer(2.5, setattr, (camera, "paused", False)).start()
-
-        monkeypatch.setattr(stream_module, "SILENCE_SECONDS", 2.0)
-        at_frames({2: pause, 8: send(signal.SIGINT)})
-        finished = predict(camera.url, "--json")
-        assert finished.json["written"][0]["reconnections"] == 1 and "Lost" in finished.err
+            while not stream.reconnections and time.monotonic() < deadline:
+                camera.paused = "Lost" not in caplog.text
+                time.sleep(0.01)
+        assert stream.reconnections == 1
 
     def test_two_runs_in_one_second_keep_both_results(self, segmenter, camera, tmp_path, monkeypatch):
         class OneSecond(datetime):
@@ -106,10 +107,11 @@ class TestOverHttp:
             def now(cls):
                 return datetime.now().replace(2030, 1, 1, 1, 1, 1)
 
-        monkeypatch.setattr(live, "datetime", OneSecond)
-        run = partial(live.run_live, Recipe(segmenter), read_address(camera.url), tmp_path, 0.1, bool, print)
+        monkeypatch.setattr(live_run, "datetime", OneSecond)
+        runs = [live_run.LiveRun(camera.url, tmp_path, 0.1) for _ in range(2)]
         with ThreadPoolExecutor(2) as pool:
-            names = {job.result()[0].name for job in [pool.submit(run), pool.submit(run)]}
+            list(pool.map(lambda run: run.run(PredictionPipeline(segmenter), print), runs))
+        names = {run.report.written[0]["name"] for run in runs}
         assert len(names) == len(list(tmp_path.glob("*.labels.mkv"))) == 2
 
     def test_wrong_arguments_show_no_password(self, cli, predict, camera, save, tmp_path):

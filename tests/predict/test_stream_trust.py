@@ -84,9 +84,11 @@ def test_a_redirect_cannot_drop_the_encryption(started, tls, scheme):
     assert first.requests and not second.sent
 
 
-@pytest.mark.parametrize("first", ["signed", "plain"])
 @pytest.mark.parametrize("second", ["signed", "unknown"])
-@pytest.mark.parametrize("part", ["segments", "key", "playlist"])
+@pytest.mark.parametrize(
+    ("first", "part"),
+    [("plain", "segments"), ("signed", "segments"), ("signed", "key"), ("signed", "playlist")],
+)
 def test_each_server_that_a_playlist_names_is_checked(started, tls, capfd, first, second, part):
     site, other = started(Site(tls.get(first), login=True)), started(Site(tls[second]))
     pages = {

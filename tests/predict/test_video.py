@@ -3,23 +3,26 @@
 import json
 import sys
 import threading
-import weakref
+import time
 from fractions import Fraction
+from itertools import count
 
 import av
 import numpy as np
 import pytest
 
 from phasebake.predict.overlap import behind, groups_ahead
-from phasebake.predict.recipe import Recipe
+from phasebake.predict.pipeline import Picture
 from phasebake.predict.video.files import FrameTiming, VideoWriter, read_video
 from phasebake.runtime import Predictor
 from tests.support.clips import read_clip, write_clip
+from tests.support.model_runs import count_alive
 from tests.support.models import tiny
+from tests.support.rolling import SCENE, make_rolling_bundle
 
 
-def pan(count, size=(48, 64)):
-    return [np.roll(tiny.photo(size), 3 * index, axis=1) for index in range(count)]
+def pan(length, size=(48, 64)):
+    return [np.roll(tiny.photo(size), 3 * index, axis=1) for index in range(length)]
 
 
 @pytest.mark.parametrize(
@@ -95,19 +98,16 @@ def test_a_last_batch_that_is_not_full_adds_no_frame(predict, ramp_bundle, tmp_p
     assert len(read_clip(tmp_path / "out/a.pca.mp4")[0]) == 5
 
 
-def test_only_a_few_frames_are_alive_however_long_the_clip(predict, tmp_path, monkeypatch):
-    alive, counts, prepare = weakref.WeakValueDictionary(), [], Recipe.prepare
+def test_only_a_few_frames_are_alive_however_long_the_clip(predict, at_frames, tmp_path):
+    counts = []
+    at_frames({}, lambda: counts.append(count_alive(Picture)))
+    predict(write_clip(tmp_path / "a.mp4", pan(20)))
+    assert len(counts) == 20 and 1 <= max(counts) <= 5
 
-    def counted(self, image):
-        alive[len(counts)] = image
-        counts.append(len(alive))
-        return prepare(self, image)
 
-    monkeypatch.setattr(Recipe, "prepare", counted)
-    monkeypatch.setattr("phasebake.predict.frames.SECONDS_BETWEEN_REPORTS", 0)
-    finished = predict(write_clip(tmp_path / "a.mp4", pan(40)))
-    assert len(counts) == 40 and max(counts) <= 5
-    assert "frame 17 of 40" in finished.err
+def test_a_long_clip_reports_its_progress(predict, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", count(step=3).__next__)
+    assert "frame 3 of 4" in predict(write_clip(tmp_path / "a.mp4", pan(4))).err
 
 
 def test_decoding_and_writing_go_on_during_inference():
@@ -140,7 +140,7 @@ def test_a_video_shorter_than_its_header_is_a_failure(predict, tmp_path, suffix,
     clip = tmp_path / f"a.{suffix}"
     with av.open(str(clip), "w", container_options={"cluster_time_limit": "200"}) as container:
         stream = container.add_stream("mjpeg", rate=25, width=64, height=48, pix_fmt="yuvj420p")
-        for pixels in [*pan(50), None]:
+        for pixels in [*pan(25), None]:
             container.mux(
                 stream.encode(None if pixels is None else av.VideoFrame.from_ndarray(pixels, "rgb24"))
             )
@@ -148,7 +148,7 @@ def test_a_video_shorter_than_its_header_is_a_failure(predict, tmp_path, suffix,
     with av.open(str(clip)) as container:
         starts = [packet.pos - 8 for packet in container.demux() if packet.size]
     whole = clip.read_bytes()
-    start, end = starts[int(50 * lost[0])], starts[int(50 * lost[1])] if lost[1] < 1 else None
+    start, end = starts[int(25 * lost[0])], starts[int(25 * lost[1])] if lost[1] < 1 else None
     clip.write_bytes(whole[:start] + (bytes(end - start) + whole[end:] if end else b""))
     for flags in ([], ["--resume"]):
         finished = predict(clip, "--json", *flags)
@@ -157,8 +157,8 @@ def test_a_video_shorter_than_its_header_is_a_failure(predict, tmp_path, suffix,
             len(read_clip(tmp_path / "out/a.labels.mkv", "gray")[0]),
         )
         assert (finished.status, finished.json["written"]) == (1, [])
-        assert (entry["frames"], entry["promised_frames"]) == (frames, 50) and frames < 45
-        assert f"is incomplete: {frames} frames could be read, and its header promises 50" in finished.err
+        assert (entry["frames"], entry["promised_frames"]) == (frames, 25) and frames < 23
+        assert f"is incomplete: {frames} frames could be read, and its header promises 25" in finished.err
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi", "mts"])
@@ -197,3 +197,27 @@ def test_without_pyav_the_extra_is_named(predict, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     finished = predict(clip)
     assert finished.status != 0 and "[video]" in finished.err
+
+
+@pytest.mark.slow
+def test_each_clip_rolls_by_itself(predict, made_once, tiny_backbone, tiny_head, tmp_path):
+    bundle = make_rolling_bundle(made_once, tiny_backbone, tiny_head)
+    clips = [write_clip(tmp_path / f"{name}.mp4", [SCENE] * 5) for name in "ab"]
+    assert predict(*clips, "--rolling", "--npy", bundle=bundle).status == 0
+    first, second = (np.load(tmp_path / f"out/{name}.npy") for name in "ab")
+    np.testing.assert_array_equal(first, second)
+    errors = np.abs(first - Predictor.load(bundle, backend="ort-cpu")(SCENE).dense).max(axis=(1, 2, 3))
+    assert errors[3:].max() < 1e-4 < 1e-2 < errors[:3].min()
+
+
+def test_what_cannot_roll_is_refused_before_any_work(predict, save, tmp_path):
+    clip = write_clip(tmp_path / "clip.mp4", [SCENE])
+    for arguments, cause in [
+        ([clip], "Export with --rolling"),
+        ([clip, "--k", 1], "K above 1"),
+        ([clip, "--sizing", "tile"], "cannot tile"),
+        ([save("a.png")], "is for video"),
+    ]:
+        finished = predict(*arguments, "--rolling")
+        assert finished.status == 2 and cause in finished.err
+    assert not (tmp_path / "out").exists()

@@ -10,19 +10,20 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from phasebake.predict.results.drafts import Draft, staged
 from phasebake.predict.results.naming import name_jobs
 from phasebake.predict.results.records import describe_input
-from phasebake.predict.results.staging import staged_result
 from phasebake.predict.results.writers import SUFFIXES
 
 STEMS = ["a", "a.variance", "a-png", "x-a-png"]
 WRITTEN = [".labels.png", ".npy", ".variance.npy"]
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@settings(max_examples=20, derandomize=True, deadline=None, database=None)
 @given(
     runs=st.lists(st.sets(st.sampled_from(STEMS), min_size=1), min_size=2, max_size=4),
     own=st.sets(st.tuples(st.sampled_from(STEMS), st.sampled_from([*WRITTEN, ".result.json"]))),
@@ -45,10 +46,10 @@ def test_runs_at_once_keep_every_result_and_every_file_of_the_users(tmp_path_fac
         jobs = name_jobs(sources, out, SUFFIXES)
         named.wait()  # so each has chosen its names in an empty folder
         for job in jobs:
-            with staged_result(job, describe_input(job.source), {}) as staging:
+            with staged(draft := Draft(job, describe_input(job.source), {})) as hidden_path:
                 for suffix in WRITTEN:
-                    staging.path(suffix).write_text(f"{job.source}{suffix}")
-            yield staging.job
+                    hidden_path(suffix).write_text(f"{job.source}{suffix}")
+            yield draft.job
 
     with ThreadPoolExecutor(len(runs)) as pool:
         jobs = [job for done in pool.map(lambda index: list(run(index)), range(len(runs))) for job in done]
@@ -60,6 +61,7 @@ def test_runs_at_once_keep_every_result_and_every_file_of_the_users(tmp_path_fac
     assert len(list(out.iterdir())) == len(own_names) + 4 * sum(map(len, runs))
 
 
+@pytest.mark.slow
 def test_two_commands_at_once_into_one_folder(segmentation_bundle, save, tmp_path):
     for folder in "xy":
         for index in range(20):

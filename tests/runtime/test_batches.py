@@ -124,6 +124,7 @@ def test_an_image_that_affects_another_fails(cli, leaky_bundle):
     }
 
 
+@pytest.mark.slow
 def test_the_other_commands_take_such_a_bundle(cli, planar_bundle, tmp_path):
     assert "float-nchw, in batches of 1 to 2" in cli("inspect", planar_bundle).out
     assert "--input-shapes 'image:[2,3,60,90]'" in cli("references", planar_bundle, "--out", tmp_path).out

@@ -4,7 +4,6 @@ import shutil
 import numpy as np
 import pytest
 
-from phasebake.exporter import export
 from phasebake.runtime import BundleError, Predictor
 from tests.support.models import tiny
 
@@ -65,17 +64,16 @@ def test_classes_may_be_renamed(own_bundle, cli):
     assert cli("validate", own_bundle, "--backend", "ort-cpu").status == 0
 
 
-def test_a_bundle_exported_again_under_a_predictor_is_neither_damaged_nor_mixed(tmp_path):
-    def export_with(seed):
-        model = tiny.randomise(tiny.make_backbone("dinov2"), seed)
-        return export(model, k=1, size="28x42,42x28", precision="fp32", out=tmp_path / "b", engines=False)
-
-    predictor = Predictor.load(export_with(0), backend="ort-cpu")
-    before = predictor(tiny.photo((28, 42))).dense
-    export_with(1)
-    np.testing.assert_array_equal(predictor(tiny.photo((28, 42))).dense, before)
+def test_a_bundle_exported_again_under_a_predictor_is_neither_damaged_nor_mixed(
+    ramp_bundle, descriptor_bundle, tmp_path
+):
+    predictor = Predictor.load(shutil.copytree(ramp_bundle, tmp_path / "b"), backend="ort-cpu")
+    before = predictor(tiny.photo((112, 126))).dense
+    (tmp_path / "b").rename(tmp_path / "earlier")
+    shutil.copytree(descriptor_bundle, tmp_path / "b")
+    np.testing.assert_array_equal(predictor(tiny.photo((112, 126))).dense, before)
     with pytest.raises(BundleError, match="exported again since it was opened"):
-        predictor(tiny.photo((42, 28)))
+        predictor(tiny.photo((56, 168)))
 
 
 def test_a_manifest_saved_by_a_windows_editor_opens(own_bundle, cli):

@@ -33,12 +33,15 @@ def rtx_bundle(own_bundle, gpu_double, monkeypatch):
 
 
 @pytest.mark.parametrize("step", [*TENSORRT_STEPS, *CUDA_STEPS])
-def test_a_named_backend_raises_and_auto_goes_on_and_tells(engine_bundle, gpu_double, caplog, step):
+def test_a_named_backend_raises_and_auto_goes_on_and_tells(
+    engine_bundle, gpu_double, caplog, monkeypatch, step
+):
+    monkeypatch.setitem(sys.modules, "openvino", None)  # which would compile the graph each time
     fail(gpu_double, step)
     cause = step if step in CUDA_STEPS else "TensorRT (could not|refused)"
     with pytest.raises(PhasebakeError, match=cause):
         Predictor.load(engine_bundle.root, backend="tensorrt")
-    assert Predictor.load(engine_bundle.root).backend == "openvino"
+    assert Predictor.load(engine_bundle.root).backend == "ort-cpu"
     assert re.search(f"passed over tensorrt: {cause}", caplog.text)
     gc.collect()
     assert not gpu_double.cuda.memory and not gpu_double.cuda.handles

@@ -1,7 +1,5 @@
 """Maps at the graph's own resolution, and descriptors of unit length."""
 
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -62,18 +60,6 @@ def test_unit_length_keeps_each_direction(describer, options):
     np.testing.assert_allclose(unit, plain / np.linalg.norm(plain, axis=0), atol=1e-6)
 
 
-def test_logits_are_not_normalised(segmenter, predict, save):
+def test_logits_are_not_normalised(segmenter):
     with pytest.raises(InputError, match="for descriptors"):
         segmenter(tiny.photo((60, 90)), unit_length=True)
-    assert predict(save("a.png"), "--unit-length").status == 2
-
-
-def test_the_command_records_the_mapping(predict, save, describer, descriptor_bundle, tmp_path):
-    path = save("a.png", (300, 200))
-    assert predict(path, "--npy", bundle=descriptor_bundle).status == 0
-    options = ("--npy", "--native-grid", "--unit-length", "--resume", "--json")
-    assert predict(path, *options, bundle=descriptor_bundle).json["written"]
-    expected = describer(path, native_grid=True, unit_length=True)
-    np.testing.assert_array_equal(np.load(tmp_path / "out/a.npy"), expected.dense)
-    assert json.loads((tmp_path / "out/a.result.json").read_text())["cell_size"] == list(expected.cell_size)
-    assert predict(path, *options, bundle=descriptor_bundle).json["skipped"]

@@ -9,7 +9,6 @@ from PIL import Image
 from phasebake.runtime import BackendUnavailable, CheckFailed, InputError, PhasebakeError, Predictor
 from phasebake.runtime.backends import compiled_cache
 from phasebake.runtime.backends.openvino import library
-from phasebake.runtime.backends.openvino.session import OpenVinoSession
 from phasebake.runtime.base.files import user_cache
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.cpp.edits import edit_reference
@@ -26,13 +25,16 @@ def expected(segmentation_bundle):
 
 @pytest.fixture
 def wrong_in_bf16(monkeypatch):
-    real = OpenVinoSession.run
+    openvino = library.import_openvino()
+    real = openvino.InferRequest.infer
 
-    def run(self, images, outputs):
-        arrays = real(self, images, outputs)
-        return arrays | {"dense": -arrays["dense"]} if self.graph.precision == "bf16" else arrays
+    def infer(request, *inputs, **options):
+        outputs = real(request, *inputs, **options)
+        if inputs and request.get_compiled_model().get_property(library.PRECISION_HINT) == openvino.Type.bf16:
+            request.get_tensor("dense").data[...] *= -1
+        return outputs
 
-    monkeypatch.setattr(OpenVinoSession, "run", run)
+    monkeypatch.setattr(openvino.InferRequest, "infer", infer)
 
 
 def test_auto_takes_it_and_says_so_in_one_line(segmentation_bundle, expected, no_gpu, caplog):
@@ -152,15 +154,16 @@ def test_a_cache_that_cannot_be_written_costs_only_time(segmentation_bundle, tmp
     ).labels.any()
 
 
-def test_the_cache_drops_what_was_used_longest_ago_and_only_its_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiled_cache, "MOST_BYTES", 25)
-    (tmp_path / "my-own.blob").write_bytes(bytes(100))
-    for age, key in enumerate("ab"):
-        compiled_cache.store_compiled(tmp_path, key * 32, memoryview(bytes(10)))
-        os.utime(next(tmp_path.glob(f"{key}*")), (age, age))
+def test_the_cache_drops_what_was_used_longest_ago_and_only_its_own(tmp_path):
+    compiled_cache.store_compiled(tmp_path, "a" * 32, memoryview(bytes(10)))
+    for name in (f"{'b' * 32}-{'0' * 64}", f"{'c' * 32}-{'0' * 64}", "my-own"):
+        with (tmp_path / f"{name}.blob").open("wb") as sparse:
+            sparse.truncate(3 << 30)
+    for age, path in enumerate(sorted(tmp_path.iterdir())):
+        os.utime(path, (age, age))
     assert compiled_cache.find_compiled(tmp_path, "a" * 32)
-    compiled_cache.store_compiled(tmp_path, "c" * 32, memoryview(bytes(10)))
-    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["a", "c", "m"]
+    compiled_cache.store_compiled(tmp_path, "d" * 32, memoryview(bytes(10)))
+    assert sorted(path.name[0] for path in tmp_path.iterdir()) == ["a", "c", "d", "m"]
 
 
 def test_threads_reach_each_backend_and_key_its_latency(segmentation_bundle, cli):
@@ -182,13 +185,14 @@ def test_a_wrong_number_of_threads_is_refused(segmentation_bundle, threads):
         Predictor.load(segmentation_bundle, threads=threads)
 
 
+@pytest.mark.slow
 def test_no_command_gives_cuda_advice_without_a_gpu(
     segmentation_bundle, tiny_backbone, no_gpu, cli, tmp_path
 ):
     data = ["--images", FROZEN / "data/images", "--labels", FROZEN / "data/labels"]
     for command in (
         ["predict", segmentation_bundle, FROZEN / "photo.png", "--out", tmp_path / "out"],
-        ["validate", segmentation_bundle],
+        ["validate", FROZEN / "bundles/depth"],
         ["bench", segmentation_bundle, "--k", 1, "--rounds", 1],
         ["eval", FROZEN / "bundles/segmentation", *data, "--k", 1],
         [

@@ -10,20 +10,15 @@ from phasebake.runtime.backends.tensorrt.device_array import DeviceArray, Pool
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.latencies import Latency, store_latency
 from tests.support import doubles
+from tests.support.model_runs import after_each_run
 from tests.support.models import tiny
 
 IMAGE = tiny.photo((60, 90))
 
 
 def test_an_image_of_the_graph_s_size_is_not_copied_in_or_out(segmenter, monkeypatch):
-    session, calls = segmenter.selection.session, []
-    run = session.run
-
-    def recorded(images, outputs):
-        calls.append((images, run(images, outputs)))
-        return calls[-1][1]
-
-    monkeypatch.setattr(session, "run", recorded)
+    calls = []
+    after_each_run(monkeypatch, lambda _, *call: calls.append(call))
     image = np.ascontiguousarray(IMAGE)
     for outputs in (["dense", "labels"], ["labels"]):
         result = segmenter(image, outputs)
@@ -54,7 +49,7 @@ def test_a_batch_of_mixed_sizes_keeps_its_order(ramp_bundle):
     predictor = Predictor.load(ramp_bundle, backend="ort-cpu")
     sizes = [(112, 126), (50, 160), (100, 100), (56, 168), (90, 90)]
     images = [np.full((*size, 3), 10 * index, np.uint8) for index, size in enumerate(sizes)]
-    assert {predictor.fit(size).graph for size in sizes} == {(112, 126), (56, 168)}
+    assert {predictor.framing(size).graph for size in sizes} == {(112, 126), (56, 168)}
     for result, image in zip(predictor.batch(iter(images)), images, strict=True):
         np.testing.assert_allclose(result.dense, image.transpose(2, 0, 1), atol=1e-3)
     assert predictor.batch([]) == []
@@ -94,7 +89,7 @@ def test_a_list_of_device_images_stays_on_the_device(own_bundle, gpu_double):
         Predictor.load(own_bundle, backend="ort-cpu")(images[0])
 
 
-def test_a_latency_budget_takes_the_largest_k_that_fits(segmentation_bundle, predict, save):
+def test_a_latency_budget_takes_the_largest_k_that_fits(segmentation_bundle):
     def load(**options):
         return Predictor.load(segmentation_bundle, backend="ort-cpu", **options)
 
@@ -107,7 +102,3 @@ def test_a_latency_budget_takes_the_largest_k_that_fits(segmentation_bundle, pre
     assert load(max_latency_ms=39)(IMAGE).labels.shape == (60, 90)
     with pytest.raises(InputError, match="either K or a latency budget"):
         load(k=4, max_latency_ms=100)
-
-    assert "Running K=1" in predict(save("a.png"), "--max-latency-ms", 20).err
-    refused = predict(save("a.png"), "--max-latency-ms", 5)
-    assert refused.status == 2 and "K=1 takes 10.0 ms" in refused.err

@@ -1,24 +1,24 @@
 """One phase a frame."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from phasebake.exporter import export
 from phasebake.runtime import InputError, Predictor
-from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support import doubles
-from tests.support.clips import write_clip
+from tests.support.model_runs import after_each_run
 from tests.support.models import tiny
+from tests.support.rolling import SCENE, make_rolling_bundle
 
-SCENE = tiny.photo((84, 168))
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def rolling_bundle(tmp_path_factory, tiny_backbone, tiny_head):
-    options = {"size": "84x168", "precision": "fp32", "rolling": True, "engines": False}
-    return export(tiny_backbone, head=tiny_head, out=tmp_path_factory.mktemp("rolling") / "b", **options).path
+def rolling_bundle(made_once, tiny_backbone, tiny_head):
+    return make_rolling_bundle(made_once, tiny_backbone, tiny_head)
 
 
 @pytest.fixture(scope="module")
@@ -27,16 +27,14 @@ def predictor(rolling_bundle):
 
 
 @pytest.fixture
-def runs(monkeypatch):
+def runs(predictor, monkeypatch):
     """The phase and the map of each graph that runs."""
-    recorded, run = [], OrtCpuSession.run
+    phases, recorded = {Path(g.path).name: g.rolling_phase for g in predictor.bundle.manifest.graphs}, []
 
-    def record(session, images, outputs):
-        maps = run(session, images, outputs)
-        recorded.append((session.graph.rolling_phase, maps["dense"][0].copy()))
-        return maps
+    def record(graph, _images, maps):
+        recorded.append((phases[graph.name], maps["dense"][0].copy()))
 
-    monkeypatch.setattr(OrtCpuSession, "run", record)
+    after_each_run(monkeypatch, record)
     return recorded
 
 
@@ -79,13 +77,6 @@ def test_a_cut_or_a_new_size_forgets_the_earlier_frames(predictor, after):
     np.testing.assert_array_equal(stream(after).dense, predictor.rolling()(after).dense)
 
 
-def test_the_command_rolls_each_clip_by_itself(predict, predictor, rolling_bundle, runs, tmp_path):
-    clips = [write_clip(tmp_path / f"{name}.mp4", [SCENE] * 5) for name in "ab"]
-    assert predict(*clips, "--rolling", "--npy", bundle=rolling_bundle).status == 0
-    assert [phase for phase, _ in runs] == [0, 1, 2, 3, 0] * 2
-    assert np.abs(np.load(tmp_path / "out/b.npy")[3:] - predictor(SCENE).dense).max() < 1e-4
-
-
 def test_it_rolls_on_the_tensorrt_backend(predictor, rolling_bundle, gpu_double, tmp_path):
     doubles.add_engines(Bundle(rolling_bundle), tmp_path)
     with Predictor.load(rolling_bundle, backend="tensorrt", cache_dir=tmp_path) as on_gpu:
@@ -94,16 +85,6 @@ def test_it_rolls_on_the_tensorrt_backend(predictor, rolling_bundle, gpu_double,
     assert relative_l2(results[-1].dense, predictor(SCENE).dense) < 1e-4
 
 
-def test_what_cannot_roll_is_refused_before_any_work(predict, save, segmentation_bundle, tmp_path):
-    clip = write_clip(tmp_path / "clip.mp4", [SCENE])
-    for arguments, cause in [
-        ([clip], "Export with --rolling"),
-        ([clip, "--k", 1], "K above 1"),
-        ([clip, "--sizing", "tile"], "cannot tile"),
-        ([save("a.png")], "is for video"),
-    ]:
-        finished = predict(*arguments, "--rolling")
-        assert finished.status == 2 and cause in finished.err
-    assert not (tmp_path / "out").exists()
+def test_a_bundle_without_single_phases_cannot_roll(segmenter):
     with pytest.raises(InputError, match="Export with --rolling"):
-        Predictor.load(segmentation_bundle, backend="ort-cpu").rolling()
+        segmenter.rolling()

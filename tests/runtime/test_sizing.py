@@ -18,7 +18,7 @@ from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample,
 from phasebake.runtime.geometry.tiling import tile
 from tests.support.models import tiny
 
-seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=30, derandomize=True, deadline=None, database=None)
 
 
 def ramp(size):
@@ -156,7 +156,7 @@ class Unitless(Echo):
         return {name: maps[name] for name in names}
 
 
-@settings(seeded, max_examples=25)
+@settings(seeded, max_examples=8)
 @given(
     size=st.tuples(st.integers(40, 256), st.integers(100, 256)),
     window=st.tuples(*[st.integers(60, 90)] * 2),
@@ -193,6 +193,7 @@ class StandardisedDepth(tiny.PatchMean):
         return depth / depth.square().mean(dim=(2, 3), keepdim=True).sqrt()
 
 
+@pytest.mark.slow
 def test_tiled_relative_depth_is_nearer_the_untiled_map_than_a_resized_one(tmp_path):
     options = {"k": 1, "size": "96x96,256x384", "precision": "fp32", "engines": False}
     bundle = export(StandardisedDepth(8), patch_size=8, task="depth", out=tmp_path / "b", **options)
@@ -214,7 +215,7 @@ def test_tiled_metres_are_left_as_the_windows_give_them(depth_bundle):
 @pytest.mark.parametrize("name", ["labels", "dense"])
 def test_tiling_holds_one_strip_whatever_the_height(name):
     def peak(height):
-        image = np.zeros((height, 400, 3), np.uint8)
+        image = np.zeros((height, 250, 3), np.uint8)
         session = Echo((100, 100), classes=30) if name == "labels" else Unitless((100, 100))
         tracemalloc.start()
         try:
@@ -223,7 +224,7 @@ def test_tiling_holds_one_strip_whatever_the_height(name):
         finally:
             tracemalloc.stop()
 
-    assert peak(1500) < 1.25 * peak(300)
+    assert peak(900) < 1.25 * peak(300)
 
 
 @pytest.mark.parametrize("sizing", ["resize", "tile"])

@@ -10,6 +10,8 @@ import pytest
 from tests.architecture.sources import LAYERS, ROOT, sources
 from tests.released.frozen import FROZEN
 
+pytestmark = pytest.mark.slow
+
 SENDER = """
 import os, pathlib
 pathlib.Path(os.environ["HOME"], "reported").touch()

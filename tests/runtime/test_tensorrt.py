@@ -126,6 +126,7 @@ def test_a_wrong_engine_is_refused_each_time(bundle, gpu_double, distort):
     assert not gpu_double.cuda.memory
 
 
+@pytest.mark.slow
 def test_auto_passes_over_a_wrong_engine_aloud_and_validate_fails_it(bundle, gpu_double, caplog, cli):
     gpu_double.distort = np.zeros_like
     assert Predictor.load(bundle.root).backend == "openvino"

@@ -42,7 +42,7 @@ class Camera:
     """
 
     def __init__(
-        self, scheme: str, size: Size = (96, 128), rate: int = 100, tls: ssl.SSLContext | None = None
+        self, scheme: str, size: Size = (60, 90), rate: int = 100, tls: ssl.SSLContext | None = None
     ) -> None:
         self.scheme, self.size, self.rate, self.port = scheme, size, rate, 0
         self.sent = self.requests = 0

@@ -2,20 +2,19 @@
 
 import sys
 import threading
-from collections.abc import Generator
-from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 from ...base.extras import install_command, require
 from ...bundle.precisions import BF16, FP32, Precision
-from ...errors import BackendUnavailable, PhasebakeError
+from ...errors import BackendUnavailable, library_errors
 
 OLDEST_VERSION = (2026, 3)
 PRECISION_HINT = "INFERENCE_PRECISION_HINT"
 _TELEMETRY = "openvino_telemetry"
 _importing = threading.Lock()
+openvino_errors = partial(library_errors, "OpenVINO")
 
 
 def import_openvino() -> Any:
@@ -47,17 +46,6 @@ def version_of(openvino: Any) -> str:
 @cache
 def core() -> Any:
     return import_openvino().Core()
-
-
-@contextmanager
-def openvino_errors(action: str, kind: type[PhasebakeError] = PhasebakeError) -> Generator[None]:
-    """OpenVINO's exceptions have no common base class."""
-    try:
-        yield
-    except PhasebakeError:
-        raise
-    except Exception as error:
-        raise kind(f"OpenVINO could not {action}: {' '.join(str(error).split())}") from error
 
 
 def openvino_type(precision: Precision) -> Any:

@@ -1,17 +1,17 @@
 """What the ONNX Runtime backends share."""
 
-from collections.abc import Generator
-from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from ...base.extras import require
-from ...errors import BackendUnavailable, PhasebakeError
+from ...errors import BackendUnavailable, library_errors
 from ...machine.installation import installed_version
 from ..backend import TritonBackend
 
 ORT_WHEELS = ("onnxruntime", "onnxruntime-gpu")
 IN_TRITON = TritonBackend("onnxruntime", "onnxruntime_onnx")
+ort_errors = partial(library_errors, "ONNX Runtime")
 
 
 def import_onnxruntime(extra: str) -> Any:
@@ -31,14 +31,3 @@ def session_options(ort: Any) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = 4  # errors arrive as exceptions
     return options
-
-
-@contextmanager
-def ort_errors(action: str, kind: type[PhasebakeError] = PhasebakeError) -> Generator[None]:
-    """ONNX Runtime's exceptions have no common base class."""
-    try:
-        yield
-    except PhasebakeError:
-        raise
-    except Exception as error:
-        raise kind(f"ONNX Runtime could not {action}: {error}") from error
