@@ -196,7 +196,7 @@ def test_without_pyav_the_extra_is_named(predict, tmp_path, monkeypatch):
     clip = write_clip(tmp_path / "a.mp4", pan(1))
     monkeypatch.setitem(sys.modules, "av", None)
     finished = predict(clip)
-    assert finished.status != 0 and "[video]" in finished.err
+    assert finished.status != 0 and 'pip install "av>=' in finished.err
 
 
 @pytest.mark.slow

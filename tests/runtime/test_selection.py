@@ -7,7 +7,6 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from phasebake.checks import trial
 from phasebake.runtime import BackendUnavailable, InputError, Predictor
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support.models import tiny
@@ -36,12 +35,12 @@ def test_a_session_that_fell_to_the_cpu_is_refused(segmentation_bundle, backend,
         Predictor.load(segmentation_bundle, backend=backend)
 
 
+@pytest.mark.slow
 def test_doctor_names_the_clash_of_wheels(cli, monkeypatch, no_gpu):
     healthy = cli("doctor", "--json")
     assert healthy.status == 0
     assert [b["name"] for b in healthy.json["backends"] if b["works"]] == ["openvino", "ort-cpu"]
     assert all(("ViT" if b["works"] else "no NVIDIA GPU") in b["detail"] for b in healthy.json["backends"])
-    monkeypatch.setattr(trial, "try_in_child", lambda _: "ran")
     real = metadata.distributions
     monkeypatch.setattr(
         metadata,
@@ -118,7 +117,7 @@ def test_a_cuda_provider_with_no_cudnn_is_passed_over(segmentation_bundle, claim
     monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *_, **__: session)
     monkeypatch.setattr(onnxruntime, "OrtValue", MagicMock())
     assert Predictor.load(segmentation_bundle).backend == "openvino"
-    assert re.search(r"passed over ort-cuda: .*libcudnn.*\[cuda13\]", caplog.text)
+    assert re.search(r"passed over ort-cuda: .*libcudnn.*tensorrt-cu13", caplog.text)
 
 
 def test_ort_tensorrt_names_the_tensorrt_that_it_links(segmentation_bundle, claims_cuda, gpu_double):

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ...base.extras import is_installed
+from ...base.extras import is_installed, pip_command
 from ...base.files import digest_of, user_cache
 from ...bundle import Bundle
 from ...bundle.manifest import Graph
@@ -74,7 +74,7 @@ def load_providers_tensorrt() -> None:
         raise NotInstalled(
             f"ONNX Runtime's provider needs TensorRT {PROVIDER_TENSORRT}, and this machine has "
             f"{version or 'none'}. Use --backend tensorrt, or run: "
-            f'pip install "{package}=={PROVIDER_TENSORRT}.*"'
+            + pip_command("install", f"{package}=={PROVIDER_TENSORRT}.*")
         ) from error
 
 
