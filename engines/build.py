@@ -25,7 +25,7 @@ from phasebake.runtime.bundle.engine_store import (
 )
 from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.bundle.precisions import PRECISIONS
-from phasebake.runtime.errors import InputError, PhasebakeError
+from phasebake.runtime.errors import BundleError, InputError, PhasebakeError
 from phasebake.runtime.machine.libraries import BUILDERS
 
 from . import worker
@@ -55,16 +55,8 @@ def build_engines(
     for graph, target in jobs:
         check_size(graph, target)
     folder = cache_dir.expanduser().resolve() if cache_dir else bundle.root / ENGINE_FOLDER
-    return [
-        cached_or_built(
-            Source(graph, bundle.graph_digest(graph), partial(bundle.graph_file, graph)),
-            target,
-            folder,
-            force,
-            progress,
-        )
-        for graph, target in jobs
-    ]
+    sources = {g.path: Source(g, bundle.graph_digest(g), partial(bundle.graph_file, g)) for g in graphs}
+    return [cached_or_built(sources[graph.path], target, folder, force, progress) for graph, target in jobs]
 
 
 def standard_engines(bundle: Bundle, cache_dir: Path | None) -> list[Engine]:
@@ -74,6 +66,12 @@ def standard_engines(bundle: Bundle, cache_dir: Path | None) -> list[Engine]:
         for engine in list_engines(bundle, cache_dir)
         if BUILDERS[engine.record.builder].standard and engine.record.platform.startswith("linux")
     ]
+
+
+def intact(engine: Engine) -> Engine:
+    if not engine.is_intact():
+        raise BundleError(f"{engine.path} is damaged. Run `phasebake build` again.")
+    return engine
 
 
 def check_size(graph: Graph, target: BuildTarget) -> None:

@@ -15,9 +15,9 @@ from phasebake.runtime.base.files import user_cache
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import Engine
 from phasebake.runtime.bundle.manifest import FLOAT_NCHW, Graph
-from phasebake.runtime.errors import BundleError, InputError
+from phasebake.runtime.errors import InputError
 
-from ..build import Source, cached_or_built, check_size, standard_engines
+from ..build import Source, cached_or_built, check_size, intact, standard_engines
 from ..targets import BuildTarget
 from .config_folder import HEADING, ConfigFolder, write_folders
 from .nvinfer_model import end_in_probabilities, parsed_classes, products_spoiled_by_tf32
@@ -97,9 +97,7 @@ def _choose(engines: dict[str, Engine], name: str | None) -> Engine:
     if len(chosen) != 1:
         held = ", ".join(f"{own} ({describe(engine)})" for own, engine in engines.items())
         raise InputError(f"--engine must name one that nvinfer can load. The bundle has {held or 'none'}.")
-    if not chosen[0].is_intact():
-        raise BundleError(f"{chosen[0].path} is damaged. Run `phasebake build` again.")
-    return chosen[0]
+    return intact(chosen[0])
 
 
 def describe(engine: Engine) -> str:

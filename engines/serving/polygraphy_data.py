@@ -16,11 +16,12 @@ from phasebake.runtime.base.extras import require
 from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.bundle.precisions import PRECISIONS, Precision
 from phasebake.runtime.errors import CheckFailed, InputError
 from phasebake.runtime.verify.first_load import check_session, stored_reference
 
 RUNNER = "phasebake-reference"
+_GATES_ALLOWED = {"labels": 0, "dense": 3, "variance": 30}
 _ARRAY, _MARK = b'"array": ', b'"written_by": "phasebake", '
 
 
@@ -35,14 +36,10 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
         raise InputError(f"--out {out} is a file. Name a folder.")
     inputs_path, outputs_path = out / "inputs.json", out / "outputs.json"
     precision = bundle.manifest.precision
-    exact, portable = (
-        bundle.exact_graph(k, size),
-        bundle.find_graph(k, size, precision, "portable"),
-    )
+    exact, portable = bundle.exact_graph(k, size), bundle.find_graph(k, size, precision, "portable")
     reference = stored_reference(bundle, exact)
     images = reference[0][np.arange(exact.batch) % len(reference[0])]
     feed = {exact.input.name: as_input(exact, images)}
-    shape = f"{exact.input.name}:[{','.join(map(str, exact.input.shape))}]"
     with closing(OrtCpuSession(bundle, exact)) as session:
         if failures := check_session(session, reference).failures:
             raise CheckFailed(f"{exact.label} disagrees with the reference: {'; '.join(failures)}.")
@@ -53,37 +50,26 @@ def write_polygraphy_data(bundle: Bundle, k: int, size: Size, out: Path) -> str:
     results.add([outputs], runner_name=RUNNER)
     _write_marked({inputs_path: [feed], outputs_path: results})
 
-    def allowed(name: str, values: np.ndarray) -> float:
-        factor = {"labels": 0, "dense": 3, "variance": 30}[name]
-        return (
-            factor
-            * PRECISIONS[precision].l2_gate
-            * float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
-        )
+    command = [
+        "polygraphy",
+        "run",
+        str(bundle.graph_file(portable)),
+        "--trt",
+        "--strongly-typed",
+        "--validate",
+    ]
+    if exact.variable_batch:
+        command += ["--input-shapes", f"{exact.input.name}:[{','.join(map(str, exact.input.shape))}]"]
+    command += ["--load-inputs", str(inputs_path), "--load-outputs", str(outputs_path)]
+    return shlex.join(command + _tolerances(outputs, PRECISIONS[precision]))
 
-    return shlex.join(
-        [
-            *(
-                "polygraphy",
-                "run",
-                str(bundle.graph_file(portable)),
-                "--trt",
-                "--strongly-typed",
-                "--validate",
-            ),
-            *(("--input-shapes", shape) if exact.variable_batch else ()),
-            *("--load-inputs", str(inputs_path), "--load-outputs", str(outputs_path)),
-            *(
-                "--check-error-stat",
-                "quantile",
-                "--error-quantile",
-                str(PRECISIONS[precision].label_gate),
-                "--rtol",
-                "0",
-            ),
-            *("--atol", *(f"{name}:{allowed(name, values):.2g}" for name, values in outputs.items())),
-        ]
-    )
+
+def _tolerances(outputs: Mapping[str, np.ndarray], precision: Precision) -> list[str]:
+    options = f"--check-error-stat quantile --error-quantile {precision.label_gate} --rtol 0 --atol".split()
+    for name, values in outputs.items():
+        typical = np.sqrt(np.mean(np.square(values, dtype=np.float64)))
+        options.append(f"{name}:{_GATES_ALLOWED[name] * precision.l2_gate * typical:.2g}")
+    return options
 
 
 def _write_marked(documents: Mapping[Path, object]) -> None:

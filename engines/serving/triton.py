@@ -1,8 +1,9 @@
 """Write a model repository for NVIDIA Triton Inference Server: a model for each K and size."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,11 +15,11 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import ANY_AMPERE_OR_LATER, Engine
 from phasebake.runtime.bundle.manifest import Graph, TensorSpec
 from phasebake.runtime.bundle.precisions import PRECISIONS
-from phasebake.runtime.errors import BundleError, InputError
+from phasebake.runtime.errors import InputError
 from phasebake.runtime.machine.installation import version_tuple
 from phasebake.runtime.version import VERSION
 
-from ..build import standard_engines
+from ..build import intact, standard_engines
 from .config_folder import ConfigFolder, write_folders
 from .metadata import metadata_of
 
@@ -40,7 +41,7 @@ class TritonModel:
     backend: Backend
     engines: tuple[Engine, ...]
     """Where the backend runs them: one for each compute capability."""
-    instances: int = 1
+    instances: int
     """On each GPU, or on the CPU."""
 
 
@@ -62,8 +63,13 @@ def write_repository(
     require("triton", "A Triton config", "tritonclient", "grpc", "google.protobuf")
     if not 1 <= instances <= MOST_INSTANCES:
         raise InputError(f"--instances must be from 1 to {MOST_INSTANCES}; got {instances}.")
-    chosen = _choose_models(bundle, backend, _model_prefix(bundle, name), tensorrt_version, cache_dir)
-    models = [replace(model, instances=instances) for model in chosen]
+    prefix, models = _model_prefix(bundle, name), []
+    chosen, engines = _choose_backend(bundle, backend, tensorrt_version, cache_dir)
+    for size, k in product(bundle.sizes, bundle.ks):
+        graph = chosen.graph_in(bundle, k, size)
+        suffix = f"_{format_size(size)}" if len(bundle.sizes) > 1 else ""
+        plans = _plans_for(bundle, graph, engines) if chosen.runs_engines else ()
+        models.append(TritonModel(f"{prefix}_k{k}{suffix}", graph, chosen, plans, instances))
     write_folders(out, [_folder_of(bundle, model, out / model.name) for model in models], force)
     return models
 
@@ -77,9 +83,9 @@ def _model_prefix(bundle: Bundle, name: str | None) -> str:
     return name
 
 
-def _choose_models(
-    bundle: Bundle, backend: str, prefix: str, tensorrt_version: str | None, cache_dir: Path | None
-) -> list[TritonModel]:
+def _choose_backend(
+    bundle: Bundle, backend: str, tensorrt_version: str | None, cache_dir: Path | None
+) -> tuple[Backend, list[Engine]]:
     if backend not in CHOICES:
         raise InputError(f"There is no backend {backend!r} for Triton. Choose from {', '.join(CHOICES)}.")
     named = BACKENDS.get(backend)
@@ -87,15 +93,7 @@ def _choose_models(
     if tensorrt_version is not None and not may_use_engines:
         raise InputError(f"--tensorrt-version chooses among engines, which {backend} does not use.")
     engines = _engines_of_one_version(bundle, tensorrt_version, cache_dir) if may_use_engines else []
-    chosen = named or next(b for b in SERVABLE if b.on_gpu and b.runs_engines == bool(engines))
-    models = []
-    for size in bundle.sizes:
-        for k in bundle.ks:
-            graph = chosen.graph_in(bundle, k, size)
-            suffix = f"_{format_size(size)}" if len(bundle.sizes) > 1 else ""
-            plans = _plans_for(bundle, graph, engines) if chosen.runs_engines else ()
-            models.append(TritonModel(f"{prefix}_k{k}{suffix}", graph, chosen, plans))
-    return models
+    return named or next(b for b in SERVABLE if b.on_gpu and b.runs_engines == bool(engines)), engines
 
 
 def _engines_of_one_version(bundle: Bundle, version: str | None, cache_dir: Path | None) -> list[Engine]:
@@ -123,10 +121,7 @@ def _plans_for(bundle: Bundle, graph: Graph, engines: list[Engine]) -> tuple[Eng
     # Triton tells GPUs apart by compute capability alone. The last wins: no host code, then the newest.
     own.sort(key=lambda engine: (not engine.record.version_compatible, engine.path.stat().st_mtime))
     by_gpu = {engine.record.gpu: engine for engine in own}
-    for engine in by_gpu.values():
-        if not engine.is_intact():
-            raise BundleError(f"{engine.path} is damaged. Run `phasebake build` again.")
-    return tuple(by_gpu[gpu] for gpu in sorted(by_gpu))
+    return tuple(intact(by_gpu[gpu]) for gpu in sorted(by_gpu))
 
 
 def later_versions(folder: Path) -> list[Path]:

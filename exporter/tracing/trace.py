@@ -37,7 +37,7 @@ class _SideBySide(nn.ModuleList):
 def trace(baked: Sequence[nn.Module], variant: Variant) -> list[ir.Model]:
     """A graph for each form of a variant. They are traced as one, since torch.onnx is slow to start."""
     joint, count = _trace_one(_SideBySide(baked).eval(), variant), len(variant.outputs)
-    models = [joint.clone() for _ in baked]
+    models = [joint, *(joint.clone() for _ in baked[1:])]  # a spare one would hold on to the weights
     for index, model in enumerate(models):
         model.graph.outputs[:] = model.graph.outputs[index * count : (index + 1) * count]
         ir.convenience.rename_values(model.graph.outputs, variant.outputs)

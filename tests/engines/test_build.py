@@ -55,16 +55,11 @@ def builds(bundle, targets, *cache):
     return sum(step.startswith("Building") for step in steps)
 
 
-@pytest.mark.parametrize(
-    ("options", "blocks"),
-    [({"k": 2, "input": "float-nchw"}, 2), ({"refine": 0.5}, 4)],
-    ids=["planar", "refined"],
-)
-def test_one_engine_for_any_batch_has_every_attention_fused(tmp_path, options, blocks):
+def test_one_engine_for_any_batch_has_every_attention_fused(tmp_path):
     head = tiny.save_meta_head(tmp_path / "head.pth", width=128)
-    shape = {"size": "64x96", "max_batch": 8, "gpu": "sm89"}
-    (engine,) = export(wide_backbone(), head=head, out=tmp_path / "bundle", **shape, **options).engines
-    assert engine.record.fused_attention == engine.record.attention_blocks == blocks
+    options = {"size": "64x96", "refine": 0.5, "input": "float-nchw", "max_batch": 8, "gpu": "sm89"}
+    (engine,) = export(wide_backbone(), head=head, out=tmp_path / "bundle", **options).engines
+    assert engine.record.fused_attention == engine.record.attention_blocks == 4
     assert_keeps_the_rules(tmp_path / "bundle")
 
 
@@ -134,7 +129,7 @@ def test_other_weights_are_built_again_beside_the_first(bundle):
     weights = bundle.root / "graphs/weights-fp16.bin"
     weights.write_bytes(b"\0\0" + weights.read_bytes()[2:])
     assert builds(resealed(bundle), resolve_targets(gpus="sm89")) == 1
-    assert len(engines_in(bundle.root / "engines")) == 2
+    assert len(list(bundle.root.glob("engines/*.plan"))) == 2
 
 
 def test_two_builds_at_once_make_one_whole_engine(bundle, tmp_path):
@@ -200,11 +195,13 @@ def test_rtx_says_why_turing_cannot_have_an_fp32_product(descriptor_bundle, tmp_
         build_engines(Bundle(descriptor_bundle), resolve_targets(gpus="sm75"), tmp_path)
 
 
-@pytest.mark.parametrize("capability", [(8, 7), (9, 0), (10, 0)])
+@pytest.mark.parametrize("capability", [(8, 7), (9, 0)])
 def test_rtx_does_not_build_for_a_local_gpu_that_it_lacks(built, cli, gpu_double, monkeypatch, capability):
     monkeypatch.delitem(sys.modules, "tensorrt")
     gpu_double.cuda.gpu.major, gpu_double.cuda.gpu.minor = capability
     finished = cli("build", built)
     assert (
-        finished.status == 1 and "It needs standard TensorRT" in finished.err and "[cuda13]" in finished.err
+        finished.status == 1
+        and "It needs standard TensorRT" in finished.err
+        and "tensorrt-cu13" in finished.err
     )

@@ -94,11 +94,12 @@ def test_what_cannot_be_one_file_is_refused(cli, segmentation_bundle, int8_bundl
     assert "inside the bundle" in refusal(segmentation_bundle, out=segmentation_bundle / "a.onnx")
     (tmp_path / "mine.onnx").write_text("phasebake_metadata")
     assert "would replace" in refusal(segmentation_bundle, out=tmp_path / "mine.onnx")
+    opened = Bundle(own_bundle)
     for path in own_bundle.glob("graphs/*-portable.onnx"):
         huge = onnx.load(path, load_external_data=False)
         huge.graph.initializer.add(name="huge").external_data.add(key="length", value=str(2**31))
         path.write_bytes(huge.SerializeToString())
-    assert "at most 2 GB" in refusal(resealed(Bundle(own_bundle)).root)
+    assert "at most 2 GB" in refusal(resealed(opened).root)
     assert not (tmp_path / "model.onnx").exists()
 
 
