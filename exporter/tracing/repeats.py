@@ -22,8 +22,10 @@ class Repeats:
     def __init__(self, model: nn.Module) -> None:
         self._model, firsts = model, {}
         self._blocks = {path: module for path, module in model.named_modules() if isinstance(module, Block)}
+        # A repeat copies its original's latest run, so both must be of one ViT.
         self._original_of = {
-            path: firsts.setdefault(_all_but_weights(block), path) for path, block in self._blocks.items()
+            path: firsts.setdefault((path.rpartition(".")[0], _all_but_weights(block)), path)
+            for path, block in self._blocks.items()
         }
 
     @contextmanager
