@@ -9,9 +9,10 @@ from phasebake.exporter.checkpoints.unused import check_no_head_dropped
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.base.extras import is_installed
+from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from tests.support.models import decoded, tiny
+from tests.support.models import decoded, planted, tiny
 
 # Heads as wide as the real ones, which TensorRT has fused kernels for.
 WIDE = {"hidden_size": 128}
@@ -22,7 +23,6 @@ BUILT = {
     "clip": lambda: tiny.make_backbone("clip", **WIDE),
     "eva02": lambda: tiny.make_backbone("timm-eva02-base", embed_dim=128),
     "eomt": lambda: tiny.make_eomt("dinov3", **WIDE),
-    "own module": lambda: decoded.Decoded(tiny.make_backbone("dinov2", **WIDE), classes=3),
 }
 
 
@@ -33,6 +33,15 @@ def test_it_exports_in_fp16_and_its_engine_fuses_every_attention(kind, tmp_path)
     (engine,) = export(BUILT[kind](), size=(64, 96), gpu="sm89", out=tmp_path / "bundle").engines
     assert engine.record.precision == "fp16"
     assert engine.record.fused_attention == engine.record.attention_blocks >= 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not is_installed("tensorrt_rtx"), reason="needs tensorrt-rtx")
+def test_so_does_a_module_of_the_users_own_whose_logits_need_a_plan(tmp_path):
+    module = decoded.Decoded(planted.key_bias(tiny.make_backbone("dinov2", **WIDE)), classes=3)
+    exported = export(module, k=1, size=(64, 96), gpu="sm89", out=tmp_path / "bundle")
+    assert any("logits reach" in change.reason for change in Bundle(exported).manifest.precision_plan)
+    assert [(e.record.precision, e.record.fused_attention) for e in exported.engines] == [("fp16", 2)]
 
 
 @torch.no_grad()

@@ -23,11 +23,11 @@ from tests.support.models import planted, tiny
 VARIANT = Variant(phase_set(4, 14), (42, 70), 14)
 SOURCE = """
 from pathlib import Path
-from tests.support.models import decoded, planted, tiny
+from tests.support.models import decoded, tiny
 
 def build(seed=0):
     Path(__file__).with_suffix(".ran").touch()
-    return decoded.Decoded(planted.key_bias(tiny.make_backbone("dinov2")), classes=3, seed=seed)
+    return decoded.Decoded(tiny.make_backbone("dinov2"), classes=3, seed=seed)
 
 def retrained():
     return build(1)
@@ -175,18 +175,15 @@ def test_a_function_in_a_file_is_a_whole_bundle_when_given_again(cli, source, tm
         folder.mkdir()
         Image.fromarray(pixels).save(folder / "a.png")
     given = ("--backbone", f"{source}:build")
-    exported = cli("export", *given, "--classes", names, "--size", "42x70", "--no-engines", "--out", out)
+    quick = ("--k", 2, "--size", "42x70", "--precision", "fp32", "--no-engines")
+    exported = cli("export", *given, "--classes", names, *quick, "--out", out)
     assert exported.status == 0, exported.err
     manifest = Bundle(out).manifest
     assert (manifest.model.class_names, manifest.model.source.licence) == (
         ("sky", "road", "car"),
         "Apache-2.0",
     )
-    assert {(graph.precision, graph.attention_blocks) for graph in manifest.graphs} == {
-        ("fp32", 2),
-        ("fp16", 2),
-    }
-    assert any("logits reach" in change.reason for change in manifest.precision_plan)
+    assert {graph.attention_blocks for graph in manifest.graphs} == {2}
 
     source.with_suffix(".ran").unlink()
     commands = [

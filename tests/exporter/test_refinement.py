@@ -138,15 +138,16 @@ def test_the_plan_measures_the_second_pass_too(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_rotary_batch_runs_and_builds(tmp_path):
+def test_a_rotary_batch_in_int8_runs_and_builds(tmp_path):
     model = segmenter("dinov3", tmp_path)
     options = {"size": SIZE, "k": 2, "batch": 2, "refine": 1, "scale": 0.9, "outputs": "labels"}
-    exported = export(model, out=tmp_path / "bundle", gpu="sm89", **options)
+    exported = export(model, out=tmp_path / "bundle", gpu="sm89", precision="int8", **options)
+    assert [c.agreement.passed for c in exported.report.checks if c.graph.precision == "int8"] == [True] * 2
     assert exported.engines[0].record.attention_blocks == 4
     images, variant = photos("chelsea", "rocket"), Variant(phase_set(2, 16), SIZE, 16, scale=0.9, refine=1)
     expected = model.reference(images, variant)["dense"].argmax(dim=1).numpy()
     for backend in ("ort-cpu", "openvino"):
-        results = Predictor.load(exported.path, backend=backend).batch(list(images.numpy()))
+        results = Predictor.load(exported.path, backend=backend, precision="fp32").batch(list(images.numpy()))
         assert np.mean([result.labels for result in results] == expected) > 0.999
 
 
@@ -183,12 +184,3 @@ def test_flat_images_and_ties_stay_finite_and_repeatable(gain, tmp_path):
     (dense,), expected = baked(flat), model.reference(flat, variant)["dense"]
     assert dense.isfinite().all() and torch.equal(dense, baked(flat)[0])
     torch.testing.assert_close(dense, expected, atol=1e-2 * gain, rtol=0)
-
-
-@pytest.mark.slow
-def test_int8_refines(tiny_backbone, tiny_head, tmp_path):
-    options = {"size": SIZE, "precision": "int8", "refine": 1, "engines": False}
-    report = export(tiny_backbone, head=tiny_head, out=tmp_path / "bundle", **options).report
-    assert [check.agreement.passed for check in report.checks if check.graph.precision == "int8"] == [
-        True
-    ] * 2

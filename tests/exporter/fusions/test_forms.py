@@ -31,7 +31,7 @@ def baked_error(fusion, variant, images):
 
 
 @pytest.mark.parametrize(("name", "task"), EVERY_TASK)
-@pytest.mark.parametrize(("k", "changes"), [(4, {"phase_chunk": 3}), (2, {"stride": 3}), (2, {"scale": 1.3})])
+@pytest.mark.parametrize(("k", "changes"), [(4, {"phase_chunk": 3}), (2, {"stride": 3, "scale": 1.3})])
 def test_baked_matches_reference(tiny_backbone, heads, name, task, k, changes):
     model = load_model(tiny_backbone, heads[task])
     fusion, images = disturbed(model, name, k), photos("chelsea", "rocket")
