@@ -5,20 +5,22 @@ So a resampled data set is a weighted sum, and the bootstrap needs no second pas
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
+from phasebake.runtime.bundle.manifest import Record
+
 BOUNDARY_RADII = (3, 5)
 NEAREST_DEPTH = 1e-3
-BOOTSTRAP_SAMPLES = 2000
+BOOTSTRAP_SAMPLES, SAMPLES_AT_ONCE = 2000, 200
 
-Summary = Callable[[np.ndarray], dict[str, float]]
-"""Summed statistics to named scores. A score with nothing to measure is NaN."""
+Summary = Callable[[np.ndarray], dict[str, Any]]
+"""Summed statistics to named scores, over any leading axes. A score with nothing to measure is NaN."""
 
 
-class Change(NamedTuple):
-    """A difference, and its 95% interval."""
+class Difference(Record):
+    """`low` and `high` bound its 95% interval; one image gives none."""
 
     value: float
     low: float | None
@@ -59,17 +61,13 @@ def segmentation_statistics(predicted: np.ndarray, truth: np.ndarray, classes: i
 
 def class_ious(total: np.ndarray, region: int = 0) -> np.ndarray:
     """In percent; NaN for a class that is neither present nor predicted."""
-    both, either = total[region]
-    return np.divide(100 * both, either, out=np.full(len(both), np.nan), where=either > 0)
+    return _ratio(100 * total[..., region, 0, :], total[..., region, 1, :])
 
 
-def segmentation_scores(total: np.ndarray) -> dict[str, float]:
+def segmentation_scores(total: np.ndarray) -> dict[str, Any]:
     names = ("miou", *(f"boundary_{radius}px" for radius in BOUNDARY_RADII))
-    by_region = (class_ious(total, region) for region in range(len(names)))
-    return {
-        name: np.nan if np.isnan(ious).all() else float(np.nanmean(ious))
-        for name, ious in zip(names, by_region, strict=True)
-    }
+    ious = {name: class_ious(total, region) for region, name in enumerate(names)}
+    return {name: _ratio(np.nansum(x, axis=-1), np.isfinite(x).sum(axis=-1)) for name, x in ious.items()}
 
 
 def depth_statistics(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -82,13 +80,13 @@ def depth_statistics(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return np.array([np.sqrt(np.mean(error**2)), np.mean(np.abs(error) / true), np.mean(ratio < 1.25), 1])
 
 
-def depth_scores(total: np.ndarray) -> dict[str, float]:
+def depth_scores(total: np.ndarray) -> dict[str, Any]:
     return mean_scores(("rmse", "abs_rel", "delta1"), total)
 
 
-def mean_scores(names: tuple[str, ...], total: np.ndarray) -> dict[str, float]:
+def mean_scores(names: tuple[str, ...], total: np.ndarray) -> dict[str, Any]:
     """Means over the images, whose count is the last statistic."""
-    return {name: float(total[i] / total[-1]) if total[-1] else np.nan for i, name in enumerate(names)}
+    return {name: _ratio(total[..., index], total[..., -1]) for index, name in enumerate(names)}
 
 
 def to_metres(relative: np.ndarray, truth: np.ndarray, inverse: bool) -> np.ndarray:
@@ -104,21 +102,28 @@ def to_metres(relative: np.ndarray, truth: np.ndarray, inverse: bool) -> np.ndar
     return 1 / np.maximum(fitted, 1 / true.max()) if inverse else fitted
 
 
-def paired_changes(summary: Summary, statistics: np.ndarray, baseline: np.ndarray) -> dict[str, Change]:
-    """Each score minus the baseline's, with a percentile bootstrap that draws the same images for both."""
+def paired_changes(summary: Summary, statistics: np.ndarray, baseline: np.ndarray) -> dict[str, Difference]:
+    """Each score that both have, minus the baseline's. The bootstrap draws the same images for both."""
+    count, random = len(statistics), np.random.default_rng(0)
 
-    def differences(weights: np.ndarray) -> dict[str, float]:
+    def differences(weights: np.ndarray) -> dict[str, Any]:
         ours, theirs = (summary(np.tensordot(weights, rows, axes=1)) for rows in (statistics, baseline))
         return {name: ours[name] - theirs[name] for name in ours}
 
-    count, random = len(statistics), np.random.default_rng(0)
-    draws = [
-        differences(np.bincount(random.integers(count, size=count), minlength=count).astype(np.float64))
-        for _ in range(BOOTSTRAP_SAMPLES if count > 1 else 0)
-    ]
+    def times_drawn() -> np.ndarray:
+        times = np.zeros((SAMPLES_AT_ONCE, count))
+        np.add.at(times, (np.arange(SAMPLES_AT_ONCE)[:, None], random.integers(count, size=times.shape)), 1)
+        return times
+
+    draws = [differences(times_drawn()) for _ in range(BOOTSTRAP_SAMPLES // SAMPLES_AT_ONCE)]
     changes = {}
     for name, value in differences(np.ones(count)).items():
-        defined = [draw[name] for draw in draws if not np.isnan(draw[name])]
-        low, high = np.percentile(defined, [2.5, 97.5]).tolist() if defined else (None, None)
-        changes[name] = Change(value, low, high)
+        if not np.isnan(value):
+            drawn = np.concatenate([draw[name] for draw in draws])
+            low, high = np.nanpercentile(drawn, [2.5, 97.5]) if count > 1 else (None, None)
+            changes[name] = Difference(value=value, low=low, high=high)
     return changes
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    return part / np.where(whole > 0, whole, np.nan)

@@ -1,4 +1,4 @@
-"""The options that `fit` and `fit-fusion` share."""
+"""The options that the training commands share."""
 
 import re
 import tempfile
@@ -13,18 +13,10 @@ from safetensors import SafetensorError, safe_open
 from phasebake.common.replacing import check_replaceable
 from phasebake.exporter.model.fusions import fusion_file
 from phasebake.exporter.model.heads import head_file
-from phasebake.exporter.options import read_sizes
+from phasebake.exporter.option_values import read_sizes
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.folder import files_of_bundle
 from phasebake.runtime.errors import BackendUnavailable, InputError
-
-# Without --size, larger images are scaled down to this, since attention's cost grows as its square.
-DEFAULT_MAX_PIXELS = 512 * 1024
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**32:
-        raise InputError(f"--seed must be from 0 to {2**32 - 1}; got {seed}.")
 
 
 def read_one_size(command: str, size: str | Size | None) -> Size | None:

@@ -1,14 +1,14 @@
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from phasebake.runtime.base.lists import read_numbers, split_list
-from phasebake.runtime.base.sizes import format_size, parse_size
+from phasebake.runtime.base.sizes import parse_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 
+from ..label_options import DepthScaleOption
 from ..options import (
     BACKEND_CHOICES,
     BitDepthOption,
@@ -24,12 +24,7 @@ from ..options import (
     SourceOption,
     ThreadsOption,
 )
-from ..output import print_json, print_table, say, steps
-
-if TYPE_CHECKING:
-    from phasebake.evaluation.accuracy.report import AccuracyReport
-
-BREAKDOWN_COLUMNS = 6
+from ..output import print_json, say, steps
 
 
 def command(
@@ -40,10 +35,7 @@ def command(
     classes: ClassesOption = None,
     layout: LayoutOption = "auto",
     bit_depth: BitDepthOption = None,
-    depth_scale: Annotated[
-        float | None,
-        typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),
-    ] = None,
+    depth_scale: DepthScaleOption = None,
     depth_range: Annotated[
         str | None, typer.Option(help="Score only true depths in MIN,MAX metres.", show_default="all")
     ] = None,
@@ -78,13 +70,15 @@ def command(
 ) -> None:
     """Score each bundle and K on your labelled data, with its change against K=1 and its latency."""
     from phasebake.common.figures import check_figure_path
-    from phasebake.evaluation.accuracy.evaluate import CONTROLS, compare, make_scorer
-    from phasebake.evaluation.accuracy.subjects import check_comparable, subjects_of
+    from phasebake.evaluation.accuracy.evaluate import CONTROLS, evaluate
+    from phasebake.evaluation.accuracy.label_options import LabelOptions
+    from phasebake.evaluation.accuracy.subjects import subjects_of
     from phasebake.runtime.backends.placement import Placement
+
+    from ..eval_summary import print_accuracy
 
     opened = [Bundle(one, backbone, bit_depth) for one in bundles]
     plot = plot and check_figure_path("--plot", plot)
-    check_comparable(opened)
     sizes = [] if size is None else [parse_size(item) for item in split_list(size) or [size]]
     ks = read_numbers("--k", k or "", int, "2,4")
     if k is not None and not ks:
@@ -94,18 +88,9 @@ def command(
         raise InputError(f"{depth_range!r} is not a depth range. Write MIN,MAX in metres, such as 0.001,10.")
     with steps() as progress:
         progress("Checking the data")
-        scorer_for = partial(
-            make_scorer,
-            images=images,
-            labels=labels,
-            ignore_index=ignore_index,
-            classes=classes,
-            layout=layout,
-            depth_scale=depth_scale,
-            depth_range=(metres[0], metres[1]) if metres else None,
-        )
-        report = compare(
-            subjects_of([(one, scorer_for(one)) for one in opened], ks, sizes),
+        given = LabelOptions(images, labels, ignore_index, classes, layout, depth_scale)
+        report = evaluate(
+            subjects_of(opened, given, (metres[0], metres[1]) if metres else None, ks, sizes),
             controls=CONTROLS if controls else (),
             backend=backend,
             precision=precision,
@@ -116,57 +101,9 @@ def command(
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:
-        _print_report(report)
+        print_accuracy(report)
     if plot:
         from phasebake.evaluation.accuracy.latency_plot import plot_accuracy
 
         plot_accuracy(report, plot)
         say(f"Wrote {plot}")
-
-
-def _print_report(report: "AccuracyReport") -> None:
-    from phasebake.evaluation.accuracy.report import SCORES, change_text
-
-    headline = report.headline
-    title = SCORES[headline][0]
-    print(f"{report.task.capitalize()} on {report.count} {report.unit} ({report.layout} layout)\n")
-    for backend in dict.fromkeys(row.backend for row in report.rows):
-        rows = [row for row in report.rows if row.backend == backend]
-        others = [score for score in rows[0].scores if score != headline]
-        precisions = dict.fromkeys(row.precision for row in rows)
-        sizes = dict.fromkeys(format_size(row.size) for row in rows if row.method == "phases")
-        print_table(
-            ["", title, "change [95% interval]", "latency", *(SCORES[score][0] for score in others)],
-            (
-                [
-                    f"{row.name}, {row.precision}" if len(precisions) > 1 else row.name,
-                    row.score_text(headline),
-                    change_text(row.change, headline),
-                    row.latency_text,
-                    *map(row.score_text, others),
-                ]
-                for row in rows
-            ),
-            f"{' and '.join(sizes)} on {backend}, {' and '.join(precisions)} ({rows[0].where})",
-        )
-        for against in dict.fromkeys(row.against for row in rows if row.change_from_phases):
-            compared = [row for row in rows if row.against == against]
-            print_table(
-                ["control", f"{title} against {against} [95% interval]"],
-                ([row.name, change_text(row.change_from_phases, headline)] for row in compared),
-            )
-        graphs = [row for row in rows if row.method == "phases"]
-        parts = dict.fromkeys(part for row in graphs for part in row.breakdown)
-        for start in range(0, len(graphs) if parts else 0, BREAKDOWN_COLUMNS):
-            own = graphs[start : start + BREAKDOWN_COLUMNS]
-            print_table(
-                [
-                    "IoU by class" if headline == "miou" else f"{title} by sequence",
-                    *(row.name for row in own),
-                ],
-                ([p, *(f"{r.breakdown[p]:.2f}" if p in r.breakdown else None for r in own)] for p in parts),
-            )
-    if report.depth_aligned:
-        print("This depth is relative: each map was given its best scale and shift before scoring.")
-    for skip in report.skipped:
-        print(f"Skipped {skip.what}: {skip.reason}")

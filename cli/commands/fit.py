@@ -7,6 +7,7 @@ import typer
 from phasebake.runtime.base.extras import require_exporter
 
 from .. import output
+from ..label_options import DepthScaleOption, HeadRangeOption, SeedOption, TrainingDeviceOption
 from ..options import (
     BackboneOption,
     BitDepthOption,
@@ -28,13 +29,8 @@ def command(
     classes: ClassesOption = None,
     layout: LayoutOption = "auto",
     bit_depth: BitDepthOption = None,
-    depth_range: Annotated[
-        str | None, typer.Option(help="MIN,MAX in metres.", show_default="that of the labels")
-    ] = None,
-    depth_scale: Annotated[
-        float | None,
-        typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),
-    ] = None,
+    depth_range: HeadRangeOption = None,
+    depth_scale: DepthScaleOption = None,
     size: Annotated[
         str | None,
         typer.Option(
@@ -42,7 +38,9 @@ def command(
         ),
     ] = None,
     layers: Annotated[int, typer.Option(help="Read this many of the last blocks.")] = 1,
-    steps: Annotated[int | None, typer.Option(show_default="10 epochs, at least 600")] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="How long to train.", show_default="10 epochs, at least 600")
+    ] = None,
     class_balance: Annotated[
         float | None, typer.Option(help="From 0 to 1: how much more rare classes weigh.", show_default="0.3")
     ] = None,
@@ -57,10 +55,8 @@ def command(
         float | None, typer.Option(metavar="SHARE", help="Train on zoomed tokens too, for export --refine.")
     ] = None,
     scale: Annotated[float, typer.Option(help="The --scale that you will export.")] = 1.0,
-    seed: int = 0,
-    device: Annotated[
-        str | None, typer.Option(help="cpu, or a GPU such as cuda:1.", show_default="a GPU if there is one")
-    ] = None,
+    seed: SeedOption = 0,
+    device: TrainingDeviceOption = None,
 ) -> None:
     """Train a linear segmentation or depth head on your labelled images."""
     settings: dict[str, Any] = dict(locals())

@@ -9,6 +9,7 @@ from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle import DEFAULT_K
 
 from .. import output
+from ..label_options import DepthScaleOption, SeedOption, TrainingDeviceOption
 from ..options import (
     BackboneOption,
     BitDepthOption,
@@ -40,10 +41,7 @@ def command(
     depth_range: Annotated[
         str | None, typer.Option(help="MIN,MAX in metres, for one of Meta's depth heads.")
     ] = None,
-    depth_scale: Annotated[
-        float | None,
-        typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),
-    ] = None,
+    depth_scale: DepthScaleOption = None,
     size: Annotated[
         str | None,
         typer.Option(help="The HEIGHTxWIDTH that you will export.", show_default="the images' median"),
@@ -68,8 +66,12 @@ def command(
     hold_out: Annotated[
         float, typer.Option(help="Keep this share of the images out of training, and score on them.")
     ] = 0.0,
-    steps: Annotated[int | None, typer.Option(show_default="the fusion's own")] = None,
-    learning_rate: Annotated[float | None, typer.Option(show_default="the fusion's own")] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="How long to train.", show_default="the fusion's own")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="Of the fusion's own weights.", show_default="the fusion's own")
+    ] = None,
     class_balance: Annotated[
         float | None,
         typer.Option(
@@ -90,10 +92,8 @@ def command(
             show_default="0.3",
         ),
     ] = None,
-    seed: int = 0,
-    device: Annotated[
-        str | None, typer.Option(help="cpu, or a GPU such as cuda:1.", show_default="a GPU if there is one")
-    ] = None,
+    seed: SeedOption = 0,
+    device: TrainingDeviceOption = None,
     cache_dir: Annotated[
         Path | None, typer.Option(help="Keep the backbone's activations here, for later runs to reuse.")
     ] = None,

@@ -1,17 +1,16 @@
-import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from phasebake.common.progress import no_progress
 from phasebake.runtime.backends.registry import AUTO
 from phasebake.runtime.base.extras import require_exporter
-from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.errors import InputError
 
 from .. import output
+from ..label_options import DepthScaleOption, HeadRangeOption, SeedOption
 from ..options import (
     BackboneOption,
     BackendOption,
@@ -25,9 +24,6 @@ from ..options import (
     LayoutOption,
     ThreadsOption,
 )
-
-if TYPE_CHECKING:
-    from phasebake.training.tuning.report import TuneReport
 
 
 def command(
@@ -48,13 +44,8 @@ def command(
         str | None,
         typer.Option(help="The bundle's input, as HEIGHTxWIDTH.", show_default="the images' median"),
     ] = None,
-    depth_range: Annotated[
-        str | None, typer.Option(help="MIN,MAX in metres.", show_default="that of the labels")
-    ] = None,
-    depth_scale: Annotated[
-        float | None,
-        typer.Option(help="The depth maps' units to the metre.", show_default="1000; 1 for floats"),
-    ] = None,
+    depth_range: HeadRangeOption = None,
+    depth_scale: DepthScaleOption = None,
     precision: Annotated[
         str | None,
         typer.Option(help="Those to try, such as fp32,int8.", show_default="those that are fast here"),
@@ -73,7 +64,7 @@ def command(
     steps: Annotated[
         int | None, typer.Option(help="Of each training.", show_default="those of fit and fit-fusion")
     ] = None,
-    seed: int = 0,
+    seed: SeedOption = 0,
     backend: BackendOption = AUTO,
     device: DeviceOption = None,
     threads: ThreadsOption = None,
@@ -101,47 +92,17 @@ def command(
         progress("Importing PyTorch")
         from phasebake.training import tune
 
+        from ..tune_summary import print_tuned
+
         # A log gets a line for each stage, and a terminal every step.
         report = tune(**settings, progress=progress, detail=progress if sys.stderr.isatty() else no_progress)
     if as_json:
         output.print_json(report.model_dump(mode="json"))
     else:
         given = {"--backend": None if backend == AUTO else backend, "--device": device, "--threads": threads}
-        _print_report(report, out, [str(part) for flag in given.items() if flag[1] for part in flag])
+        print_tuned(report, out, [str(part) for flag in given.items() if flag[1] for part in flag])
     if plot:
         from phasebake.training.tuning.plot import plot_candidates
 
         plot_candidates(report, plot)
         output.say(f"Wrote {plot}")
-
-
-def _print_report(report: "TuneReport", out: Path, where: list[str]) -> None:
-    from phasebake.evaluation.accuracy.report import SCORES, change_text, milliseconds_text, score_text
-
-    headline, chosen = report.headline, report.chosen
-    output.print_table(
-        ["", SCORES[headline][0], "against K=1 [95% interval]", "latency", ""],
-        (
-            [
-                report.label(row),
-                score_text(row.scores, headline),
-                change_text(row.change, headline),
-                "~" * (not row.timed) + milliseconds_text(row.latency_ms),
-                "chosen" if row.chosen else "" if row.fits else "too slow",
-            ]
-            for row in report.rows
-        ),
-        f"{len(report.held_out)} held-out images, at {format_size(report.size)} on {report.backend}",
-    )
-    if not all(row.timed for row in report.rows):
-        print("~ marks a latency that was estimated from the timed graphs.")
-    if plain := report.plain:
-        fastest, slowest = (milliseconds_text(end(plain.timings_ms)) for end in (min, max))
-        print(f"The plain model took from {fastest} to {slowest}, in {len(plain.timings_ms)} timings.")
-    if report.layers:
-        print(f"Heads are fitted with --layers {report.layers}; the bundle's, on all {report.images} images.")
-    for what, reason in report.left_out.items():
-        print(f"Left out {what}: {reason}")
-    print(f"Wrote {out}: {chosen.name}, in {chosen.arithmetic}. It agrees with PyTorch.")
-    print(f"It takes {milliseconds_text(chosen.latency_ms)} here, of {report.max_latency_ms:g} ms allowed.")
-    print(f"To try it: {shlex.join(['phasebake', 'predict', str(out), 'PHOTO', '--out', 'results', *where])}")

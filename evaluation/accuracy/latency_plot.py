@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from phasebake.common.figures import save_figure
 
-from .report import LOWER_IS_BETTER, SCORES, AccuracyReport, MethodScores
+from .report import AccuracyReport, MethodScores, axis_title
 
 _CONTROL_MARKERS = {
     "random-shifts": "s",
@@ -49,11 +49,10 @@ def _draw(panel: Axes, rows: list[MethodScores], score: str) -> None:
             panel.errorbar(x, y, bars, fmt=_CONTROL_MARKERS[row.method], capsize=3, label=row.name)
     for curve in curves.values():
         panel.plot([x for x, _ in curve], [y for _, y in curve], color="black", linewidth=1)
-    better = "lower" if score in LOWER_IS_BETTER else "higher"
     panel.set(
         title=f"{rows[0].backend}, {' and '.join(dict.fromkeys(row.precision for row in rows))}",
         xlabel="latency (ms)" if timed else "forward passes",
-        ylabel=f"{SCORES[score][0]}, {better} is better",
+        ylabel=axis_title(score),
     )
     panel.margins(x=0.12, y=0.1)
     panel.set_xlim(left=0)

@@ -1,14 +1,11 @@
 """The report of `eval`, as `--json` prints it, and its cells as text."""
 
-import math
 from typing import Literal
-
-import numpy as np
 
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Record, Task
 
-from ..metrics import Summary, paired_changes
+from ..metrics import Difference
 from .methods import Kind
 
 # Each score's title, and the decimals that it is shown with.
@@ -24,14 +21,6 @@ SCORES = {
     "match_10px": ("Match@10px", 2),
 }
 LOWER_IS_BETTER = ("rmse", "abs_rel")
-
-
-class Difference(Record):
-    """`low` and `high` bound its 95% interval; one image gives none."""
-
-    value: float
-    low: float | None
-    high: float | None
 
 
 class MethodScores(Record):
@@ -88,19 +77,12 @@ class AccuracyReport(Record):
     skipped: tuple[NotScored, ...]
 
 
-def scores_of(summary: Summary, statistics: np.ndarray) -> dict[str, float | None]:
-    return {name: None if math.isnan(v) else v for name, v in summary(statistics.sum(axis=0)).items()}
-
-
-def changes_from(
-    summary: Summary, statistics: np.ndarray, against: np.ndarray | None
-) -> dict[str, Difference]:
-    found = {} if against is None else paired_changes(summary, statistics, against)
-    return {name: Difference(**c._asdict()) for name, c in found.items() if not math.isnan(c.value)}
-
-
 def score_text(scores: dict[str, float | None], score: str) -> str:
     return "-" if scores[score] is None else f"{scores[score]:.{SCORES[score][1]}f}"
+
+
+def axis_title(score: str) -> str:
+    return f"{SCORES[score][0]}, {'lower' if score in LOWER_IS_BETTER else 'higher'} is better"
 
 
 def milliseconds_text(milliseconds: float) -> str:

@@ -1,106 +1,149 @@
-"""The rows of one backend's table: each subject's own graphs, and their controls."""
+"""The rows of one backend's table. Scores are kept for a later run; times, which go stale, are not."""
 
+import json
+import platform
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
-from phasebake.common.progress import Progress
+from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.predictor import Predictor
+from phasebake.runtime.selection import Selection
 
-from .measuring import measure
-from .methods import BASELINE, REFINED, UNIFORM, CannotMake, Kind, Method, Opener, own_method
-from .report import MethodScores, NotScored, changes_from, scores_of
-from .subjects import Subject
+from .keys import key_of
+from .methods import Kind, Method, time_sessions
+from .opener import PLAIN, REFINED, UNIFORM, CannotMake, Opener
+from .report import MethodScores, NotScored
+
+CHECKPOINT_SECONDS = 10.0
 
 
-@dataclass
-class BackendRows:
-    folder: Path
-    skipped: list[NotScored]
-    progress: Progress
-    rows: list[MethodScores] = field(default_factory=list)
-    _baseline: Opener | None = None
-    _of_baseline: np.ndarray | None = None
+@dataclass(frozen=True)
+class Row:
+    opener: Opener
+    kind: Kind
+    method: Method
 
-    def add(self, subject: Subject, opener: Opener, controls: Sequence[Kind], with_baseline: bool) -> None:
-        own = [own_method(opener.graph(k)) for k in subject.ks]
+    def name(self, size: Size | None = None) -> str:
+        method, averaged = self.method, {"depth": "depths", "logits": "bin logits"}[self.opener.other_average]
+        return self.opener.subject.prefix + {
+            "random-shifts": f"{method.k} random shifts",
+            "integer-shifts": f"{method.k} integer shifts",
+            "enlarged": f"K=1 enlarged to {format_size(size)}" if size else "K=1 enlarged",
+            "other-average": f"{method.graph_name} averaging {averaged}",
+        }.get(self.kind, method.graph_name + f" {method.fusion}" * (method.fusion != PLAIN.fusion))
+
+    @property
+    def title(self) -> str:
+        return f"{self.name()} on {self.opener.backend.name}"
+
+    def controls(self, kinds: Sequence[Kind]) -> list["Row"]:
+        """Other uses of this row's time."""
+        if self.method.k == 1 and not self.method.refine:
+            return []
+        manifest, own = self.opener.bundle.manifest, replace(self.method, fusion=PLAIN.fusion)
+        task = manifest.model.task if manifest.head else None
+        on_plain_image = own.scale == 1 and not own.refine
+        refinable = task == "segmentation" and not own.refine
+        possible: dict[Kind, list[tuple[Kind, Method]]] = {
+            "random-shifts": [("random-shifts", own)] if on_plain_image else [],
+            "integer-shifts": [("integer-shifts", own)] if on_plain_image else [],
+            "enlarged": [("enlarged", own)],
+            "other-average": [("other-average", own)] if task == "depth" else [],
+            "uniform": [("uniform", UNIFORM)] if own.refine else [],
+            "refined": [("refined", REFINED), ("enlarged", REFINED)] if refinable else [],
+        }
+        return [Row(self.opener, *control) for kind in kinds for control in possible[kind]]
+
+    def score(self) -> tuple[Size, str, np.ndarray]:
+        """The size that ran, what ran it, and the statistics. A damaged file is measured again."""
+        opener, scorer = self.opener, self.opener.subject.scorer
+        key = key_of(platform.node(), opener.key, scorer.key, self.kind, self.method)
+        path, size, where, rows = opener.folder / f"scores-{key}.safetensors", opener.subject.size, "", []
+        with suppress(OSError, SafetensorError, ValueError, KeyError), safe_open(path, "numpy") as file:
+            (height, width), where = json.loads((file.metadata() or {})["ran"])
+            size, rows = (height, width), list(file.get_tensor("statistics"))
+        if len(rows) == scorer.count:
+            return size, where, np.stack(rows)
+        if self.kind == "enlarged" and not rows:
+            self._say("finding the size")
+            size = opener.size_as_slow_as(self.method, self._output)
+        with closing(opener.open(self.kind, self.method, size)) as session:
+            self._say(f"{len(rows)} of {scorer.count} {scorer.unit}")
+            predictor, saved = Predictor(opener.bundle, Selection(session)), time.monotonic()
+            ran = {"ran": json.dumps([size, session.where])}
+            for row in scorer.statistics(predictor, range(len(rows), scorer.count)):
+                rows.append(row)
+                if len(rows) == scorer.count or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    write_atomic(path, save({"statistics": np.stack(rows)}, ran))
+                    self._say(f"{len(rows)} of {scorer.count} {scorer.unit}")
+                    saved = time.monotonic()
+            return size, session.where, np.stack(rows)
+
+    def latency(self, size: Size, baseline: "Row | None") -> tuple[float | None, float | None]:
+        """Its milliseconds, and their ratio to the baseline's, with which it is timed in turn."""
+        if self.opener.emulated:  # its time says nothing of any hardware
+            return None, None
+        self._say("timing")
+        with ExitStack() as stack:
+            sessions = [stack.enter_context(closing(self.opener.open(self.kind, self.method, size)))]
+            if baseline and baseline is not self:
+                plain = baseline.opener.open("phases", PLAIN, baseline.opener.subject.size)
+                sessions.append(stack.enter_context(closing(plain)))
+            timings = time_sessions(sessions, self._output)
+        return timings[0].median, timings[0].ratio_to(timings[-1]) if baseline else None
+
+    @property
+    def _output(self) -> str:
+        return self.opener.subject.scorer.output(self.opener.usual_graph.output_names)
+
+    def _say(self, step: str) -> None:
+        self.opener.progress(f"{self.title}: {step}")
+
+
+def table_of(
+    openers: Sequence[Opener], controls: Sequence[Kind], skipped: list[NotScored]
+) -> list[MethodScores]:
+    """Each subject's own graphs and their controls, against the plain K=1 of the first."""
+    plain = Row(openers[0], "phases", PLAIN)
+    scored: dict[Row, np.ndarray] = {}
+    table = []
+    for opener in openers:
+        own = [Row(opener, "phases", opener.own_method(k)) for k in opener.subject.ks]
         # The controls match the cost of K=4, or else of the largest K.
-        matched, of_matched = next((method for method in own if method.k == 4), own[-1]), None
-        methods = [BASELINE] * with_baseline + own + _controls(opener, matched, controls)
-        summary, prefix = subject.scorer.summary, subject.prefix
-        for method in dict.fromkeys(methods):
-            what = f"{prefix}{_name(method, opener)} on {opener.backend.name}"
-            is_baseline = with_baseline and method == BASELINE
+        matched, scorer = next((row for row in own if row.method.k == 4), own[-1]), opener.subject.scorer
+        for row in dict.fromkeys([plain] * (opener is plain.opener) + own + matched.controls(controls)):
             try:
-                conditions, latency, statistics = measure(
-                    method,
-                    opener,
-                    subject.scorer,
-                    self.folder,
-                    opener if is_baseline else self._baseline,
-                    lambda step, what=what: self.progress(f"{what}: {step}"),
-                )
+                size, where, statistics = row.score()
+                ms, ratio = row.latency(size, plain if row is plain or plain in scored else None)
             except CannotMake as error:
-                self.skipped.append(NotScored(what=what, reason=str(error)))
+                skipped.append(NotScored(what=row.title, reason=str(error)))
                 continue
-            against = None if method.kind == "phases" else of_matched
-            self.rows.append(
+            against = None if row.kind == "phases" else scored.get(matched)
+            table.append(
                 MethodScores(
-                    name=prefix + _name(method, opener, conditions.size),
-                    bundle=str(subject.bundle.root),
-                    method=method.kind,
-                    k=method.k,
-                    fusion=method.fusion,
-                    scale=method.scale,
-                    refine=method.refine,
-                    against=None if against is None else prefix + _name(matched, opener),
+                    name=row.name(size),
+                    bundle=str(opener.bundle.root),
+                    method=row.kind,
+                    **asdict(row.method),
                     backend=opener.backend.name,
+                    where=where,
                     precision=opener.precision,
-                    scores=scores_of(summary, statistics),
-                    change=changes_from(summary, statistics, self._of_baseline),
-                    change_from_phases=changes_from(summary, statistics, against),
-                    breakdown=subject.scorer.breakdown(statistics),
-                    **conditions.model_dump(),
-                    **latency.model_dump(),
+                    size=size,
+                    scores=scorer.scores(statistics),
+                    change=scorer.changes(statistics, scored.get(plain)),
+                    change_from_phases=scorer.changes(statistics, against),
+                    against=None if against is None else matched.name(),
+                    breakdown=scorer.breakdown(statistics),
+                    latency_ms=ms,
+                    relative_latency=ratio,
                 )
             )
-            if is_baseline:
-                self._baseline, self._of_baseline = opener, statistics
-            of_matched = statistics if method == matched else of_matched
-
-
-def _controls(opener: Opener, matched: Method, kinds: Sequence[Kind]) -> list[Method]:
-    if matched.k == 1 and not matched.refine:
-        return []
-    manifest = opener.bundle.manifest
-    task = manifest.model.task if manifest.head else None
-
-    def as_costly(kind: Kind, method: Method = matched) -> Method:
-        return replace(method, kind=kind, fusion=BASELINE.fusion)
-
-    on_plain_image = matched.scale == 1 and not matched.refine
-    refinable = task == "segmentation" and not matched.refine
-    possible: dict[Kind, list[Method]] = {
-        "random-shifts": [as_costly("random-shifts")] * on_plain_image,
-        "integer-shifts": [as_costly("integer-shifts")] * on_plain_image,
-        "enlarged": [as_costly("enlarged")],
-        "other-average": [as_costly("other-average")] * (task == "depth"),
-        "uniform": [UNIFORM] * bool(matched.refine),
-        "refined": [REFINED, as_costly("enlarged", REFINED)] * refinable,
-    }
-    return [method for kind in kinds for method in possible[kind]]
-
-
-def _name(method: Method, opener: Opener, size: Size | None = None) -> str:
-    averaged = {"depth": "depths", "logits": "bin logits"}[opener.other_average]
-    return {
-        "phases": method.graph_name + ("" if method.fusion == "uniform" else f" {method.fusion}"),
-        "random-shifts": f"{method.k} random shifts",
-        "integer-shifts": f"{method.k} integer shifts",
-        "enlarged": f"K=1 enlarged to {format_size(size)}" if size else "K=1 enlarged",
-        "other-average": f"{method.graph_name} averaging {averaged}",
-        "uniform": method.graph_name,
-        "refined": method.graph_name,
-    }[method.kind]
+            scored[row] = statistics
+    return table

@@ -1,42 +1,61 @@
-"""For each task: run a predictor over the data, and turn its results into scores."""
+"""The one scorer of each task: from a model's maps to each item's statistics, and from those to scores."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
+from phasebake.data.class_table import MAX_CLASSES
 from phasebake.data.datasets import DepthData, LabelledImages, SegmentationData
 from phasebake.data.homography import THRESHOLDS, Described, ImagePair, matching_statistics
-from phasebake.runtime.base.files import digest_of
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Depth
 from phasebake.runtime.errors import CheckFailed
+from phasebake.runtime.geometry.framing import Framing
 from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample, resample_labels
 from phasebake.runtime.images.loading import load_image
 from phasebake.runtime.predictor import Predictor
 
 from .. import metrics
+from .keys import key_of
+from .report import LOWER_IS_BETTER
 
 
 class Scorer(ABC):
+    """Statistics are an array with a row for each item."""
+
     unit = "images"
     headline: str
     count: int
     layout: str
     images: Sequence[Path]
-    digest: str
+    key: str
     """Changes when a file or a setting does."""
     void_share: float | None = None
     classes_present: tuple[int, ...] | None = None
 
     @abstractmethod
-    def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
-        """One array for each item, from `start` on."""
+    def statistics(self, predictor: Predictor, indices: Sequence[int] | None = None) -> Iterator[np.ndarray]:
+        """Of those items, or else of all."""
 
     @abstractmethod
     def summary(self, total: np.ndarray) -> dict[str, float]: ...
+
+    def scores(self, statistics: np.ndarray) -> dict[str, float | None]:
+        return {name: None if np.isnan(v) else v for name, v in self.summary(statistics.sum(axis=0)).items()}
+
+    def score(self, statistics: np.ndarray) -> float:
+        """The headline one."""
+        return float(self.summary(statistics.sum(axis=0))[self.headline])
+
+    def merit(self, statistics: np.ndarray) -> float:
+        """Larger is better."""
+        return (-1 if self.headline in LOWER_IS_BETTER else 1) * self.score(statistics)
+
+    def changes(self, statistics: np.ndarray, against: np.ndarray | None) -> dict[str, metrics.Difference]:
+        return {} if against is None else metrics.paired_changes(self.summary, statistics, against)
 
     def breakdown(self, statistics: np.ndarray) -> dict[str, float]:
         """The headline score of each class or sequence."""
@@ -51,23 +70,28 @@ class PixelScorer(Scorer):
     def __init__(self, data: LabelledImages, *settings: object) -> None:
         self.data, self.count, self.layout = data, len(data), data.layout
         self.images, self.void_share = [pair.image for pair in data.pairs], data.void_share
-        self.digest = _digest(
-            (path for pair in data.pairs for path in pair), data.settings, data.bit_depth, *settings
-        )
+        files = (path for pair in data.pairs for path in pair)
+        self.key = _key(files, data.settings, data.bit_depth, *settings)
 
-    def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
-        return self.statistics_of(predictor, range(start, self.count))
-
-    def statistics_of(self, predictor: Predictor, wanted: Sequence[int]) -> Iterator[np.ndarray]:
+    def statistics(self, predictor: Predictor, indices: Sequence[int] | None = None) -> Iterator[np.ndarray]:
         name, batch = self.output(predictor.outputs), predictor.selection.session.graph.batch
+        wanted = range(self.count) if indices is None else indices
         for first in range(0, len(wanted), batch):
-            indices = wanted[first : first + batch]
-            examples = [self.data[index] for index in indices]
-            results = predictor.batch([example.image for example in examples], [name])
-            for index, example, result in zip(indices, examples, results, strict=True):
-                yield self.measure(
-                    _finite(result.outputs[name], self.data.pairs[index].image), example.target
-                )
+            examples = {index: self.data[index] for index in wanted[first : first + batch]}
+            results = predictor.batch([example.image for example in examples.values()], [name])
+            for (index, example), result in zip(examples.items(), results, strict=True):
+                yield self.measure(_finite(result.outputs[name], self.images[index]), example.target)
+
+    def measure_model(
+        self, dense_of: Callable[[np.ndarray], np.ndarray], size: Size, index: int
+    ) -> np.ndarray:
+        """One image's row for a model that is not exported yet, framed as its graph of `size` would be."""
+        image, truth = self.data[index]
+        framing, name = Framing(truth.shape, size, 1), self.output(("dense", "labels"))
+        maps = {"dense": dense_of(framing.apply(image))}
+        if name == "labels":
+            maps["labels"] = argmax_labels(maps["dense"], len(maps["dense"]))
+        return self.measure(framing.restore(maps, [name])[name], truth)
 
     @abstractmethod
     def measure(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray: ...
@@ -128,21 +152,18 @@ class MatchingScorer(Scorer):
     layout = "sequences"
 
     def __init__(self, pairs: list[ImagePair]) -> None:
-        self.pairs, self.count, self.images = (
-            pairs,
-            len(pairs),
-            [pairs[0].first, *(pair.second for pair in pairs)],
-        )
+        self.pairs, self.count = pairs, len(pairs)
+        self.images = [pairs[0].first, *(pair.second for pair in pairs)]
         files = (path for pair in pairs for path in (pair.first, pair.second))
-        self.digest = _digest(files, *(pair.homography.tolist() for pair in pairs))
+        self.key = _key(files, [pair.homography for pair in pairs])
 
-    def statistics(self, predictor: Predictor, start: int = 0) -> Iterator[np.ndarray]:
+    def statistics(self, predictor: Predictor, indices: Sequence[int] | None = None) -> Iterator[np.ndarray]:
         @lru_cache(maxsize=2)  # a sequence's first image is in each of its pairs
         def describe(path: Path) -> Described:
             image = load_image(path, predictor.bit_depth)
             return Described(_finite(predictor(image, ["dense"]).dense, path), image.shape[:2])
 
-        for pair in self.pairs[start:]:
+        for pair in self.pairs if indices is None else (self.pairs[index] for index in indices):
             yield matching_statistics(describe(pair.first), describe(pair.second), pair.homography)
 
     def summary(self, total: np.ndarray) -> dict[str, float]:
@@ -150,8 +171,16 @@ class MatchingScorer(Scorer):
 
     def breakdown(self, statistics: np.ndarray) -> dict[str, float]:
         sequences = np.array([pair.sequence for pair in self.pairs])
-        totals = {str(name): statistics[sequences == name].sum(axis=0) for name in dict.fromkeys(sequences)}
-        return {name: self.summary(total)[self.headline] for name, total in totals.items() if total[-1]}
+        scores = {str(name): self.score(statistics[sequences == name]) for name in dict.fromkeys(sequences)}
+        return {name: score for name, score in scores.items() if not np.isnan(score)}
+
+
+def scorer_of(data: LabelledImages, classes: int | None, depth: Depth | None) -> PixelScorer:
+    """`classes` and `depth` are the model's, where it tells them."""
+    if isinstance(data, DepthData):
+        return DepthScorer(data, depth or Depth(unit="relative"))
+    assert isinstance(data, SegmentationData)
+    return SegmentationScorer(data, classes or MAX_CLASSES)
 
 
 def _axes(held: Size, wanted: Size) -> tuple[Axis, Axis]:
@@ -166,5 +195,5 @@ def _finite(values: np.ndarray, image: Path) -> np.ndarray:
     return values
 
 
-def _digest(files: Iterable[Path], *settings: object) -> str:
-    return digest_of(*settings, *((f, f.stat().st_size, f.stat().st_mtime_ns) for f in files))
+def _key(files: Iterable[Path], *settings: object) -> str:
+    return key_of(settings, [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files])

@@ -1,15 +1,21 @@
-"""Which graphs of which bundles `eval` scores."""
+"""Which graphs of which bundles `eval` scores, and on what."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from safetensors import safe_open
+
+from phasebake.data.homography import find_pairs
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import class_count
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.geometry.framing import nearest_size
 from phasebake.runtime.images.loading import load_image
 
-from .scoring import Scorer
+from .label_options import LabelOptions
+from .scoring import MatchingScorer, Scorer, scorer_of
 
 
 @dataclass(frozen=True)
@@ -24,28 +30,21 @@ class Subject:
     """Tells its rows from those of the other subjects."""
 
 
-def check_comparable(bundles: Sequence[Bundle]) -> None:
-    first, *others = bundles
-    for position, bundle in enumerate(others, 1):
-        if bundle.root in (earlier.root for earlier in bundles[:position]):
-            raise InputError(f"{bundle.root} is given twice.")
-        if (task := bundle.manifest.model.task) != first.manifest.model.task:
-            raise InputError(
-                f"{first.root} gives {first.manifest.model.task} and {bundle.root} gives {task}, "
-                "so they cannot share a table."
-            )
-
-
 def subjects_of(
-    scored: Sequence[tuple[Bundle, Scorer]], ks: Sequence[int], sizes: Sequence[Size]
+    bundles: Sequence[Bundle],
+    given: LabelOptions,
+    depth_range: tuple[float, float] | None = None,
+    ks: Sequence[int] = (),
+    sizes: Sequence[Size] = (),
 ) -> list[Subject]:
     """Each bundle takes those of `ks` and `sizes` that it has. By default, every K at its nearest size."""
-    bundles = [bundle for bundle, _ in scored]
+    _check_comparable(bundles)
     for bundle in bundles:
         try:
             _check_held(bundle, bundles, ks, sizes)
         except InputError as error:
             raise InputError(f"{bundle.root}: {error}") from None
+    scored = [(bundle, make_scorer(bundle, given, depth_range)) for bundle in bundles]
     image = load_image(scored[0][1].images[0], bundles[0].bit_depth).shape[:2]
     chosen = [
         (bundle, scorer, size)
@@ -63,6 +62,46 @@ def subjects_of(
         Subject(bundle, scorer, size, [k for k in bundle.ks if k in ks or not ks], prefix(bundle, size))
         for bundle, scorer, size in chosen
     ]
+
+
+def make_scorer(
+    bundle: Bundle, given: LabelOptions, depth_range: tuple[float, float] | None = None
+) -> Scorer:
+    """Pair and check the data for the bundle's task."""
+    model = bundle.manifest.model
+    if model.task in ("segmentation", "depth"):
+        count = _class_count(bundle) if model.task == "segmentation" else None
+        data = replace(given, bit_depth=bundle.bit_depth).read(model.task, "val", depth_range, model, count)
+        return scorer_of(data, count, model.depth)
+    given.check_suit(model.task, depth_range)
+    if model.task != "descriptors":
+        raise InputError("This bundle's maps have no stated meaning to score. Export the module with a task.")
+    if given.labels is not None:
+        raise InputError("This bundle has no head: its descriptors are scored by matching, without --labels.")
+    return MatchingScorer(find_pairs(Path(given.images)))
+
+
+def _class_count(bundle: Bundle) -> int | None:
+    """None for a labels-only graph of a module, which records it nowhere."""
+    manifest = bundle.manifest
+    if channels := manifest.graphs[0].channels:
+        return class_count(channels)
+    if manifest.head:
+        with safe_open(bundle.file(manifest.head), "numpy") as file:
+            return class_count(len(file.get_tensor("bias")))
+    return len(manifest.model.class_names) if manifest.model.class_names else None
+
+
+def _check_comparable(bundles: Sequence[Bundle]) -> None:
+    first, *others = bundles
+    for position, bundle in enumerate(others, 1):
+        if bundle.root in (earlier.root for earlier in bundles[:position]):
+            raise InputError(f"{bundle.root} is given twice.")
+        if (task := bundle.manifest.model.task) != first.manifest.model.task:
+            raise InputError(
+                f"{first.root} gives {first.manifest.model.task} and {bundle.root} gives {task}, "
+                "so they cannot share a table."
+            )
 
 
 def _check_held(bundle: Bundle, bundles: Sequence[Bundle], ks: Sequence[int], sizes: Sequence[Size]) -> None:

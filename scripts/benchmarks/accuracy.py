@@ -12,8 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
+from phasebake.evaluation.accuracy.evaluate import evaluate
+from phasebake.evaluation.accuracy.label_options import LabelOptions
 from phasebake.evaluation.accuracy.report import AccuracyReport
+from phasebake.evaluation.accuracy.subjects import subjects_of
 from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.bundle import Bundle
 
@@ -82,14 +84,13 @@ class Pieces:
         run, bundle = RUNS[name], self.bundle(name)
         test = self.data / run.data / "test"
         if run.data == "camvid":
-            scorer = make_scorer(bundle, test / "images", test / "labels", ignore_index=CAMVID_VOID)
+            given = LabelOptions(test / "images", test / "labels", ignore_index=CAMVID_VOID)
         elif run.data == "nyu":
-            scorer = make_scorer(bundle, test / "images", test / "depth")
+            given = LabelOptions(test / "images", test / "depth")
         else:
-            scorer = make_scorer(bundle, self.data / run.data)
+            given = LabelOptions(self.data / run.data)
         report = evaluate(
-            bundle,
-            scorer,
+            subjects_of([bundle], given),
             controls=run.controls,
             backend="ort-cpu",
             precision=run.precision,

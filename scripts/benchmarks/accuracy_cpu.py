@@ -14,7 +14,8 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 from phasebake.cli.output import print_table, say
-from phasebake.evaluation.accuracy.evaluate import make_scorer
+from phasebake.evaluation.accuracy.label_options import LabelOptions
+from phasebake.evaluation.accuracy.subjects import make_scorer
 from phasebake.runtime.backends.openvino.library import native_arithmetics
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.backends.registry import BACKENDS
@@ -80,11 +81,13 @@ def main() -> None:
         options = ["--size", "360x480", "--precision", "int8", "--images", camvid / "train/images"]
         phasebake("export", "--backbone", BACKBONE, "--head", head, "--no-engines", "--out", path, *options)
     bundle, scores = Bundle(path), {}
-    scorer = make_scorer(bundle, camvid / "test/images", camvid / "test/labels", ignore_index=CAMVID_VOID)
+    scorer = make_scorer(
+        bundle, LabelOptions(camvid / "test/images", camvid / "test/labels", ignore_index=CAMVID_VOID)
+    )
     for name, session in sessions(bundle):
         say(f"Scoring {name}")
         with closing(session):
-            statistics = np.sum(list(scorer.statistics(Predictor(bundle, Selection(session)), 0)), axis=0)
+            statistics = np.sum(list(scorer.statistics(Predictor(bundle, Selection(session)))), axis=0)
         scores[name] = scorer.summary(statistics)["miou"]
     print(f"{cpu_name()}: {instruction_sets()}. {scorer.count} images.\n")
     first = next(iter(scores.values()))

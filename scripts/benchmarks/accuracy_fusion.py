@@ -15,7 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from phasebake.evaluation.accuracy.evaluate import make_scorer
+from phasebake.evaluation.accuracy.label_options import LabelOptions
+from phasebake.evaluation.accuracy.subjects import make_scorer
 from phasebake.evaluation.bench.timing import Entrant, time_in_turn
 from phasebake.exporter import export
 from phasebake.exporter.model.fusions.catalogue import TRAINED
@@ -110,7 +111,9 @@ class Pieces:
     def score(self, run: Run, seed: int) -> list[Any]:
         """Each test image's statistics, from the FP32 graph."""
         bundle = self._bundle(run, seed)
-        scorer = make_scorer(bundle, *self._split(run.data, "test"), **DATA_SETS[run.data].options)
+        scorer = make_scorer(
+            bundle, LabelOptions(*self._split(run.data, "test"), **DATA_SETS[run.data].options)
+        )
         with Predictor.load(bundle, run.k, "ort-cpu") as predictor:
             return [row.tolist() for row in scorer.statistics(predictor)]
 

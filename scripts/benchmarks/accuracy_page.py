@@ -8,10 +8,10 @@ from phasebake.evaluation.accuracy.report import (
     LOWER_IS_BETTER,
     SCORES,
     AccuracyReport,
-    Difference,
     MethodScores,
     change_text,
 )
+from phasebake.evaluation.metrics import Difference
 from phasebake.runtime.base.files import write_atomic
 
 # The paper's changes in mIoU against K=1, on Cityscapes with DINOv3.

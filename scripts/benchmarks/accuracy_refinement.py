@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from phasebake.cli.output import say
-from phasebake.evaluation.accuracy.evaluate import make_scorer
+from phasebake.evaluation.accuracy.label_options import LabelOptions
+from phasebake.evaluation.accuracy.subjects import make_scorer
 from phasebake.evaluation.bench.timing import Entrant, time_in_turn
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
@@ -56,7 +57,9 @@ class Pieces:
     def score(self, run: Run) -> list[Any]:
         """Each test image's statistics, from the FP32 graph."""
         bundle = self._bundle(run)
-        scorer = make_scorer(bundle, self.test / "images", self.test / "labels", ignore_index=CAMVID_VOID)
+        scorer = make_scorer(
+            bundle, LabelOptions(self.test / "images", self.test / "labels", ignore_index=CAMVID_VOID)
+        )
         with Predictor.load(bundle, run.k, "ort-cpu") as predictor:
             return [row.tolist() for row in scorer.statistics(predictor)]
 
@@ -78,8 +81,8 @@ class Pieces:
 
     def other_task(self, name: str) -> dict[str, list[list[float]]]:
         bundle, test = self.shared.bundle(name), self.data / "nyu/test"
-        folders = (test / "images", test / "depth") if name == "nyu" else (self.data / "oxford_affine",)
-        return statistics_by_setting(bundle, make_scorer(bundle, *folders))
+        nyu, oxford = LabelOptions(test / "images", test / "depth"), LabelOptions(self.data / "oxford_affine")
+        return statistics_by_setting(bundle, make_scorer(bundle, nyu if name == "nyu" else oxford))
 
     def _bundle(self, run: Run) -> Bundle:
         if not (path := self.folder / run.name).is_dir():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from phasebake.evaluation import metrics
-from phasebake.evaluation.accuracy.report import SCORES, Difference
+from phasebake.evaluation.accuracy.report import SCORES
 
 from .accuracy_page import judged, replace_blocks, table
 from .fusion_runs import DATA_SETS, RUNS, Run
@@ -52,11 +52,11 @@ def _statistics(results: Results, run: Run) -> np.ndarray:
 
 
 def _change(own: np.ndarray, baseline: np.ndarray, score: str) -> str:
-    def mean_over_seeds(totals: np.ndarray) -> dict[str, float]:
-        return {score: float(np.mean([SUMMARIES[score](total)[score] for total in totals]))}
+    def mean_over_seeds(totals: np.ndarray) -> dict[str, np.ndarray]:
+        return {score: np.mean(SUMMARIES[score](totals)[score], axis=-1)}
 
     changes = metrics.paired_changes(mean_over_seeds, own.swapaxes(0, 1), baseline.swapaxes(0, 1))
-    return judged({score: Difference(**changes[score]._asdict())}, score)
+    return judged(changes, score)
 
 
 def _costs(results: Results) -> str:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from phasebake.common.figures import save_figure
 from phasebake.evaluation import metrics
-from phasebake.evaluation.accuracy.report import SCORES, Difference
+from phasebake.evaluation.accuracy.report import SCORES
 
 from .accuracy_page import judged, replace_blocks, table
 from .refinement_runs import RUNS, SMALL, TITLES, Run
@@ -47,8 +47,7 @@ def _time(results: Results, run: Run) -> float:
 def _change(summary: metrics.Summary, own: Any, other: Any, score: str) -> str:
     if own == other:
         return "-"
-    change = metrics.paired_changes(summary, np.array(own), np.array(other))[score]
-    return judged({score: Difference(**change._asdict())}, score)
+    return judged(metrics.paired_changes(summary, np.array(own), np.array(other)), score)
 
 
 def _score(results: Results, run: Run, score: str) -> float:

@@ -9,7 +9,9 @@ from PIL import Image
 from safetensors import safe_open
 
 from phasebake.data.datasets import VOID, SegmentationData
-from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
+from phasebake.evaluation.accuracy.evaluate import evaluate
+from phasebake.evaluation.accuracy.label_options import LabelOptions
+from phasebake.evaluation.accuracy.subjects import subjects_of
 from phasebake.evaluation.diagnose import panels
 from phasebake.evaluation.diagnose.diagnosis import diagnose
 from phasebake.exporter import export
@@ -102,7 +104,7 @@ def test_a_head_with_nothing_to_remember_has_no_new_field(tiny_backbone, scenes,
 
 
 def scores(bundle, images, labels, **options):
-    (row,) = evaluate(bundle, make_scorer(bundle, images, labels, **options), backend="ort-cpu").rows
+    (row,) = evaluate(subjects_of([bundle], LabelOptions(images, labels, **options)), backend="ort-cpu").rows
     return row.scores, row.breakdown
 
 

@@ -1,16 +1,9 @@
 import pytest
 
-from phasebake.evaluation import metrics
-from phasebake.evaluation.accuracy import methods
 from phasebake.exporter import export
 from phasebake.training import fit
+from tests.evaluation.machine import machine  # noqa: F401
 from tests.support.scenes import SIZE
-
-
-@pytest.fixture(autouse=True)
-def brief_measurements(monkeypatch):
-    monkeypatch.setattr(methods, "TIMING_ROUNDS", 1)
-    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 200)
 
 
 @pytest.fixture(scope="session")

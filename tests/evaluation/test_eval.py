@@ -1,4 +1,4 @@
-from contextlib import closing
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,18 +7,22 @@ from PIL import Image
 from sklearn.metrics import jaccard_score
 
 from phasebake.data.datasets import DepthData
-from phasebake.evaluation.accuracy import measuring, methods
-from phasebake.evaluation.accuracy.evaluate import evaluate, make_scorer
-from phasebake.evaluation.accuracy.scoring import DepthScorer, SegmentationScorer
-from phasebake.evaluation.bench.timing import Timing
+from phasebake.evaluation.accuracy import rows as rows_module
+from phasebake.evaluation.accuracy.evaluate import evaluate
+from phasebake.evaluation.accuracy.keys import key_of
+from phasebake.evaluation.accuracy.label_options import LabelOptions
+from phasebake.evaluation.accuracy.methods import Method
+from phasebake.evaluation.accuracy.scoring import DepthScorer
+from phasebake.evaluation.accuracy.subjects import subjects_of
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Depth
+from tests.evaluation.machine import tokens
 from tests.support.models import tiny
 from tests.support.scenes import SIZE, save, write_scenes
 
-pytestmark = pytest.mark.usefixtures("no_gpu")
+pytestmark = pytest.mark.usefixtures("machine")
 
 
 def labelled(folder, labels="labels"):
@@ -40,11 +44,14 @@ def test_the_scores_are_those_of_the_predictors_labels(cli, segmentation_bundle,
     change = four["change"]["miou"]
     assert change["value"] == pytest.approx(four["scores"]["miou"] - single["scores"]["miou"])
     assert change["low"] < change["value"] < change["high"]
-    assert (single["relative_latency"], four["latency_ms"] > 0) == (1, True)
+    assert (single["relative_latency"], four["latency_ms"], four["relative_latency"]) == pytest.approx(
+        (1, 140, 4)
+    )
     assert [skip["what"] for skip in finished.json["skipped"]] == ["tensorrt", "ort-cuda"]
     assert Image.open(tmp_path / "plot.png").format == "PNG"
 
 
+@pytest.mark.slow
 def test_several_bundles_and_sizes_share_a_table_and_a_baseline(
     cli, segmentation_bundle, refined_bundle, descriptor_bundle, tiny_backbone, tiny_head, scenes, tmp_path
 ):
@@ -88,12 +95,17 @@ def test_the_fp16_graph_is_scored_in_its_own_arithmetic_and_not_timed(cli, segme
     assert " ms" not in finished.out
 
 
-def test_depth_with_a_baseline_and_controls_made_from_the_source(cli, depth_bundle, scenes, monkeypatch):
-    monkeypatch.setattr(methods, "ENLARGING_TRIES", 1)
-    finished = cli("eval", depth_bundle, *labelled(scenes, "depth"), "--controls", "--json")
+@pytest.mark.slow
+def test_depth_with_a_baseline_and_controls_made_from_the_source(cli, depth_bundle, scenes):
+    finished = cli(
+        "eval", depth_bundle, *labelled(scenes, "depth"), "--controls", "--backend", "ort-cpu", "--json"
+    )
     assert finished.status == 0, finished.err
     rows = {row["name"]: row for row in finished.json["rows"]}
-    controls = ["4 random shifts", "4 integer shifts", "K=1 enlarged to 101x151", "K=4 averaging bin logits"]
+    (enlarged,) = (name for name, row in rows.items() if row["method"] == "enlarged")
+    # The first size that is tried, 101x151, takes only 88 ms.
+    assert rows[enlarged]["latency_ms"] == pytest.approx(rows["K=4"]["latency_ms"], rel=0.1)
+    controls = ["4 random shifts", "4 integer shifts", enlarged, "K=4 averaging bin logits"]
     assert list(rows) == ["K=1", "K=4", *controls]
     rmse = {name: row["scores"]["rmse"] for name, row in rows.items()}
     assert len(set(rmse.values())) == len(rows)
@@ -105,10 +117,12 @@ def test_depth_with_a_baseline_and_controls_made_from_the_source(cli, depth_bund
     assert rmse["K=4"] == pytest.approx(np.mean(errors), 1e-5)
 
 
+@pytest.mark.slow
 def test_the_controls_set_refinement_beside_k4_and_a_larger_image(
-    cli, segmentation_bundle, refined_bundle, scenes, monkeypatch
+    cli, segmentation_bundle, refined_bundle, scenes, machine
 ):
-    monkeypatch.setattr(methods, "ENLARGING_TRIES", 1)
+    # As time grows with the area on this machine, the first size that is tried will do.
+    machine.ms = lambda graph, _: (graph.k + (graph.refine or 0)) * np.prod(graph.size) ** (4 / 3) / 1000
 
     def rows(bundle):
         finished = cli("eval", bundle, *labelled(scenes), "--controls", "--backend", "ort-cpu", "--json")
@@ -125,19 +139,6 @@ def test_the_controls_set_refinement_beside_k4_and_a_larger_image(
     assert (refined["K=4"]["against"], plain["K=1 refine 1"]["against"]) == ("K=1 refine 1", "K=4")
     gain = refined["K=4"]["scores"]["miou"] - refined["K=1 refine 1"]["scores"]["miou"]
     assert refined["K=4"]["change_from_phases"]["miou"]["value"] == pytest.approx(gain)
-
-
-@pytest.mark.parametrize("exponent", [1, 1.3, 1.8])
-def test_the_enlarged_size_is_found_by_timing(exponent, monkeypatch):
-    def session(passes, size):
-        return SimpleNamespace(ms=passes * np.prod(size) ** exponent, close=lambda: None)
-
-    opener = SimpleNamespace(size=SIZE, open=lambda _, size: session(1, size))
-    opener._matched = lambda method: session(method.k, SIZE)
-    monkeypatch.setattr(methods, "time_sessions", lambda sessions, _: [Timing([[s.ms]]) for s in sessions])
-    size = methods.Opener.size_as_slow_as(opener, methods.Method("enlarged", 4), "dense")
-    with closing(session(1, size)) as found:
-        assert found.ms / session(4, SIZE).ms == pytest.approx(1, abs=methods.LATENCY_TOLERANCE)
 
 
 @pytest.mark.usefixtures("no_known_checkpoints")
@@ -163,32 +164,40 @@ def test_relative_depth_is_aligned_before_it_is_scored(scenes):
 
 
 def test_a_stopped_run_resumes_and_changed_labels_are_scored_again(
-    segmentation_bundle, tmp_path, monkeypatch
+    segmentation_bundle, tmp_path, machine, monkeypatch
 ):
-    bundle, data, work = Bundle(segmentation_bundle), write_scenes(tmp_path, 4), tmp_path / "work"
-    scored, measure = [], SegmentationScorer.measure
+    data, said, runs = write_scenes(tmp_path, 4), [], itertools.count(1)
 
-    def counted(*given):
-        scored.append(1)
-        if len(scored) == 3:
+    def run(folder=tmp_path / "work"):
+        said.clear()
+        given = LabelOptions(data / "images", data / "labels")
+        subjects = subjects_of([Bundle(segmentation_bundle)], given, ks=[1])
+        return evaluate(subjects, backend="ort-cpu", work_dir=folder, progress=said.append).rows[0]
+
+    def stop_at_the_third_image(*_):
+        if next(runs) == 3:
             raise KeyboardInterrupt
-        return measure(*given)
 
-    def run(folder=work):
-        scorer = make_scorer(bundle, data / "images", data / "labels")
-        return evaluate(bundle, scorer, ks=[1], backend="ort-cpu", work_dir=folder).rows[0]
-
-    whole = run(None)
-    monkeypatch.setattr(measuring, "CHECKPOINT_SECONDS", -1)
-    monkeypatch.setattr(SegmentationScorer, "measure", counted)
+    whole, machine.on_run = run(None), stop_at_the_third_image
+    monkeypatch.setattr(rows_module, "time", SimpleNamespace(monotonic=itertools.count(step=60).__next__))
     with pytest.raises(KeyboardInterrupt):
         run()
-    resumed = run()
+    assert (run().scores, said[0]) == (whole.scores, "K=1 on ort-cpu: 2 of 4 images")
+    machine.ms = lambda graph, _: 2 * tokens(graph)
     again = run()
-    assert (resumed.scores, again.scores, len(scored)) == (whole.scores, whole.scores, 5)
-    assert again.latency_ms != resumed.latency_ms
+    assert (again.scores, said) == (whole.scores, ["K=1 on ort-cpu: timing"])
+    assert again.latency_ms == pytest.approx(2 * whole.latency_ms)
     save(data / "labels/0.png", np.zeros(SIZE, np.uint8))
     assert run().scores != whole.scores
+
+
+def test_a_key_tells_values_apart_and_refuses_what_it_could_only_print():
+    long = np.zeros(5000)  # its middle is left out when it is printed
+    other = np.where(np.arange(5000) == 2500, 1.0, long)
+    inputs = [long, other, Method(), Method(k=2), {(1, 2): 3}, {(1, 2): 4}, "1", 1]
+    assert len({key_of(one) for one in inputs + inputs}) == len(inputs)
+    with pytest.raises(TypeError):
+        key_of(object())
 
 
 @pytest.mark.parametrize(
@@ -196,6 +205,8 @@ def test_a_stopped_run_resumes_and_changed_labels_are_scored_again(
     [
         (("--k", "2"), 2, "has no K=2"),
         (("--k", "four"), 2, "takes numbers"),
+        (("--k", ""), 2, "takes numbers"),
+        (("--k", ","), 2, "takes numbers"),
         (("--k", "1", "--controls"), 2, "K above 1"),
         (("--size", "64x64"), 2, "has no size"),
         (("--depth-scale", "256"), 2, "are for depth"),
@@ -210,11 +221,3 @@ def test_wrong_options_are_refused(cli, segmentation_bundle, scenes, options, st
     finished = cli("eval", segmentation_bundle, *labelled(scenes), *options)
     assert (finished.status, finished.out) == (status, "")
     assert message in finished.err
-
-
-@pytest.mark.parametrize("k", ["", ","])
-def test_a_list_with_no_k_is_refused(cli, segmentation_bundle, scenes, k):
-    finished = cli(
-        "eval", segmentation_bundle, "--images", scenes / "images", "--labels", scenes / "labels", "--k", k
-    )
-    assert finished.status == 2 and "--k takes numbers" in finished.err

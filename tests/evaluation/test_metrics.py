@@ -75,8 +75,7 @@ def test_relative_depth_gets_its_scale_and_shift_back(inverse):
     np.testing.assert_allclose(metrics.to_metres(relative, with_holes, inverse), truth)
 
 
-def test_the_interval_agrees_with_scipys_paired_bootstrap(monkeypatch):
-    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 4000)
+def test_the_interval_agrees_with_scipys_paired_bootstrap():
     random = np.random.default_rng(0)
     # Images differ far more than methods do, so an unpaired interval would be ten times as wide.
     before = random.normal(50, 10, 40)
@@ -85,7 +84,8 @@ def test_the_interval_agrees_with_scipys_paired_bootstrap(monkeypatch):
 
     def change(count):
         summary = lambda total: metrics.mean_scores(("score",), total)  # noqa: E731
-        return metrics.paired_changes(summary, rows[0][:count], rows[1][:count])["score"]
+        found = metrics.paired_changes(summary, rows[0][:count], rows[1][:count])["score"]
+        return found.value, found.low, found.high
 
     interval = stats.bootstrap((after - before,), np.mean, method="percentile", rng=1).confidence_interval
     assert change(40) == pytest.approx((np.mean(after - before), *interval), abs=0.025)

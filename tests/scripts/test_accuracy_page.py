@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from phasebake.evaluation import metrics
-from phasebake.evaluation.accuracy.report import AccuracyReport, Difference, MethodScores
+from phasebake.evaluation.accuracy.report import AccuracyReport, MethodScores
+from phasebake.evaluation.metrics import Difference
 from scripts.benchmarks import accuracy_page, fusion_page, fusion_runs, refinement_page, refinement_runs
 
 ROOT = Path(__file__).parents[2]

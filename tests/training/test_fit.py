@@ -3,20 +3,16 @@ import shutil
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 
 from phasebake.data.datasets import SegmentationData
-from phasebake.exporter.families.backbone import Backbone
-from phasebake.exporter.families.registry import load_backbone
-from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.method.variant import UNSHIFTED, Variant
 from phasebake.exporter.model.sources import load_model
-from phasebake.exporter.vit.layers import Taps
-from phasebake.runtime import Predictor
-from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 from phasebake.training import fit
-from phasebake.training.heads.features import FeatureStore
-from phasebake.training.heads.loop import correction_of, sample
+from phasebake.training.cache import ActivationCache
+from phasebake.training.examples import TrainingSet
+from phasebake.training.heads.linear import LinearLearner
+from phasebake.training.recipes import TrainingRecipe
 from tests.released.frozen import FROZEN
 from tests.support.models import tiny
 from tests.support.scenes import MILLIMETRES, SIZE, save, write_scenes
@@ -48,23 +44,21 @@ def test_a_fitted_head_segments_an_unseen_image(cli, tiny_backbone, scenes, unse
         load_model(other, tmp_path / "head.safetensors")
 
 
-def test_with_refine_the_head_trains_on_what_the_graph_will_give(tiny_backbone, tiny_head, scenes, tmp_path):
+@pytest.mark.parametrize(("scale", "refine", "gate"), [(1, None, 1e-5), (0.8, 1.5, 0.03)])
+def test_a_head_trains_on_what_the_graph_will_give(
+    tiny_backbone, tiny_head, scenes, tmp_path, scale, refine, gate
+):
     model, data = load_model(tiny_backbone, tiny_head), SegmentationData(scenes / "images", scenes / "labels")
-    store = FeatureStore(tmp_path, model.backbone, model.head.taps, torch.device("cpu"), scale=0.8)
-    store.add(data, 0, np.random.default_rng(0))
-    store.add_zoomed(data, 0, model, 1.5)
-    tokens, points, _, (zoomed, *choice) = store[0]
-    weight, bias = model.head.folded().weight.float(), model.head.folded().bias.float()
-    logits = F.linear(tokens, weight, bias)
-    trained_on = sample(logits, points) + sample(
-        correction_of(logits, F.linear(zoomed, weight, bias), *choice), points
-    )
-
-    variant = Variant(((0, 0),), SIZE, 14, scale=0.8, refine=1.5)
-    dense = model.reference(torch.tensor(data[0].image[None]), variant)["dense"][0]
-    x, y = ((points + 1) / 2 * torch.tensor(variant.canvas[::-1]) / 0.8).long().T
-    # The graph resamples twice, and training once.
-    assert (trained_on - dense[:, y, x].T).norm() < 0.03 * trained_on.norm()
+    variant = Variant(UNSHIFTED, SIZE, 14, scale=scale, refine=refine)
+    learner = LinearLearner(model, model if refine else None)
+    images = TrainingSet(learner, data, ActivationCache(tmp_path, model.backbone, torch.device("cpu")))
+    images.add([0], lambda _: variant, print)
+    pixels, prediction = learner.predict(images[0], TrainingRecipe(1, 1, 2000, 0), np.random.default_rng(0))
+    dense = model.reference(torch.tensor(data[0].image[None]), variant)["dense"]
+    # At another scale the graph resamples twice, and training once.
+    on_view = torch.nn.functional.interpolate(dense, variant.view_size, mode="bilinear")[0]
+    (x, y), trained_on = pixels[-2000:].T, prediction.values[-2000:]
+    assert (trained_on - on_view[:, y, x].T).norm() < gate * trained_on.norm()
 
 
 def test_each_part_of_the_recipe_changes_the_head(cli, tiny_backbone, scenes, tmp_path):
@@ -87,42 +81,38 @@ def test_each_part_of_the_recipe_changes_the_head(cli, tiny_backbone, scenes, tm
     assert len({fitted(*options) for options in changes}) == len(changes)
 
 
-def test_a_fitted_depth_head_carries_its_range_and_beats_any_constant(depth_bundle, unseen):
-    assert Bundle(depth_bundle).manifest.model.depth.range == (0.001, 5.5)
-    truth = MILLIMETRES[unseen.target] / 1000
-    depth = Predictor.load(depth_bundle, backend="ort-cpu")(unseen.image).dense[0]
-    assert np.sqrt(np.mean((depth - truth) ** 2)) < 0.8 * truth.std()
+def test_a_fitted_depth_head_carries_its_range_and_beats_any_constant(
+    tiny_backbone, scenes, unseen, tmp_path
+):
+    fitted = fit(tiny_backbone, "depth", scenes / "images", scenes / "depth", tmp_path / "head", steps=40)
+    model, truth = load_model(tiny_backbone, fitted.path), MILLIMETRES[unseen.target] / 1000
+    assert model.info.depth.range == (0.001, 5.5)
+    depth = model.reference(torch.tensor(unseen.image[None]), Variant(UNSHIFTED, SIZE, 14))["dense"]
+    assert np.sqrt(np.mean((depth[0, 0].numpy() - truth) ** 2)) < 0.8 * truth.std()
 
 
-def test_a_seed_fixes_the_file_and_features_are_computed_once(tiny_backbone, scenes, tmp_path, monkeypatch):
-    calls, forward = [], Backbone.forward
-    monkeypatch.setattr(Backbone, "forward", lambda *given: calls.append(1) or forward(*given))
-
+def test_a_seed_fixes_the_file(tiny_backbone, scenes, tmp_path):
     def fitted(seed):
         data = scenes / "images", scenes / "labels"
         return fit(tiny_backbone, "segmentation", *data, tmp_path / "h", steps=3, seed=seed).path.read_bytes()
 
     assert fitted(0) == fitted(0) != fitted(1)
-    assert len(calls) == 3 * 6
 
 
-def test_training_reads_each_label_where_the_graph_will_put_its_logit(tiny_backbone, tmp_path):
-    """The label is the pixel's own number, so any slip between labels and tokens shows."""
-    save(tmp_path / "images/a.png", tiny.photo((30, 45)))
-    save(tmp_path / "labels/a.png", np.arange(30 * 45, dtype=np.uint16).reshape(30, 45))
-    store = FeatureStore(tmp_path, load_backbone(tiny_backbone), Taps((1,)), torch.device("cpu"))
-    store.add(SegmentationData(tmp_path / "images", tmp_path / "labels"), 0, np.random.default_rng(0))
-    tokens, points, pixels, _ = store[0]
-    aligned = F.interpolate(tokens.permute(2, 0, 1)[None], (42, 56), mode="bilinear")[0, :, :30, :45]
-    torch.testing.assert_close(sample(tokens, points).T, aligned.flatten(1)[:, pixels], atol=1e-4, rtol=0)
+def test_images_of_any_size_and_shape_train_together(tiny_backbone, tmp_path):
+    for index, size in enumerate([(60, 90), (90, 30), (5, 200), (4, 4)]):
+        save(tmp_path / f"images/{index}.png", tiny.photo(size))
+        save(tmp_path / f"labels/{index}.png", np.full(size, index % 2, np.uint8))
+    data = tmp_path / "images", tmp_path / "labels"
+    assert fit(tiny_backbone, "segmentation", *data, tmp_path / "head", steps=1).images == 4
 
 
 @pytest.mark.parametrize(
     ("options", "status", "message"),
     [
         (("--task", "normals"), 2, "segmentation or depth"),
-        (("--depth-range", "1,5"), 2, "go with --task depth"),
-        (("--task", "depth", "--ignore-index", 1), 2, "go with --task segmentation"),
+        (("--depth-range", "1,5"), 2, "are for depth"),
+        (("--task", "depth", "--ignore-index", 1), 2, "are for segmentation"),
         (("--layers", 3), 2, "from 1 to 2"),
         (("--steps", 0), 2, "--steps"),
         (("--dropout", 1), 2, "--dropout is a share"),

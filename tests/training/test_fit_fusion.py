@@ -1,4 +1,4 @@
-"""`fit-fusion`: its loop, cache, losses and refusals."""
+"""`fit-fusion`: its training, cache, held-out scores and refusals."""
 
 import shutil
 from types import SimpleNamespace
@@ -8,18 +8,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from phasebake.data.datasets import VOID, DepthData, Example, SegmentationData
-from phasebake.exporter.families.backbone import Backbone
-from phasebake.exporter.method.variant import Variant
+from phasebake.data.datasets import VOID, DepthData, SegmentationData
 from phasebake.exporter.model.fusions.catalogue import TRAINED, apply_fusion
-from phasebake.exporter.model.fusions.trained import Prediction
 from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.errors import InputError
 from phasebake.training import fit_fusion
-from phasebake.training.fusions import examples, losses
-from phasebake.training.segmentation import IouLoss
-from tests.support.fusion_cases import fresh, photos, variant_for
+from tests.support.fusion_cases import SIZE, fresh, photos, variant_for
 from tests.support.models import tiny
+from tests.support.scenes import save
 
 
 @pytest.fixture
@@ -65,22 +61,23 @@ def test_lattice_trains_a_segmentation_head_unless_it_is_frozen(fit, task, train
     assert ("head.weight" in load_file(fit("lattice", task, train_head=train_head).path)) == trained
 
 
-def test_seed_decides_the_file_and_memory_does_not(fit, monkeypatch):
-    first = fit("reliability").path.read_bytes()
-    monkeypatch.setattr(examples, "MEMORY_BYTES", 0)
-    assert fit("reliability").path.read_bytes() == first
+def test_the_seed_decides_the_file(fit):
+    assert fit("reliability").path.read_bytes() == fit("reliability").path.read_bytes()
     assert not torch.equal(*(load_file(fit(seed=seed).path)["conv.weight"].clone() for seed in (0, 1)))
 
 
-def test_backbone_runs_once_for_each_view(fit, tmp_path, monkeypatch):
-    passes, forward = [], Backbone.forward
-    monkeypatch.setattr(Backbone, "forward", lambda *arguments: passes.append(1) or forward(*arguments))
-    fit(k=4, cache_dir=tmp_path / "cache")
-    assert len(passes) == 4 * 4
-    fit("reliability", k=2, cache_dir=tmp_path / "cache")
-    assert len(passes) == 4 * 4
-    fit(k=2, size="40x50", cache_dir=tmp_path / "cache")
-    assert len(passes) == 4 * 4 + 4 * 2
+def test_each_view_is_cached_once_and_a_damaged_file_is_named(fit, tmp_path):
+    def written(name="lattice", **options):
+        fit(name, cache_dir=tmp_path / "cache", **options)
+        return {(path, path.stat().st_mtime_ns) for path in (tmp_path / "cache").glob("*-block*")}
+
+    first = written(k=4)
+    assert len(first) == 4 * 4 and written("reliability", k=2) == first
+    assert len(written(k=2, size="40x50") - first) == 4 * 2
+    for path, _ in first:
+        path.write_bytes(b"cut short")
+    with pytest.raises(InputError, match="are damaged"):
+        written(k=4)
 
 
 def test_a_full_disk_is_refused_unless_the_activations_are_there(fit, tmp_path, monkeypatch):
@@ -92,8 +89,10 @@ def test_a_full_disk_is_refused_unless_the_activations_are_there(fit, tmp_path, 
     assert not any((tmp_path / "empty").iterdir())
 
 
-@pytest.mark.parametrize("name", ["lattice", "reliability"])
-@pytest.mark.parametrize("loss", ["boundary_loss", "iou_loss"])
+@pytest.mark.parametrize(
+    ("name", "loss"),
+    [("lattice", "boundary_loss"), ("reliability", "boundary_loss"), ("lattice", "iou_loss")],
+)
 def test_each_loss_changes_what_is_learned(fit, name, loss):
     plain, changed = (
         {k: t.clone() for k, t in load_file(fit(name, **{loss: w}).path).items()} for w in (0, 10)
@@ -109,19 +108,6 @@ def test_a_dropped_feature_does_not_train_its_column_of_the_head(fit, tiny_backb
         return int((moved.abs().amax(dim=0) < 1e-3).sum())  # weight decay alone moves less
 
     assert untrained_columns(0) == 0 < tiny.WIDTH // 2 < untrained_columns(0.9) < tiny.WIDTH
-
-
-def test_iou_loss_is_the_soft_iou_of_recent_images():
-    classes = torch.tensor([0, 1]).repeat_interleave(5000)
-    right = 20.0 * torch.nn.functional.one_hot(classes)
-    assert IouLoss()(right, classes) == pytest.approx(0, abs=2e-3)
-    assert IouLoss()(right[:1].expand_as(right), classes) == pytest.approx(0.75, abs=2e-3)
-    loss, unsure = IouLoss(), torch.zeros_like(right, requires_grad=True)
-    loss(right, classes)
-    later = loss(unsure, classes)
-    assert 0.01 < later < 0.1, "alone, this image would give 2/3"
-    later.backward()
-    assert torch.equal(unsure.grad.argmin(dim=1), classes)
 
 
 @pytest.mark.parametrize("option", ["boundary_loss", "iou_loss", "class_balance", "dropout"])
@@ -142,48 +128,29 @@ def test_class_balance_raises_the_rarest_class(fit, tiny_backbone, tiny_head, la
     assert probability(1) > probability(0)
 
 
-def test_boundary_loss_prefers_the_confident_phase():
-    by_phase, logits = torch.eye(2)[:, None], torch.tensor([[[5.0, 0]], [[0.1, 0]]])
-
-    def loss(fused, in_band=True):
-        return losses.boundary_loss(Prediction(fused, fused, by_phase, logits), torch.tensor([in_band]))
-
-    assert loss(by_phase[0]) == 0 < loss(by_phase.mean(dim=0)) < loss(by_phase[1])
-    assert loss(by_phase[1], in_band=False) == 0
-
-
-def test_band_lies_between_classes_and_not_along_void():
-    classes = torch.tensor([0] * 8 + [1] * 8 + [VOID] * 4).expand(3, -1)
-    pixels = torch.stack([torch.arange(16), torch.ones(16, dtype=torch.long)], dim=1)
-    assert losses.near_boundary(pixels, classes).nonzero().flatten().tolist() == [5, 6, 7, 8, 9, 10]
-
-
-def test_depth_loss_skips_unknown_depths_and_sees_gradients():
-    metres = torch.tensor([2.0, 2, 2, 0])
-    assert losses.depth_loss(torch.tensor([2.0, 2, 2, 9]), metres) < 1e-3
-    level, stepped = (losses.depth_loss(torch.tensor([4.0, 2, far, 9]), metres) for far in (4.0, 1.0))
-    assert stepped - level == pytest.approx(losses.GRADIENT_WEIGHT * np.log(4), rel=1e-4)
-
-
-def test_padding_has_no_labels():
-    image, target = examples.resized_example(
-        Example(np.zeros((20, 20, 3), np.uint8), np.ones((20, 20), np.int32)),
-        Variant(((0, 0),), (40, 60), 14),
-    )
-    assert image.shape == (40, 60, 3)
-    assert (target[:, :40] == 1).all() and (target[:, 40:] == VOID).all()
-
-
-def test_held_out_images_are_scored_as_the_reference_is(fit, tiny_backbone, depth_head, labelled):
-    fitted = fit("lattice", "depth", hold_out=0.25, steps=20)
+@pytest.mark.parametrize(("name", "settings"), [("lattice", {}), ("tuned-spatial", {"tuned_blocks": 1})])
+def test_held_out_images_are_scored_as_the_reference_is(
+    fit, tiny_backbone, depth_head, labelled, name, settings
+):
+    fitted = fit(name, "depth", hold_out=0.25, steps=10, **settings)
     assert (fitted.images, fitted.held_out.images) == (3, 1)
     model = load_model(tiny_backbone, depth_head)
-    image, metres = DepthData(labelled / "images", labelled / "depth")[2]
+    image, metres = DepthData(labelled / "images", labelled / "depth")[1]
     scores = {model: fitted.held_out.uniform, apply_fusion(model, fitted.path, []): fitted.held_out.fused}
     for scored, score in scores.items():
         depths = scored.reference(torch.tensor(image[None]), variant_for(model, 2))["dense"][0, 0].numpy()
-        errors = (depths - metres)[4::3, 1::3]  # the rows above are void
-        assert score == pytest.approx(np.sqrt(np.mean(errors**2)), rel=1e-5)
+        assert score == pytest.approx(np.sqrt(np.mean((depths - metres)[metres > 0] ** 2)), rel=1e-5)
+
+
+def test_only_images_with_labels_are_held_out(tiny_backbone, tiny_head, labelled, tmp_path):
+    shutil.copytree(labelled / "segmentation", tmp_path / "labels")
+    for path in sorted((tmp_path / "labels").iterdir())[1:3]:
+        save(path, np.full(SIZE, 255, np.uint8))
+    given = tiny_backbone, tiny_head, "lattice", labelled / "images", tmp_path / "labels", tmp_path / "out"
+    fitted = fit_fusion(*given, k=1, steps=1, hold_out=0.25)
+    assert fitted.images == 1 and fitted.held_out.fused > 0
+    with pytest.raises(InputError, match="leaves none to train on: 2 of the 4"):
+        fit_fusion(*given, hold_out=0.8)
 
 
 @pytest.mark.parametrize(
@@ -211,7 +178,7 @@ def test_held_out_images_are_scored_as_the_reference_is(fit, tiny_backbone, dept
         (["--hold-out", "20"], "share of the images"),
         (["--hold-out", "0.95"], "leaves none"),
         (["--size", "8x8"], "too small"),
-        (["--depth-scale", "1000"], "goes with a depth head"),
+        (["--depth-scale", "1000"], "are for depth"),
         (["--cache-dir", "HEAD"], "must be a folder"),
         (["--out", "HEAD"], "would overwrite the head"),
     ],

@@ -1,1 +1,1 @@
-"""Train a fusion on activations that the frozen backbone gives once."""
+"""`fit-fusion`, and how each fusion trains."""

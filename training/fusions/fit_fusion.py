@@ -1,30 +1,38 @@
 """`fit-fusion`: from labelled images to a fusion file."""
 
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from phasebake.common.progress import Progress, no_progress
 from phasebake.common.temporary import temporary_folder
-from phasebake.exporter import options
+from phasebake.data.datasets import LabelledImages
+from phasebake.exporter import option_values
 from phasebake.exporter.method.variant import Variant
-from phasebake.exporter.model.fusions.catalogue import new_fusion, trained_kind
-from phasebake.exporter.model.fusions.fusion_file import MAX_KERNEL, Settings
+from phasebake.exporter.model.fusions.catalogue import apply_fusion, new_fusion, trained_kind
+from phasebake.exporter.model.fusions.fusion_file import MAX_KERNEL, FusionSettings
 from phasebake.exporter.model.headed import HeadedBackbone
 from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.base.files import StrPath, write_atomic
-from phasebake.runtime.base.scratch import clear_leftovers
-from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle import DEFAULT_K
 from phasebake.runtime.errors import InputError
 
-from ..data import DataOptions, own_size
-from ..options import check_out_file, check_seed, choose_device, read_one_size
-from .cache import StreamCache
-from .examples import TrainingSet
-from .held_out import HeldOut, score_held_out, split
-from .loop import train
-from .recipes import Changes, recipe_for
+from ..cache import ActivationCache
+from ..data import DataOptions, held_out_scorer, labelled_indices, own_size
+from ..held_out import held_out_statistics
+from ..options import check_out_file, choose_device, read_one_size
+from ..recipes import RecipeChanges
+from ..split import HeldOutSplit, split_in_runs
+from .learner import recipe_for, train_fusion
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    images: int
+    metric: str
+    uniform: float
+    fused: float
 
 
 @dataclass(frozen=True)
@@ -73,15 +81,13 @@ def fit_fusion(
 ) -> FittedFusion:
     """Write a fusion to `out`. The options are the command's: see docs/fusion.md."""
     name = trained_kind(fusion, k).fusion_name
-    options.check_count("--steps", steps, 10**7)
-    options.check_count("--kernel", kernel, MAX_KERNEL)
-    options.check_count("--tuned-blocks", tuned_blocks, 64)
-    check_seed(seed)
+    option_values.check_count("--kernel", kernel, MAX_KERNEL)
+    option_values.check_count("--tuned-blocks", tuned_blocks, 64)
     if not 0 <= hold_out < 1:
         raise InputError(f"--hold-out is a share of the images, such as 0.2; got {hold_out:g}.")
-    changes = Changes(steps, learning_rate, class_balance, boundary_loss, iou_loss, dropout)
+    changes = RecipeChanges(steps, seed, class_balance, iou_loss, dropout, boundary_loss, learning_rate)
     one_size = read_one_size("fit-fusion", size)
-    metres = None if depth_range is None else options.read_depth_range(depth_range)
+    metres = None if depth_range is None else option_values.read_depth_range(depth_range)
     if Path(out).expanduser().resolve() == Path(head).expanduser().resolve():
         raise InputError(f"--out would overwrite the head {head}, which the fusion needs. Give another file.")
     where, destination = choose_device(device), check_out_file(Path(out), "fusion")
@@ -91,26 +97,35 @@ def fit_fusion(
 
     progress("Loading the model")
     model = load_model(backbone, head, depth_range=metres)
-    settings = Settings(kernel=kernel, train_head=train_head, tuned_blocks=tuned_blocks)
-    fused = new_fusion(model, name, k, settings, seed).to(where)
     assert isinstance(model, HeadedBackbone)
-    recipe = recipe_for(fused, changes)
-    progress("Checking the labels")
-    data = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth).for_model(fused)
-    variant = Variant(fused.phases, one_size or own_size(data), model.info.patch_size)
-    training, held = split(data, variant, hold_out)
-
     with nullcontext(kept) if kept else temporary_folder("the activations") as folder:
-        clear_leftovers(folder)
-        cache = StreamCache(folder, model.to(where), fused.cached_layers)
-        cache.check_room(len(data), variant)
-        examples = TrainingSet(fused, variant, data, cache)
-        examples.add(training, progress)
-        loss = train(fused, examples, recipe, seed, progress)
-        notes = asdict(recipe) | {"seed": seed, "images": len(examples), "size": format_size(variant.size)}
-        fused.record = fused.record.model_copy(update={"training": notes})
+        cache, held_out = ActivationCache(folder, model.backbone, where, "--cache-dir"), None
+        settings = FusionSettings(kernel=kernel, train_head=train_head, tuned_blocks=tuned_blocks)
+        fused = new_fusion(cache.model_with(model.head), name, k, settings, seed)
+        recipe = recipe_for(fused, changes)
+        progress("Checking the labels")
+        data = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth).for_model(
+            fused
+        )
+        variant = Variant(fused.phases, one_size or own_size(data), model.info.patch_size)
+        training, held = _split(data, hold_out)
+        cache.check_room([variant] * len(data), fused.cached_layers)
+        count, loss = train_fusion(fused, cache, data, training, variant, recipe, progress)
         write_atomic(check_out_file(destination, "fusion"), fused.files()["fusion"])
-        held_out = score_held_out(model, fused, variant, data, held, folder, progress) if held else None
-    return FittedFusion(
-        destination, name, k, variant.size, len(examples), str(where), recipe.steps, loss, held_out
-    )
+        if held:
+            scorer, both = held_out_scorer(data), (model, apply_fusion(model, destination, [variant]))
+            rows = (held_out_statistics(one, variant, scorer, held, cache, progress) for one in both)
+            held_out = HeldOut(len(held), scorer.headline, *map(scorer.score, rows))
+    return FittedFusion(destination, name, k, variant.size, count, str(where), recipe.steps, loss, held_out)
+
+
+def _split(data: LabelledImages, share: float) -> HeldOutSplit:
+    if not share:
+        return HeldOutSplit(list(range(len(data))), [])
+    labelled = labelled_indices(data)
+    if (held := max(1, round(len(labelled) * share))) >= len(labelled):
+        raise InputError(
+            f"--hold-out {share:g} leaves none to train on: {len(labelled)} of the {len(data)} images "
+            "have labelled pixels to score."
+        )
+    return split_in_runs(labelled, held)

@@ -1,1 +1,1 @@
-"""Train a linear head on features that the backbone gives once."""
+"""`fit`, and the kinds of head that it trains."""

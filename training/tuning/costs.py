@@ -9,8 +9,8 @@ import numpy as np
 
 from phasebake.exporter.method.variant import Variant
 
-from .candidates import Candidate
-from .timings import Pace, Trial
+from .candidates import ExportCandidate
+from .timings import GraphTime, Pace
 
 # A timed graph speaks for others whose work is within this factor of its own.
 NEAR = 1.25
@@ -30,54 +30,54 @@ def work_of(variant: Variant, width: int) -> float:
 class Costs:
     """Each graph is timed in turn with `baseline`, so that a slow spell of the machine favours none."""
 
-    baseline: Candidate
-    work: Callable[[Candidate], float]
+    baseline: ExportCandidate
+    work: Callable[[ExportCandidate], float]
     pace: Pace
-    _ratios: dict[Candidate, list[float]] = field(default_factory=dict)
-    _bundle_ms: dict[Candidate, float] = field(default_factory=dict)
+    _ratios: dict[ExportCandidate, list[float]] = field(default_factory=dict)
+    _bundle_ms: dict[ExportCandidate, float] = field(default_factory=dict)
     _timed_at_ms: list[float] = field(default_factory=list)
 
-    def record(self, candidate: Candidate, trial: Trial) -> None:
-        self._ratios.setdefault(_graph_of(candidate), []).append(trial.ratio)
-        self._timed_at_ms.append(trial.baseline_ms)
+    def record(self, candidate: ExportCandidate, timed: GraphTime) -> None:
+        self._ratios.setdefault(_graph_of(candidate), []).append(timed.ratio)
+        self._timed_at_ms.append(timed.baseline_ms)
 
-    def record_bundle(self, candidate: Candidate, trial: Trial) -> None:
+    def record_bundle(self, candidate: ExportCandidate, timed: GraphTime) -> None:
         """A finished bundle's time stands alone, whatever its graph took before."""
-        self._bundle_ms[_graph_of(candidate)] = trial.ms
-        self._timed_at_ms.append(trial.baseline_ms)
+        self._bundle_ms[_graph_of(candidate)] = timed.ms
+        self._timed_at_ms.append(timed.baseline_ms)
 
     @property
     def at_one_pace(self) -> bool:
         """A load does not slow every graph alike, so even a ratio holds only at its own pace."""
         return all(map(self.pace.holds_for, self._timed_at_ms))
 
-    def is_timed(self, candidate: Candidate) -> bool:
+    def is_timed(self, candidate: ExportCandidate) -> bool:
         return _graph_of(candidate) in self._ratios
 
-    def knows_near(self, candidate: Candidate) -> bool:
+    def knows_near(self, candidate: ExportCandidate) -> bool:
         alike = (one for one in self._ratios if bool(one.refine) == bool(candidate.refine))
         return any(1 / NEAR <= self.work(one) / self.work(candidate) <= NEAR for one in alike)
 
-    def ms(self, candidate: Candidate) -> float:
+    def ms(self, candidate: ExportCandidate) -> float:
         """One bundle that overran its graph's time speaks for itself, and several speak for all."""
         if _graph_of(candidate) in self._bundle_ms:
             return self.timed_ms(candidate)
         overruns = (ms / (self.ratio(one) * self.pace.ms) for one, ms in self._bundle_ms.items())
         return self.timed_ms(candidate) * max(1.0, median_low([1.0, *overruns]))
 
-    def timed_ms(self, candidate: Candidate) -> float:
+    def timed_ms(self, candidate: ExportCandidate) -> float:
         return self._bundle_ms.get(_graph_of(candidate)) or self.ratio(candidate) * self.pace.ms
 
-    def ratio(self, candidate: Candidate) -> float:
+    def ratio(self, candidate: ExportCandidate) -> float:
         """Its time over the baseline's. Its precision's plain K=1 has been timed."""
         if self.is_timed(candidate):
             return median(self._ratios[_graph_of(candidate)])
-        plain = Candidate(candidate.precision)
+        plain = ExportCandidate(precision=candidate.precision)
         alike = [
             one for one in self._ratios if (one.k, bool(one.refine)) == (candidate.k, bool(candidate.refine))
         ]
         known = sorted({plain, *(alike or (one for one in self._ratios if not one.refine))}, key=self.work)
-        times = [self.ratio(one) / self.ratio(Candidate(one.precision)) for one in known]
+        times = [self.ratio(one) / self.ratio(ExportCandidate(precision=one.precision)) for one in known]
         return self.ratio(plain) * _time_at(self.work(candidate), list(map(self.work, known)), times)
 
 
@@ -89,6 +89,6 @@ def _time_at(work: float, works: list[float], times: list[float]) -> float:
     return float(np.interp(within, works, times) * (work / within) ** power)
 
 
-def _graph_of(candidate: Candidate) -> Candidate:
+def _graph_of(candidate: ExportCandidate) -> ExportCandidate:
     """Another head takes no other time."""
-    return replace(candidate, trained=candidate.has_lattice)
+    return replace(candidate, own_head=False)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from phasebake.runtime.errors import InputError, PhasebakeError
 
-from .candidates import Candidate
+from .candidates import ExportCandidate
 from .search import Search
 
 logger = logging.getLogger("phasebake")
@@ -15,7 +15,7 @@ MOST_SEARCHES = 4
 MOST_BUNDLES = 6
 
 
-def deliver(new_search: Callable[[], Search]) -> tuple[Search, Candidate]:
+def deliver(new_search: Callable[[], Search]) -> tuple[Search, ExportCandidate]:
     """The candidate is the last that the laboratory finished. Searches share their scores and weights."""
     searches = 0
     while True:
@@ -33,7 +33,7 @@ def deliver(new_search: Callable[[], Search]) -> tuple[Search, Candidate]:
     return search, chosen
 
 
-def _finish_one(search: Search, is_last: bool) -> Candidate | None:
+def _finish_one(search: Search, is_last: bool) -> ExportCandidate | None:
     """None if the pace has moved under it."""
 
     def is_outdated() -> bool:
@@ -61,7 +61,7 @@ def _finish_one(search: Search, is_last: bool) -> Candidate | None:
     )
 
 
-def _nothing_fits(search: Search, least: Candidate) -> InputError:
+def _nothing_fits(search: Search, least: ExportCandidate) -> InputError:
     return InputError(
         f"Nothing fits in {search.budget_ms:g} ms. The least that can be had here is "
         f"{math.ceil(10 * search.costs.timed_ms(least)) / 10} ms, with {least.name} in "

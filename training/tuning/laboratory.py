@@ -1,20 +1,31 @@
-"""The slow steps of a search, each named in the progress that it shows."""
+"""The slow steps of a search: score a candidate, or export it and time it where it would run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import platform
+from collections.abc import Iterable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from phasebake.common.progress import Progress
+from phasebake.evaluation.accuracy.methods import time_sessions
+from phasebake.runtime.backends.session import Session
+from phasebake.runtime.base.files import write_atomic
+from phasebake.runtime.base.scratch import scratch_path
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.manifest import MANIFEST_NAME
+from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.machine.cpu import cpu_name
+from phasebake.runtime.predictor import Predictor
+from phasebake.runtime.selection import Selection
 
-from .candidates import Candidate
-from .choice import merit
-from .split import Split
-from .timings import Trial
-from .trainer import Weights
-from .trials import Trials
+from .candidates import ExportCandidate
+from .machine import Machine
+from .timings import GraphTime, Pace
+from .workbench import Workbench
+
+TIMING_ROUNDS = 9
 
 
 class Stages:
@@ -35,39 +46,92 @@ class Stages:
 class Laboratory:
     """`trained_as` is the candidate whose weights another runs with."""
 
-    trials: Trials
-    split: Split
+    bench: Workbench
+    machine: Machine
+    plain: ExportCandidate
     stages: Stages
     finished: Path
     """Where a finished bundle waits, until it is known to keep to the budget."""
+    pace: Pace = field(default_factory=Pace)
+    baseline: Session = field(init=False)
+    """The plain model's. Its backend runs every other graph."""
+    _baseline_bundle: Bundle = field(init=False)
 
-    def settle_layers(self, plain: Candidate, choices: Sequence[int]) -> int:
+    def settle_layers(self, choices: Iterable[int]) -> int:
         """How many blocks every head reads. More take no time to speak of, so the better score decides."""
-        scores, merits = self.trials.scores, {}
-        for layers in choices:
+        bench, merits = self.bench, {}
+        for layers in sorted(choices, reverse=True):  # the first then caches what the others read
             blocks = "block" if layers == 1 else f"{layers} blocks"
-            self.stages.begin(f"Fitting a head on the last {blocks}, with {len(self.split.training)} images")
-            scores.trainer.recipe = replace(scores.trainer.recipe, layers=layers)
-            merits[layers] = merit(scores.scorer, scores.statistics(plain, self.weights(plain)))
-        scores.trainer.recipe = replace(scores.trainer.recipe, layers=max(merits, key=merits.__getitem__))
-        return scores.trainer.recipe.layers
+            self.stages.begin(f"Fitting a head on the last {blocks}, with {len(bench.split.training)} images")
+            bench.head_options = replace(bench.head_options, layers=layers)
+            merits[layers] = bench.scorer.merit(bench.statistics(self.plain, bench.weights(self.plain)))
+        bench.head_options = replace(bench.head_options, layers=max(sorted(merits), key=merits.__getitem__))
+        return bench.head_options.layers
 
-    def weights(self, candidate: Candidate) -> Weights:
-        return self.trials.scores.trainer.weights(candidate, self.split.training, self.split.training)
+    def open_baseline(self, stack: ExitStack) -> None:
+        self.stages.begin(f"Opening the plain model, {self.plain.name}")
+        bench, weights = self.bench, self.bench.weights(self.plain)
+        folder = bench.path("baseline-{}", self.plain, weights.digests, bench.outputs, bench.split)
+        is_kept = (folder / MANIFEST_NAME).is_file()
+        self._baseline_bundle = Bundle(folder) if is_kept else bench.export(self.plain, weights, folder)
+        selection = self.machine.open(
+            self._baseline_bundle, self.machine.backend, bench.cache.folder / "compiled"
+        )
+        self.baseline = stack.enter_context(closing(selection.session))
+        selection.announce([bench.size])
 
-    def score(self, candidate: Candidate, trained_as: Candidate) -> np.ndarray:
+    def score(self, candidate: ExportCandidate, trained_as: ExportCandidate) -> np.ndarray:
         self.stages.begin(f"{'Training and scoring' if candidate.trained else 'Scoring'} {candidate.name}")
-        return self.trials.scores.statistics(candidate, self.weights(trained_as))
+        return self.bench.statistics(candidate, self.bench.weights(trained_as))
 
-    def try_out(self, candidate: Candidate, trained_as: Candidate) -> Trial:
+    def try_out(self, candidate: ExportCandidate, trained_as: ExportCandidate) -> GraphTime:
+        """The plain model is always timed anew, and a stored timing holds only if that has not moved."""
         self.stages.begin(f"Exporting and timing {candidate.name} in {candidate.precision}")
-        return self.trials.run(candidate, self.weights(trained_as))
+        bench, weights = self.bench, self.bench.weights(trained_as)
+        where = platform.node(), cpu_name(), self.baseline.identity, self._baseline_bundle.root.name
+        path, stored = bench.path("timing-{}.json", where, candidate, weights.digests), None
+        with suppress(OSError, ValueError):
+            stored = GraphTime.model_validate_json(path.read_bytes())
+        if candidate == trained_as == self.plain:
+            timed = self._measure(self._baseline_bundle, self.baseline, stored)
+        elif stored and self.pace.holds_for(stored.baseline_ms):
+            return stored
+        else:
+            with scratch_path(bench.cache.folder, folder=True) as scratch:
+                bundle = bench.export(candidate, weights, scratch / "bundle")
+                with closing(self.machine.open(bundle, self.baseline.backend, scratch).session) as session:
+                    timed = self._measure(bundle, session, stored)
+        write_atomic(path, timed.model_dump_json())
+        return timed
 
-    def finish(self, candidate: Candidate) -> Trial:
-        trainer = self.trials.scores.trainer
-        if candidate.trained or not trainer.given_head:
+    def finish(self, candidate: ExportCandidate) -> GraphTime:
+        if candidate.trained or not self.bench.given_head:
             self.stages.begin(f"Training {candidate.name} again, with the held-out images too")
-        for_lattice = sorted(self.split.training + self.split.held_out)
-        weights = trainer.weights(candidate, range(len(trainer.data)), for_lattice)
+        weights = self.bench.weights(candidate, final=True)
         self.stages.begin(f"Exporting, validating and timing {candidate.name} in {candidate.precision}")
-        return self.trials.time_bundle(Bundle(self.trials.export(candidate, weights, self.finished)))
+        bundle = self.bench.export(candidate, weights, self.finished, final=True)
+        # Its engine or compiled model is kept where `predict` will look for it.
+        with closing(self.machine.open(bundle, self.baseline.backend, None).session) as session:
+            return self._time(session)
+
+    def _time(self, session: Session) -> GraphTime:
+        sessions = [session] if session is self.baseline else [session, self.baseline]
+
+        def measure() -> GraphTime:
+            self.stages("timing")
+            timings = time_sessions(sessions, *self.bench.outputs, rounds=TIMING_ROUNDS)
+            own, plain, arithmetic = timings[0], timings[-1], session.graph.precision
+            return GraphTime(
+                ms=own.median, baseline_ms=plain.median, ratio=own.ratio_to(plain), arithmetic=arithmetic
+            )
+
+        return self.pace.time(measure)
+
+    def _measure(self, bundle: Bundle, session: Session, stored: GraphTime | None) -> GraphTime:
+        timed = self._time(session)
+        if not PRECISIONS[timed.arithmetic].quantized:
+            return timed
+        if stored:
+            return timed.model_copy(update={"statistics": stored.statistics})
+        rows = self.bench.scorer.statistics(Predictor(bundle, Selection(session)), self.bench.split.held_out)
+        return timed.model_copy(update={"statistics": [row.tolist() for row in rows]})

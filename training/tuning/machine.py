@@ -6,7 +6,7 @@ from pathlib import Path
 
 from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
-from phasebake.exporter.options import read_precision
+from phasebake.exporter.option_values import read_precision
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.registry import named_backend
 from phasebake.runtime.base.lists import split_list

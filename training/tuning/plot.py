@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from phasebake.common.figures import save_figure
-from phasebake.evaluation.accuracy.report import LOWER_IS_BETTER, SCORES
+from phasebake.evaluation.accuracy.report import axis_title
 
 from .report import TuneReport
 
@@ -29,11 +29,10 @@ def plot_candidates(report: TuneReport, path: Path) -> None:
         if row.chosen:
             panel.plot(*point, "o", color="black", fillstyle="none", markersize=18)
     panel.axvline(report.max_latency_ms, color="black", linestyle="--", linewidth=1, label="the budget")
-    better = "lower" if score in LOWER_IS_BETTER else "higher"
     panel.set(
         title=f"{len(report.held_out)} held-out images, on {report.backend}",
         xlabel="latency (ms); a hollow mark's is an estimate",
-        ylabel=f"{SCORES[score][0]}, {better} is better",
+        ylabel=axis_title(score),
     )
     panel.margins(0.1)
     panel.grid(alpha=0.3)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from phasebake.evaluation.accuracy.report import Difference
+from phasebake.evaluation.metrics import Difference
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Record, Task
 

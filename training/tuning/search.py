@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from phasebake.evaluation.accuracy.scoring import Scorer
 from phasebake.runtime.bundle.precisions import PRECISIONS
 from phasebake.runtime.errors import PhasebakeError
 
-from .candidates import SCALES, Candidate, Fits, filled, refinements, worth_scoring
-from .choice import CLEARLY_FASTER, choose, merit
+from .candidates import SCALES, ExportCandidate, Fits, filled, refinements, worth_scoring
+from .choice import CLEARLY_FASTER, choose
 from .costs import Costs
 from .laboratory import Laboratory
-from .timings import Trial
+from .timings import GraphTime
 
 logger = logging.getLogger("phasebake")
 
@@ -40,14 +40,14 @@ class Search:
     other_precisions: Sequence[str]
     refinable: bool
     fits_heads: bool
-    statistics: dict[Candidate, np.ndarray] = field(default_factory=dict)
+    statistics: dict[ExportCandidate, np.ndarray] = field(default_factory=dict)
     arithmetics: dict[str, str] = field(default_factory=dict)
     """What the backend runs each precision's bundle in."""
     left_out: dict[str, str] = field(default_factory=dict)
     _precisions: list[str] = field(default_factory=list)
-    _trained_as: dict[Candidate, Candidate] = field(default_factory=dict)
-    _tried: set[Candidate] = field(default_factory=set)
-    _dropped: set[Candidate] = field(default_factory=set)
+    _trained_as: dict[ExportCandidate, ExportCandidate] = field(default_factory=dict)
+    _tried: set[ExportCandidate] = field(default_factory=set)
+    _dropped: set[ExportCandidate] = field(default_factory=set)
 
     def start(self) -> None:
         baseline = self.costs.baseline
@@ -64,16 +64,16 @@ class Search:
                     if refined:
                         probe = next(iter(refinements(precision, self._should_fit)), None)
                     else:
-                        probe = filled(Candidate(precision), self._should_fit)
+                        probe = filled(ExportCandidate(precision=precision), self._should_fit)
                     if probe and not self.costs.knows_near(probe):
                         self._try_out(probe)
 
-    def choose(self) -> Candidate:
+    def choose(self) -> ExportCandidate:
         """The best that was timed within the budget, or else the fastest."""
         for candidate in self._worth_scoring(self._should_fit):
             self._score(candidate)
         for leader in self._leaders():
-            self._score(replace(leader, trained=True))
+            self._score(leader.with_training())
         most_tried = len(self._tried) + MOST_FINALISTS  # one that fails does not count
         while len(self._tried) < most_tried:
             if not (fitting := self._fitting()) or self._is_proved(best := self._best(fitting)):
@@ -83,18 +83,18 @@ class Search:
         proved = [one for one in self._fitting() if self._is_proved(one)]
         return self._best(proved) if proved else self._least()
 
-    def finish(self, candidate: Candidate) -> bool:
+    def finish(self, candidate: ExportCandidate) -> bool:
         """Whether its bundle was made, and keeps to the budget."""
         with self._left_out_on_failure(candidate):
-            trial = self.laboratory.finish(candidate)
-            self.costs.record_bundle(candidate, trial)
+            timed = self.laboratory.finish(candidate)
+            self.costs.record_bundle(candidate, timed)
             if self.fits(candidate):
                 return True
-            logger.info("The bundle of %s takes %.4g ms, which is over the budget.", candidate.name, trial.ms)
+            logger.info("The bundle of %s takes %.4g ms, which is over the budget.", candidate.name, timed.ms)
             self._shrink_if_slow(candidate)
         return False
 
-    def fits(self, candidate: Candidate) -> bool:
+    def fits(self, candidate: ExportCandidate) -> bool:
         return self.costs.ms(candidate) <= self.budget_ms
 
     @property
@@ -103,8 +103,8 @@ class Search:
 
     @property
     def spread_changes_what_fits(self) -> bool:
-        def worth_scoring_at(plain_ms: float) -> list[Candidate]:
-            def fits(one: Candidate) -> bool:
+        def worth_scoring_at(plain_ms: float) -> list[ExportCandidate]:
+            def fits(one: ExportCandidate) -> bool:
                 return self._can_be_had(one) and self.costs.ratio(one) * plain_ms <= AIM * self.budget_ms
 
             return self._worth_scoring(fits)
@@ -112,22 +112,22 @@ class Search:
         pace = self.costs.pace
         return pace.has_moved and worth_scoring_at(min(pace.seen_ms)) != worth_scoring_at(max(pace.seen_ms))
 
-    def spread_changes(self, chosen: Candidate) -> bool:
+    def spread_changes(self, chosen: ExportCandidate) -> bool:
         slowest_ms = self.costs.ratio(chosen) * max(self.costs.pace.seen_ms)
         return slowest_ms > UNPRESSED * self.budget_ms and self.spread_changes_what_fits
 
-    def _worth_scoring(self, fits: Fits) -> list[Candidate]:
+    def _worth_scoring(self, fits: Fits) -> list[ExportCandidate]:
         return [one for each in self._precisions for one in worth_scoring(each, fits, self.refinable)]
 
-    def _can_be_had(self, candidate: Candidate) -> bool:
+    def _can_be_had(self, candidate: ExportCandidate) -> bool:
         return candidate not in self._dropped and math.isfinite(self.costs.work(candidate))
 
-    def _should_fit(self, candidate: Candidate) -> bool:
+    def _should_fit(self, candidate: ExportCandidate) -> bool:
         if not self._can_be_had(candidate):
             return False
         return self.costs.ms(candidate) <= (1 if self.costs.is_timed(candidate) else AIM) * self.budget_ms
 
-    def _shrink_if_slow(self, slow: Candidate) -> None:
+    def _shrink_if_slow(self, slow: ExportCandidate) -> None:
         most = AIM * self.costs.work(slow) * self.budget_ms / self.costs.ms(slow)
         if not self.fits(slow) and (smaller := filled(slow, lambda one: self.costs.work(one) <= most)):
             if smaller not in self.statistics:
@@ -135,21 +135,25 @@ class Search:
             self._score(smaller)
 
     def _is_faster(self, precision: str) -> bool:
-        self._try_out(plain := Candidate(precision))
+        self._try_out(plain := ExportCandidate(precision=precision))
         if plain not in self._dropped and (ratio := self.costs.ratio(plain)) >= CLEARLY_FASTER:
             self.left_out[precision] = f"K=1 takes {ratio:.2f}x the time of {self.costs.baseline.precision}."
             self._dropped.add(plain)
         return plain not in self._dropped
 
-    def _leaders(self) -> list[Candidate]:
+    def _leaders(self) -> list[ExportCandidate]:
         """Training takes a pass over the training images, so only the best of each kind get it."""
-        ranked = sorted(self._fitting(), key=lambda one: -merit(self.scorer, self.statistics[one]))
+        ranked = sorted(self._fitting(), key=lambda one: -self.scorer.merit(self.statistics[one]))
         plain = [one for one in ranked if not one.refine]
         best_of_each_k = [one for one in plain if one == next(o for o in plain if o.k == one.k)]
         return best_of_each_k[:LATTICES_TRAINED] + [one for one in ranked if one.refine][: self.fits_heads]
 
-    def _least(self) -> Candidate:
-        smallest = (Candidate(precision, scale=scale) for scale in SCALES for precision in self._precisions)
+    def _least(self) -> ExportCandidate:
+        smallest = (
+            ExportCandidate(precision=precision, scale=scale)
+            for scale in SCALES
+            for precision in self._precisions
+        )
         possible = [one for one in smallest if math.isfinite(self.costs.work(one))]
         for candidate in possible[: len(self._precisions)]:
             self._try_out(candidate)
@@ -157,39 +161,39 @@ class Search:
             raise PhasebakeError(f"No candidate is left.{self.failures}")
         return min(left, key=self.costs.ms)
 
-    def _fitting(self) -> list[Candidate]:
+    def _fitting(self) -> list[ExportCandidate]:
         return [one for one in self.statistics if one not in self._dropped and self.fits(one)]
 
-    def _best(self, candidates: Sequence[Candidate]) -> Candidate:
+    def _best(self, candidates: Sequence[ExportCandidate]) -> ExportCandidate:
         return choose(self.scorer, {one: self.statistics[one] for one in candidates}, self.costs.ms)
 
-    def _is_proved(self, candidate: Candidate) -> bool:
+    def _is_proved(self, candidate: ExportCandidate) -> bool:
         if PRECISIONS[candidate.precision].quantized:
             return candidate in self._tried
         return self.costs.is_timed(candidate)
 
-    def _score(self, candidate: Candidate) -> None:
+    def _score(self, candidate: ExportCandidate) -> None:
         if candidate not in self.statistics and candidate not in self._dropped:
             with self._left_out_on_failure(candidate):
                 trained_as = self._trained_as.get(candidate, candidate)
                 self.statistics[candidate] = self.laboratory.score(candidate, trained_as)
 
-    def _try_out(self, candidate: Candidate) -> None:
+    def _try_out(self, candidate: ExportCandidate) -> None:
         if candidate not in self._tried | self._dropped:
             with self._left_out_on_failure(candidate):
                 trained_as = self._trained_as.get(candidate, candidate)
                 self._record(candidate, self.laboratory.try_out(candidate, trained_as))
             self._score(candidate)
 
-    def _record(self, candidate: Candidate, trial: Trial) -> None:
+    def _record(self, candidate: ExportCandidate, timed: GraphTime) -> None:
         self._tried.add(candidate)
-        self.costs.record(candidate, trial)
-        self.arithmetics[candidate.precision] = trial.arithmetic
-        if trial.statistics:
-            self.statistics[candidate] = np.array(trial.statistics)
+        self.costs.record(candidate, timed)
+        self.arithmetics[candidate.precision] = timed.arithmetic
+        if timed.statistics:
+            self.statistics[candidate] = np.array(timed.statistics)
 
     @contextmanager
-    def _left_out_on_failure(self, candidate: Candidate) -> Generator[None]:
+    def _left_out_on_failure(self, candidate: ExportCandidate) -> Generator[None]:
         try:
             yield
         except PhasebakeError as error:

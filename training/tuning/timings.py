@@ -13,7 +13,7 @@ STEADY = 1.15
 MOST_TIMINGS = 3
 
 
-class Trial(Record):
+class GraphTime(Record):
     ms: float
     baseline_ms: float
     """The plain model's, timed in turn with it."""
@@ -47,11 +47,11 @@ class Pace:
     def holds_for(self, baseline_ms: float) -> bool:
         return self._settled_ms / STEADY <= baseline_ms <= self._settled_ms * STEADY
 
-    def time(self, measure: Callable[[], Trial]) -> Trial:
+    def time(self, measure: Callable[[], GraphTime]) -> GraphTime:
         """A slow spell gets time to pass. Only the plain model tells of one, so no graph gets lucky."""
         timings = 0
         while True:
-            trial, timings = measure(), timings + 1
-            self.seen_ms.append(trial.baseline_ms)
-            if trial.baseline_ms <= self._settled_ms * STEADY or timings == MOST_TIMINGS:
-                return trial
+            timed, timings = measure(), timings + 1
+            self.seen_ms.append(timed.baseline_ms)
+            if timed.baseline_ms <= self._settled_ms * STEADY or timings == MOST_TIMINGS:
+                return timed

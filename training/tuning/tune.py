@@ -8,42 +8,41 @@ from functools import cache
 from pathlib import Path
 
 from phasebake.common.progress import Progress, no_progress
-from phasebake.data.datasets import DepthData, LabelledImages, SegmentationData
-from phasebake.evaluation.accuracy.report import changes_from, scores_of
-from phasebake.evaluation.accuracy.scoring import DepthScorer, PixelScorer, SegmentationScorer
-from phasebake.exporter import options
+from phasebake.data.datasets import DepthData, LabelledImages
+from phasebake.exporter import option_values
 from phasebake.exporter.bundling.staging import check_destination, staged
 from phasebake.exporter.families.backbone import Backbone
 from phasebake.exporter.families.registry import load_backbone
 from phasebake.exporter.model.headed import HeadedBackbone
 from phasebake.exporter.model.heads.reader import load_head
-from phasebake.exporter.model.sources import check_head_options
+from phasebake.exporter.model.sources import check_head_file
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.base.extras import require
-from phasebake.runtime.base.files import StrPath, digest_of, file_sha256
+from phasebake.runtime.base.files import StrPath
 from phasebake.runtime.base.scratch import scratch_path
 from phasebake.runtime.base.sizes import Size
-from phasebake.runtime.bundle.manifest import Depth, Task
 from phasebake.runtime.errors import InputError
-from phasebake.runtime.version import VERSION
 
-from ..data import DataOptions, labelled_indices, own_size
-from ..heads.fit_head import HeadRecipe
-from ..options import check_seed, choose_device, read_one_size
-from .candidates import Candidate
+from ..cache import ActivationCache
+from ..data import DataOptions, held_out_scorer, labelled_indices, own_size
+from ..heads.linear import HeadOptions
+from ..options import choose_device, read_one_size
+from ..recipes import RecipeChanges
+from ..split import HeldOutSplit, split_in_runs, spread
+from .candidates import ExportCandidate
 from .costs import Costs, work_of
 from .delivery import deliver
-from .held_out_scores import HeldOutScores
 from .laboratory import Laboratory, Stages
 from .machine import Machine
 from .report import PlainTimes, TunedRow, TuneReport
 from .search import Search
-from .split import split_in_runs
-from .trainer import Trainer
-from .trials import Trials
-from .work_folder import default_work_folder, work_folder
+from .work_folder import work_folder
+from .workbench import Workbench
 
 MOST_LAYERS = 4
+LEAST_IMAGES = 4
+# More would slow the search and hardly change its choice. The last fit of the head takes them all.
+MOST_HELD_OUT, MOST_TRAINING = 64, 192
 
 
 def tune(
@@ -84,66 +83,55 @@ def tune(
         raise InputError("Give --task segmentation or --task depth, or a --head.")
     if head is not None and layers is not None:
         raise InputError("--layers shapes the head that `tune` fits, so it cannot go with --head.")
-    options.check_count("--steps", steps, 10**7)
-    check_seed(seed)
-    check_head_options(head, None)
+    changes = RecipeChanges(steps, seed)
+    check_head_file(head)
     require("cpu", "Validating an export", "onnxruntime")
-    one_size, where = read_one_size("tune", size), choose_device(device)
-    metres = None if depth_range is None else options.read_depth_range(depth_range)
+    given_size, where = read_one_size("tune", size), choose_device(device)
+    metres = None if depth_range is None else option_values.read_depth_range(depth_range)
     machine = Machine.of(backend, Placement.of(device, None, False, threads))
     (first_precision, *other_precisions), left_out = machine.precisions(precision)
     destination = Path(out).expanduser().resolve()
     check_destination(destination)
-    kept = Path(work_dir).expanduser().resolve() if work_dir else default_work_folder(destination)
+    kept = Path(work_dir).expanduser().resolve() if work_dir else Path(f"{destination}.work")
     if kept.is_relative_to(destination):
         raise InputError("--work-dir cannot be inside --out, which an export replaces whole.")
 
     stages, given_head = Stages(progress, detail), None if head is None else Path(head).expanduser()
     stages.begin("Loading the backbone and checking the labels")
     model = load_backbone(backbone)
-    options.check_count("--layers", layers, model.depth)
+    option_values.check_count("--layers", layers, model.depth)
     given = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth)
-    scorer = _scorer(_read_data(given, model, task, given_head, metres))
-    found_task: Task = "depth" if isinstance(scorer, DepthScorer) else "segmentation"
-    names, data = options.read_outputs(outputs, found_task), scorer.data
+    data = _read_data(given, model, task, given_head, metres)
+    found_task = "depth" if isinstance(data, DepthData) else "segmentation"
+    names, scorer = option_values.read_outputs(outputs, found_task), held_out_scorer(data)
     if "variance" in names:
         raise InputError("The variance output cannot go with refinement or a lattice, which `tune` tries.")
-    split, one_size = split_in_runs(labelled_indices(data), hold_out), one_size or own_size(data)
-    baseline = Candidate(first_precision)
-    baseline.variant(one_size, model.patch)  # refuses too small a size
-    key = digest_of(
-        *(VERSION, model.source.weights_sha256, model.mean, model.std, scorer.digest, metres),
-        given_head and file_sha256(given_head),
-    )
-    recipe = HeadRecipe(one_size, steps=steps, seed=seed, depth_range=metres)
+    split, size = split_for_search(labelled_indices(data), hold_out), given_size or own_size(data)
+    plain = ExportCandidate(precision=first_precision)
+    plain.variant(size, model.patch)  # refuses too small a size
+    work, refinable = cache(lambda candidate: _work(candidate, size, model)), found_task == "segmentation"
 
-    with work_folder(kept, keep=work_dir is not None) as folder, ExitStack() as sessions:
-        trainer = Trainer(model, data, one_size, recipe, given_head, where, folder, key, stages)
-        scores = HeldOutScores(trainer, scorer, split.held_out)
-        trials = Trials(scores, machine, split.training, names, sessions)
-        finished = sessions.enter_context(scratch_path(folder, folder=True)) / "bundle"
-        laboratory = Laboratory(trials, split, stages, finished)
+    with work_folder(kept, keep=work_dir is not None) as folder, ExitStack() as stack:
+        activations, heads = ActivationCache(folder, model, where, "--work-dir"), HeadOptions(size, metres)
+        bench = Workbench(model, given_head, heads, changes, size, names, scorer, split, activations, stages)
+        finished = stack.enter_context(scratch_path(folder, folder=True)) / "bundle"
+        laboratory = Laboratory(bench, machine, plain, stages, finished)
         if not given_head:
-            choices = [layers] if layers else sorted({1, min(MOST_LAYERS, model.depth)})
-            layers = laboratory.settle_layers(baseline, choices)
-        stages.begin(f"Opening the plain model, {baseline.name}")
-        trials.start(baseline, laboratory.weights(baseline))
-        work = cache(lambda candidate: _work(candidate, one_size, model))
+            layers = laboratory.settle_layers({layers} if layers else {1, min(MOST_LAYERS, model.depth)})
+        laboratory.open_baseline(stack)
+        session, pace = laboratory.baseline, laboratory.pace
 
         def new_search() -> Search:
-            costs, refinable = Costs(baseline, work, trials.pace), found_task == "segmentation"
-            return Search(
-                laboratory, scorer, costs, max_latency_ms, other_precisions, refinable, not given_head
-            )
+            costs, fits_heads = Costs(plain, work, pace), not given_head
+            return Search(laboratory, scorer, costs, max_latency_ms, other_precisions, refinable, fits_heads)
 
         search, chosen = deliver(new_search)
         with staged(destination) as staging:
             shutil.copytree(finished, staging, dirs_exist_ok=True)
-        session, pace = trials.baseline, trials.pace
     return TuneReport(
         task=found_task,
         bundle=str(destination),
-        size=one_size,
+        size=size,
         backend=session.backend,
         where=session.where,
         max_latency_ms=max_latency_ms,
@@ -176,23 +164,26 @@ def _read_data(
     return given.for_model(model)
 
 
-def _scorer(data: LabelledImages) -> PixelScorer:
-    if isinstance(data, DepthData):
-        return DepthScorer(data, Depth(unit="metres"))
-    assert isinstance(data, SegmentationData)
-    return SegmentationScorer(data, data.classes)
+def split_for_search(labelled: Sequence[int], share: float) -> HeldOutSplit:
+    if (count := len(labelled)) < LEAST_IMAGES:
+        raise InputError(
+            f"`tune` needs {LEAST_IMAGES} labelled images to hold some out, and only {count} here "
+            "have a pixel that is not void."
+        )
+    rest, held_out = split_in_runs(labelled, min(max(2, round(count * share)), MOST_HELD_OUT, count - 2))
+    return HeldOutSplit(spread(rest, MOST_TRAINING), held_out)
 
 
-def _work(candidate: Candidate, size: Size, backbone: Backbone) -> float:
+def _work(candidate: ExportCandidate, size: Size, backbone: Backbone) -> float:
     try:
-        options.check_scale(candidate.scale, [size])
+        option_values.check_scale(candidate.scale, [size])
         return work_of(candidate.variant(size, backbone.patch), backbone.width)
     except InputError:
         return math.inf
 
 
-def _row(search: Search, candidate: Candidate, chosen: Candidate) -> TunedRow:
-    statistics, costs, summary = search.statistics[candidate], search.costs, search.scorer.summary
+def _row(search: Search, candidate: ExportCandidate, chosen: ExportCandidate) -> TunedRow:
+    statistics, costs, scorer = search.statistics[candidate], search.costs, search.scorer
     plain = None if candidate == costs.baseline else search.statistics[costs.baseline]
     return TunedRow(
         name=candidate.name,
@@ -200,11 +191,11 @@ def _row(search: Search, candidate: Candidate, chosen: Candidate) -> TunedRow:
         scale=candidate.scale,
         refine=candidate.refine,
         lattice=candidate.has_lattice,
-        own_head=candidate.trained and not candidate.has_lattice,
+        own_head=candidate.own_head,
         precision=candidate.precision,
         arithmetic=search.arithmetics[candidate.precision],
-        scores=scores_of(summary, statistics),
-        change=changes_from(summary, statistics, plain),
+        scores=scorer.scores(statistics),
+        change=scorer.changes(statistics, plain),
         latency_ms=costs.ms(candidate),
         timed=costs.is_timed(candidate),
         fits=search.fits(candidate),

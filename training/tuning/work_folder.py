@@ -7,15 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from phasebake.runtime.base.scratch import clear_leftovers
 from phasebake.runtime.errors import InputError
-
-FORMAT_VERSION = 1
-_STEPS = f"phasebake-tune-{FORMAT_VERSION}"
-
-
-def default_work_folder(out: Path) -> Path:
-    return out.with_name(f"{out.name}.work")
 
 
 @contextmanager
@@ -23,14 +15,13 @@ def work_folder(parent: Path, keep: bool) -> Generator[Path]:
     """The steps have a folder of their own inside `parent`, so that removing them takes nothing else."""
     if parent.exists() and not parent.is_dir():
         raise InputError(f"{parent} is a file, and `tune` keeps its work there. Give another --work-dir.")
-    folder = parent / _STEPS
+    folder = parent / "phasebake-tune"
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / "lock").acquire(timeout=0)
     except Timeout as error:
         raise InputError(f"Another `tune` is at work in {parent}, and each would slow the other.") from error
     with lock:
-        clear_leftovers(folder)
         yield folder
     if not keep:
         shutil.rmtree(folder)

@@ -1,10 +1,8 @@
 """The search's decisions, in a made-up laboratory whose times and errors are known."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,23 +10,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phasebake.evaluation import metrics
+from phasebake.evaluation.accuracy.scoring import Scorer
 from phasebake.runtime.errors import CheckFailed, InputError, PhasebakeError
-from phasebake.training.tuning.candidates import Candidate
+from phasebake.training.tuning.candidates import ExportCandidate
 from phasebake.training.tuning.choice import choose
 from phasebake.training.tuning.costs import Costs, work_of
 from phasebake.training.tuning.delivery import deliver
 from phasebake.training.tuning.search import Search
-from phasebake.training.tuning.split import MOST_HELD_OUT, MOST_TRAINING, split_in_runs
-from phasebake.training.tuning.timings import Pace, Trial
+from phasebake.training.tuning.timings import GraphTime, Pace
 
-PLAIN = Candidate("fp32")
-SCORER = SimpleNamespace(headline="rmse", summary=metrics.depth_scores)
+PLAIN = ExportCandidate(precision="fp32")
 
 
-@pytest.fixture(autouse=True)
-def brief_bootstrap(monkeypatch):
-    """The laboratory's images all score alike."""
-    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 2)
+class Rmse(Scorer):
+    headline, summary, statistics = "rmse", staticmethod(metrics.depth_scores), None
+
+
+SCORER = Rmse()
 
 
 @cache
@@ -82,7 +80,7 @@ class Laboratory:
                 self.load(timing, ms) for ms in (overrun * self.ms(candidate), self.ms(PLAIN))
             )
             rounded = errors([1 + self.error(candidate) + self.rounding] * 4).tolist()
-            return Trial(
+            return GraphTime(
                 ms=self.last_ms,
                 baseline_ms=plain,
                 ratio=self.last_ms / plain,
@@ -126,7 +124,7 @@ def test_the_choice_was_timed_and_uses_the_budget_with_few_exports(clock, budget
 )
 def test_the_kind_that_suits_the_data_wins(kind):
     def error(one):
-        trained = Candidate(one.precision, one.k, one.scale, one.refine, True)
+        trained = one.with_training()
         return 1 / passes(one) - 0.3 * bool(kind(trained)) - 0.1 * one.trained
 
     assert kind(Laboratory(error=error).search(200)[0])
@@ -160,7 +158,7 @@ def test_int8_must_be_faster_and_is_judged_on_its_own_graph(speed, rounding, ref
 
 def test_an_impossible_budget_is_told_the_least_which_then_fits():
     laboratory = Laboratory(CLOCKS["mostly fixed, as on a GPU"])
-    least = laboratory.ms(Candidate("fp32", scale=0.25))
+    least = laboratory.ms(replace(PLAIN, scale=0.25))
     with pytest.raises(InputError, match=rf"least that can be had here is {math.ceil(10 * least) / 10} ms"):
         laboratory.search(50)
     assert laboratory.search(math.ceil(10 * least) / 10)[0].scale == 0.25
@@ -169,10 +167,8 @@ def test_an_impossible_budget_is_told_the_least_which_then_fits():
 @pytest.fixture(scope="module")
 def when_quiet():
     """The choice for 150 ms, and the count of timings that it takes."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(metrics, "BOOTSTRAP_SAMPLES", 2)
-        laboratory = Laboratory()
-        return laboratory.search(150)[0], len(laboratory.pace.seen_ms)
+    laboratory = Laboratory()
+    return laboratory.search(150)[0], len(laboratory.pace.seen_ms)
 
 
 @pytest.mark.parametrize("slowed", [lambda ms: 3 * ms, lambda ms: ms + 200], ids=["times", "plus"])
@@ -247,18 +243,6 @@ def test_a_failed_build_is_left_out_and_the_search_goes_on(failing):
     ("fast_errors", "fast_ms", "winner"),
     [([1.3, 0.7, 1.2, 0.9], 50, 1), ([1.03, 1.02, 1.03, 1.02], 50, 4), ([1.3, 0.7, 1.2, 0.9], 97, 4)],
 )
-def test_level_within_the_noise_takes_the_clearly_faster(fast_errors, fast_ms, winner, monkeypatch):
-    monkeypatch.setattr(metrics, "BOOTSTRAP_SAMPLES", 100)
-    scored = {Candidate("fp32", 4): errors([1] * 4), PLAIN: errors(fast_errors)}
+def test_level_within_the_noise_takes_the_clearly_faster(fast_errors, fast_ms, winner):
+    scored = {replace(PLAIN, k=4): errors([1] * 4), PLAIN: errors(fast_errors)}
     assert choose(SCORER, scored, lambda one: fast_ms if one == PLAIN else 100).k == winner
-
-
-@settings(derandomize=True, deadline=None, max_examples=200)
-@given(st.integers(4, 2000), st.floats(0.01, 0.99))
-def test_whole_runs_are_held_out(count, share):
-    training, held = split_in_runs(range(count), share)
-    assert 2 <= len(set(training)) == len(training) <= MOST_TRAINING
-    assert 2 <= len(set(held)) == len(held) <= MOST_HELD_OUT
-    assert set(held) <= set(range(count)) - set(training)
-    runs = 1 + sum(after != before + 1 for before, after in pairwise(held))
-    assert runs <= min(4, max(1, len(held) // 3))

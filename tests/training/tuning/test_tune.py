@@ -1,31 +1,39 @@
-import sys
-from contextlib import closing
+"""Whole runs of `tune`, on a made-up machine. Budgets are small, so that few graphs fit and are exported."""
+
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from filelock import FileLock
 from PIL import Image
 
-from phasebake.evaluation.accuracy.evaluate import make_scorer
+from phasebake.evaluation.accuracy.subjects import make_scorer
+from phasebake.exporter.families.registry import load_backbone
 from phasebake.exporter.model.heads.head_file import read_safetensors
 from phasebake.runtime import Predictor
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import PhasebakeError
-from phasebake.training import fit, tune
-from phasebake.training.tuning import machine, search, trainer, trials
-from phasebake.training.tuning.candidates import Candidate
+from phasebake.runtime.images.loading import load_image
+from phasebake.training import fit
+from phasebake.training.cache import ActivationCache
+from phasebake.training.data import DataOptions, held_out_scorer
+from phasebake.training.heads.linear import HeadOptions
+from phasebake.training.recipes import RecipeChanges
+from phasebake.training.split import split_in_runs
+from phasebake.training.tuning.candidates import ExportCandidate
+from phasebake.training.tuning.machine import Machine
 from phasebake.training.tuning.report import TuneReport
-from tests.support.scenes import save, write_scenes
+from phasebake.training.tuning.workbench import Workbench
+from tests.evaluation.machine import tokens
+from tests.exporter.test_shipping import leaks
+from tests.support.scenes import SIZE, save, write_scenes
 
-pytestmark = pytest.mark.usefixtures("no_gpu", "token_clock")
-PLAIN = Candidate("fp32")
+pytestmark = pytest.mark.usefixtures("machine")
+PLAIN = ExportCandidate(precision="fp32")
 QUICK = ("--steps", 10, "--backend", "ort-cpu", "--precision", "fp32")
-
-
-class Compared(Exception):
-    pass
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +43,7 @@ def scenes(tmp_path_factory):
 
 @pytest.fixture
 def run(cli, tiny_backbone, scenes, tmp_path):
-    def tuned(*options, budget=60):
+    def tuned(*options, budget=5):
         data = ("--images", scenes / "images", "--labels", scenes / "labels", "--size", "60x90")
         where = ("--backbone", tiny_backbone, "--out", tmp_path / "tuned", "--max-latency-ms", budget)
         return cli("tune", *where, *data, *QUICK, *options)
@@ -43,167 +51,119 @@ def run(cli, tiny_backbone, scenes, tmp_path):
     return tuned
 
 
-@pytest.fixture
-def plain_only(monkeypatch):
-    """The search has only the plain model, and what it shrinks to."""
-    monkeypatch.setattr(search, "PROBES", 0)
-    monkeypatch.setattr(search, "worth_scoring", lambda *_: ())
-    monkeypatch.setattr(search.Search, "_leaders", lambda _: ())
+def written(folder, pattern="*"):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob(pattern)}
 
 
-def head_layers(bundle):
-    return read_safetensors(bundle / "head.safetensors")[0].layers
-
-
-def calls_to(monkeypatch, module, name):
-    calls, real = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *given, **named: calls.append(named) or real(*given, **named))
-    return calls
-
-
-def test_a_stopped_or_refused_search_goes_on_and_leaves_only_the_bundle(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "PROBES", 0)
-    heads, exports = calls_to(monkeypatch, trainer, "train_head"), calls_to(monkeypatch, trials, "export")
+@pytest.mark.slow
+def test_a_refused_or_stopped_search_goes_on_and_leaves_only_the_bundle(run, cli, machine, tmp_path):
     refused = run("--task", "segmentation", budget=1)
     assert refused.status == 2 and "The least that can be had here is 4.0 ms" in refused.err
     assert [path.name for path in tmp_path.iterdir()] == ["tuned.work"]
+    kept = written(tmp_path, "manifest.json") | written(tmp_path, "head-*")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(trials.Trials, "time_bundle", lambda *_: sys.exit(130))
-        assert run("--task", "segmentation").status == 130
-    assert (
-        sum(export["scale"] == 1 and export["k"] == 1 and not export["refine"] for export in exports[:-1])
-        == 1
-    )
-    del heads[:], exports[:]
+    def stop_while_the_bundle_is_made(graph, placement):
+        if not placement.cache_dir and graph.scale != 1 and list(tmp_path.rglob("timing-*"))[2:]:
+            raise KeyboardInterrupt
+
+    machine.on_load = stop_while_the_bundle_is_made
+    assert run("--task", "segmentation").status == 130
+    assert len(kept) == 3 and kept.items() <= written(tmp_path).items() and not (tmp_path / "tuned").exists()
+
+    tried = []
+    machine.on_load = lambda graph, placement: placement.cache_dir and tried.append(graph.scale)
     finished = run("--task", "segmentation", "--plot", tmp_path / "tune.png")
-    assert (finished.status, len(heads), len(exports)) == (0, 0, 1), finished.err
+    assert (finished.status, tried) == (0, [1]), finished.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["tune.png", "tuned"]
     assert Image.open(tmp_path / "tune.png").format == "PNG"
 
     (graph, *_), lines = Bundle(tmp_path / "tuned").manifest.graphs, finished.out.splitlines()
     (chosen,) = (line for line in lines if "chosen" in line)
     assert graph.label.startswith(chosen.split(",")[0].split("  ")[0].strip()) and "~" not in chosen
-    assert f"--layers {len(head_layers(tmp_path / 'tuned'))}" in finished.out
+    assert f"--layers {len(read_safetensors(tmp_path / 'tuned/head.safetensors')[0].layers)}" in finished.out
     assert ("lattice" in chosen) == (graph.fusion == "lattice")
     assert max(len(line) for line in lines if " ms " in line and "Wrote" not in line) <= 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "candidate"),
     [
-        ("segmentation", Candidate("fp32", 2, 0.8, trained=True)),
-        ("segmentation", Candidate("fp32", 1, 0.9, 0.6, trained=True)),
-        ("depth", Candidate("fp32", 4, 1.2)),
+        ("segmentation", replace(PLAIN, k=2, scale=0.8).with_training()),
+        ("segmentation", replace(PLAIN, scale=0.9, refine=0.6).with_training()),
+        ("depth", replace(PLAIN, k=4, scale=1.2)),
     ],
     ids=lambda value: getattr(value, "name", value),
 )
-def test_a_candidates_scores_are_those_of_its_graph(
-    task, candidate, tiny_backbone, scenes, tmp_path, monkeypatch
+def test_a_candidates_scores_are_those_of_its_graph(task, candidate, tiny_backbone, scenes, tmp_path):
+    given = DataOptions(scenes / "images", scenes / ("labels" if task == "segmentation" else "depth"))
+    backbone, scorer = load_backbone(tiny_backbone), held_out_scorer(given.for_new_head(task, None))
+    cache, split = ActivationCache(tmp_path, backbone, torch.device("cpu")), split_in_runs(range(6), 2)
+    options, changes, outputs = (
+        HeadOptions(SIZE, layers=2),
+        RecipeChanges(10),
+        ["dense", "labels"][: 1 + (task != "depth")],
+    )
+    bench = Workbench(backbone, None, options, changes, SIZE, outputs, scorer, split, cache, print)
+    bundle = bench.export(candidate, bench.weights(candidate), tmp_path / "bundle")
+    with Predictor.load(bundle, backend="ort-cpu") as predictor:
+        of_graph = np.stack(list(make_scorer(bundle, given).statistics(predictor, split.held_out)))
+    ours, plain = (scorer.scores(bench.statistics(one, bench.weights(one))) for one in (candidate, PLAIN))
+    assert ours == pytest.approx(scorer.scores(of_graph), rel=1e-3) != plain
+
+
+@pytest.mark.slow
+def test_a_given_head_is_kept_int8_is_scored_by_its_graph_and_old_timings_lapse(
+    run, machine, tiny_backbone, scenes, tmp_path
 ):
-    labels = scenes / ("labels" if task == "segmentation" else "depth")
-
-    def compare(self):
-        held, weights = self.laboratory.split.held_out, self.laboratory.weights(candidate)
-        bundle = Bundle(self.laboratory.trials.export(candidate, weights, tmp_path / "one", for_timing=True))
-        with closing(Predictor.load(bundle, backend="ort-cpu")) as predictor:
-            scorer = make_scorer(bundle, scenes / "images", labels)
-            of_graph = np.stack(list(scorer.statistics(predictor)))[held]
-        ours, theirs = (
-            scorer.summary(s.sum(axis=0)) for s in (self.laboratory.score(candidate, candidate), of_graph)
-        )
-        assert ours == pytest.approx(theirs, rel=1e-3)
-        assert ours != pytest.approx(
-            scorer.summary(self.laboratory.score(PLAIN, PLAIN).sum(axis=0)), rel=1e-3
-        )
-        raise Compared
-
-    monkeypatch.setattr(trials.Trials, "start", lambda *_: None)
-    monkeypatch.setattr(search.Search, "start", compare)
-    with pytest.raises(Compared):
-        tune(
-            tiny_backbone,
-            task,
-            scenes / "images",
-            labels,
-            tmp_path / "out",
-            max_latency_ms=1,
-            size="60x90",
-            layers=2,
-            steps=10,
-        )
-
-
-def test_a_given_head_is_kept_and_int8_is_scored_through_its_graph(
-    run, tiny_backbone, scenes, tmp_path, plain_only
-):
-    head = fit(
-        tiny_backbone, "segmentation", scenes / "images", scenes / "labels", tmp_path / "head", steps=20
-    ).path
+    data = scenes / "images", scenes / "labels"
+    head = fit(tiny_backbone, "segmentation", *data, tmp_path / "head", steps=20).path
     (tmp_path / "work").mkdir()
     (tmp_path / "work/notes.txt").write_text("mine")
-    report = run("--head", head, "--precision", "int8,fp32", "--work-dir", tmp_path / "work", "--json").json
-    exact, quantized = report["rows"]
+    options = ("--head", head, "--work-dir", tmp_path / "work")
+    report = run(*options, "--precision", "int8,fp32", "--json").json
+    (quantized,) = (row for row in report["rows"] if row["arithmetic"] == "int8")
     assert (report["format"], report["task"], report["images"]) == ("phasebake-tune", "segmentation", 6)
-    assert (exact["chosen"], quantized["arithmetic"], list(report["left_out"])) == (True, "int8", ["int8"])
-    assert 0 < abs(quantized["change"]["miou"]["value"]) < 5
+    assert list(report["left_out"]) == ["int8"] and 0 < abs(quantized["change"]["miou"]["value"]) < 5
     assert report["held_out"] == [str(scenes / f"images/{index}.png") for index in (2, 3)]
     assert (tmp_path / "tuned/head.safetensors").read_bytes() == head.read_bytes()
     assert len(list((tmp_path / "work").iterdir())) == 2
-    assert (report["format_version"], report["plain"]["timings_ms"]) == (2, [35, 35, 35])
+    assert (report["format_version"], set(report["plain"]["timings_ms"])) == (2, {35})
+    assert [row["latency_ms"] for row in report["rows"] if row["chosen"]] == [4]
+
+    kept = written(tmp_path / "tuned") | written(tmp_path / "work", "lattice-*")
+    machine.ms = lambda graph, _: tokens(graph) + 20
+    refused = run(*options)
+    assert refused.status == 2 and "can be had here is 24.0 ms" in refused.err
+    assert kept == written(tmp_path / "tuned") | written(tmp_path / "work", "lattice-*")
 
 
-def test_a_slower_machine_is_timed_anew_and_a_slow_bundle_replaces_nothing(
-    run, tmp_path, token_clock, plain_only, monkeypatch
-):
-    options = ("--task", "segmentation", "--layers", 1, "--work-dir", tmp_path / "work", "--json")
-    rows = run(*options, budget=10).json["rows"]
-    assert [(row["latency_ms"], row["chosen"]) for row in rows] == [(4, True), (35, False)]
-    written = {path: path.stat().st_mtime_ns for path in (tmp_path / "tuned").rglob("*")}
-
-    heads, token_clock.delay_ms = calls_to(monkeypatch, trainer, "train_head"), 20
-    refused = run(*options, budget=10)
-    assert (refused.status, heads) == (2, []) and "can be had here is 24.0 ms" in refused.err
-
-    def open_with_a_delay_for_the_bundle(self, bundle, backend, cache_dir, real=machine.Machine.open):
-        token_clock.delay_ms = 20 if cache_dir else 40
-        return real(self, bundle, backend, cache_dir)
-
-    monkeypatch.setattr(machine.Machine, "open", open_with_a_delay_for_the_bundle)
-    refused = run(*options, budget=30)
-    assert refused.status == 2 and "can be had here is 44.0 ms" in refused.err
-    assert written == {path: path.stat().st_mtime_ns for path in (tmp_path / "tuned").rglob("*")}
-
-
-def test_odd_images_decide_nothing_and_a_failed_build_is_reported(
-    cli, tiny_backbone, tmp_path, plain_only, monkeypatch
-):
+@pytest.mark.slow
+def test_odd_images_decide_nothing_and_a_failed_build_is_reported(cli, machine, tiny_backbone, tmp_path):
     data = write_scenes(write_scenes(tmp_path / "data", 6, size=(56, 84)), 1, size=(28, 42))
     for index in (2, 3):
         save(data / f"labels/{index}.png", np.full((56, 84), 255, np.uint8))
+    for path in (data / "images").iterdir():  # as from a 12-bit camera
+        save(path, np.asarray(Image.open(path).convert("L")).astype(np.uint16) * 16)
 
-    def open_unless_scaled(self, bundle, *where, real=machine.Machine.open):
-        if bundle.manifest.graphs[0].scale != 1:
+    def fail_once(graph, placement):
+        if placement.cache_dir and graph.scale != 1:
+            machine.on_load = lambda *_: None
             raise PhasebakeError("TensorRT could not build it.")
-        return real(self, bundle, *where)
 
-    monkeypatch.setattr(machine.Machine, "open", open_unless_scaled)
-    monkeypatch.setattr(search, "PROBES", 1)
-    monkeypatch.setattr(search, "refinements", lambda *_: ())
-    command = (
+    machine.on_load = fail_once
+    report = cli(
         *("tune", "--backbone", tiny_backbone, "--task", "segmentation", "--layers", 1, *QUICK, "--json"),
-        *("--images", data / "images", "--labels", data / "labels", "--ignore-index", 255),
-        *("--max-latency-ms", 60, "--out", tmp_path / "tuned"),
-    )
-    report = cli(*command).json
+        *("--images", data / "images", "--labels", data / "labels", "--bit-depth", 12),
+        *("--max-latency-ms", 5, "--out", tmp_path / "tuned"),
+    ).json
     assert report["size"] == [56, 84]
     assert [Path(name).stem for name in report["held_out"]] == ["1", "4"]
     assert report["rows"][0]["scores"]["miou"] > 0
     assert list(report["left_out"].values()) == ["TensorRT could not build it."]
-
-    save(data / "labels/4.png", np.full((56, 84), 255, np.uint8))
-    refused = cli(*command)
-    assert refused.status == 2 and "only 3 here" in refused.err and "Fitting" not in refused.err
+    assert Bundle(tmp_path / "tuned").bit_depth == 12
+    photos = [load_image(path, 12) for path in (data / "images").iterdir()]
+    assert leaks(tmp_path / "tuned", tmp_path.parent, photos) == []
 
 
 def test_a_report_of_format_1_opens_whole():
@@ -220,10 +180,10 @@ def test_a_report_of_format_1_opens_whole():
     ("fast", "tried"), [(True, ["fp32", "int8"]), (None, ["fp32", "int8"]), (False, ["fp32"])]
 )
 def test_int8_is_tried_unless_the_cpu_is_known_to_gain_nothing(fast, tried, monkeypatch):
-    monkeypatch.setattr(machine, "has_int8_products", lambda: fast)
-    precisions, left_out = machine.Machine.of("auto", Placement()).precisions(None)
+    monkeypatch.setattr("phasebake.training.tuning.machine.has_int8_products", lambda: fast)
+    precisions, left_out = Machine.of("auto", Placement()).precisions(None)
     assert (precisions, bool(left_out)) == (tried, fast is False)
-    assert machine.Machine("auto", Placement(), on_gpu=True).precisions(None) == (["fp16", "int8"], {})
+    assert Machine("auto", Placement(), on_gpu=True).precisions(None) == (["fp16", "int8"], {})
 
 
 @pytest.mark.parametrize(
@@ -254,12 +214,11 @@ def test_wrong_options_are_refused_before_any_work(run, options, message, tmp_pa
 
 
 def test_too_few_images_another_task_and_a_second_run_are_refused(run, tiny_head, tmp_path):
-    few = write_scenes(tmp_path / "few", 3)
-    assert (
-        "needs 4 labelled"
-        in run("--task", "segmentation", "--images", few / "images", "--labels", few / "labels").err
-    )
+    few = write_scenes(tmp_path / "few", 4)
+    save(few / "labels/1.png", np.full(SIZE, 255, np.uint8))
+    refused = run("--task", "segmentation", "--images", few / "images", "--labels", few / "labels")
+    assert refused.status == 2 and "only 3 here" in refused.err and "Fitting" not in refused.err
     assert "Give --task" in run().err
     assert "not depth" in run("--task", "depth", "--head", tiny_head).err
-    with FileLock(tmp_path / "tuned.work/phasebake-tune-1/lock"):
+    with FileLock(tmp_path / "tuned.work/phasebake-tune/lock"):
         assert "Another `tune`" in run("--task", "segmentation").err

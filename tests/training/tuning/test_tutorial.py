@@ -6,23 +6,22 @@ from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
-from phasebake.training.fusions import recipes
-from phasebake.training.heads import fit_head
 from tests.support.models import tiny
 
 ROOT = Path(__file__).resolve().parents[3]
+BRIEFLY = ("--steps", 10, "--precision", "fp32")
 
 
 def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
 
 
-def test_the_tutorials_commands_run(hub, cli, no_gpu, token_clock, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_tutorials_commands_run(hub, cli, machine, tmp_path, monkeypatch):
     hub.add("facebook/dinov2-small", tiny.save_backbone(tiny.make_backbone("dinov2"), tmp_path / "backbone"))
-    monkeypatch.setattr(fit_head, "MIN_STEPS", 10)
-    monkeypatch.setattr(recipes, "SEGMENTATION_LATTICE", recipes.Recipe(10, 1, 256, 3e-3))
     monkeypatch.chdir(tmp_path)
     printed = {}
     for program, first, *rest in map(shlex.split, "".join(blocks("sh")).replace("\\\n", " ").splitlines()):
@@ -33,7 +32,7 @@ def test_the_tutorials_commands_run(hub, cli, no_gpu, token_clock, tmp_path, mon
             monkeypatch.setattr(sys, "argv", [first, *rest])
             runpy.run_path(str(ROOT / first), run_name="__main__")
         else:
-            printed[first] = finished = cli(first, *rest)
+            printed[first] = finished = cli(first, *rest, *BRIEFLY * (first == "tune"))
             assert (program, finished.status) == ("phasebake", 0), finished.err
     assert "chosen" in printed["tune"].out and Image.open("tuned.png").format == "PNG"
     assert "gravel" in printed["eval"].out

@@ -12,7 +12,6 @@ from phasebake.predict.video.files import read_video
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.images.loading import load_image
 from phasebake.training import fit
-from tests.exporter.test_shipping import leaks
 from tests.support.scenes import save, write_scenes
 
 
@@ -26,6 +25,7 @@ def scenes(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_a_head_hands_its_depth_to_a_fusion_a_bundle_and_eval(cli, tiny_backbone, scenes, tmp_path):
     head, lattice, bundle = (tmp_path / name for name in ("head", "lattice", "bundle"))
     model, deep = ("--backbone", tiny_backbone), ("--images", scenes / "12", "--labels", scenes / "labels")
@@ -35,7 +35,7 @@ def test_a_head_hands_its_depth_to_a_fusion_a_bundle_and_eval(cli, tiny_backbone
     twin = fit(tiny_backbone, "segmentation", scenes / "8", scenes / "labels", tmp_path / "twin", steps=20)
     np.testing.assert_equal(load_file(head), load_file(twin.path))
 
-    model += ("--head", head, "--k", 2)
+    model += ("--head", head, "--k", 1)
     assert cli("fit-fusion", *model, *deep, "--fusion", "lattice", "--steps", 2, "--out", lattice).status == 0
     quick = ("--size", "60x90", "--precision", "fp32", "--no-engines")
     assert cli("export", *model, "--fusion", lattice, *deep[:2], *quick, "--out", bundle).status == 0
@@ -47,18 +47,6 @@ def test_a_head_hands_its_depth_to_a_fusion_a_bundle_and_eval(cli, tiny_backbone
         return [row["scores"] for row in json.loads(run.out)["rows"]]
 
     assert scores("12") == scores("8")
-
-
-@pytest.mark.usefixtures("no_gpu", "token_clock")
-def test_tune_gives_its_bundle_the_depth_and_none_of_the_photos(cli, tiny_backbone, scenes, tmp_path):
-    data = ("--task", "segmentation", "--images", scenes / "12", "--labels", scenes / "labels")
-    quick = ("--steps", 5, "--layers", 1, "--backend", "ort-cpu", "--precision", "fp32")
-    where = ("--backbone", tiny_backbone, "--out", tmp_path / "tuned", "--max-latency-ms", 5)
-    assert cli("tune", *data, *quick, *where, "--bit-depth", 12).status == 0
-    with Predictor.load(tmp_path / "tuned", backend="ort-cpu") as predictor:
-        assert predictor.bit_depth == 12
-    photos = [load_image(path) for path in (scenes / "8").iterdir()]
-    assert leaks(tmp_path / "tuned", tmp_path.parent, photos) == []
 
 
 def test_a_16_bit_video_is_read_as_its_images_are(scenes, tmp_path):

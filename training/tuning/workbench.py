@@ -1,0 +1,133 @@
+"""A candidate's weights and held-out scores, each made once and kept as a file, and its export."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from phasebake.common.progress import Progress
+from phasebake.evaluation.accuracy.keys import key_of
+from phasebake.evaluation.accuracy.scoring import PixelScorer
+from phasebake.exporter import export
+from phasebake.exporter.families.backbone import Backbone
+from phasebake.exporter.method.variant import Variant
+from phasebake.exporter.model.fusions.catalogue import apply_fusion, new_fusion
+from phasebake.exporter.model.fusions.fusion_file import FusionSettings
+from phasebake.exporter.model.headed import HeadedBackbone
+from phasebake.exporter.model.heads.reader import load_head
+from phasebake.exporter.pipeline import CALIBRATION_PHOTOS
+from phasebake.runtime.base.files import atomic_path, file_sha256, write_atomic
+from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.precisions import PRECISIONS
+
+from ..cache import ActivationCache
+from ..fusions.learner import recipe_for, train_fusion
+from ..heads.linear import HeadOptions, train_linear_head
+from ..held_out import held_out_statistics
+from ..recipes import RecipeChanges
+from ..split import HeldOutSplit, spread
+from .candidates import ExportCandidate
+
+
+class Weights(NamedTuple):
+    head: Path
+    lattice: Path | None = None
+
+    @property
+    def digests(self) -> list[str]:
+        return [file_sha256(path) for path in self if path]
+
+
+@dataclass
+class Workbench:
+    backbone: Backbone
+    given_head: Path | None
+    head_options: HeadOptions
+    changes: RecipeChanges
+    size: Size
+    outputs: Sequence[str]
+    scorer: PixelScorer
+    split: HeldOutSplit
+    cache: ActivationCache
+    progress: Progress
+
+    def path(self, name: str, *inputs: object) -> Path:
+        """Where to keep what those inputs give, on this backbone, data and size. `name` has a {} for it."""
+        source = self.backbone.source.weights_sha256, self.backbone.mean, self.backbone.std
+        return self.cache.folder / name.format(key_of(source, self.scorer.key, self.size, *inputs))
+
+    def weights(self, candidate: ExportCandidate, final: bool = False) -> Weights:
+        """The final ones train on the held-out images too."""
+        data, (training, held_out), options = self.scorer.data, self.split, self.head_options
+        if candidate.own_head:
+            options = replace(options, refine=candidate.refine, scale=candidate.scale)
+
+        def head(indices: Sequence[int]) -> bytes:
+            trained = train_linear_head(self.cache, data, indices, options, self.changes, self.progress)
+            return trained.head.to_bytes()
+
+        path = self.given_head or self._kept("head", head, range(len(data)) if final else training, options)
+        if not candidate.has_lattice:
+            return Weights(path)
+        variant = self._variant(candidate)
+
+        def lattice(indices: Sequence[int]) -> bytes:
+            model = self.cache.model_with(self._model(path).head)
+            fusion = new_fusion(model, candidate.fusion, candidate.k, FusionSettings(), self.changes.seed)
+            train_fusion(
+                fusion, self.cache, data, indices, variant, recipe_for(fusion, self.changes), self.progress
+            )
+            return fusion.files()["fusion"]
+
+        indices = sorted(training + held_out) if final else training
+        return Weights(path, self._kept("lattice", lattice, indices, file_sha256(path), variant))
+
+    def statistics(self, candidate: ExportCandidate, weights: Weights) -> np.ndarray:
+        """They are those of FP32, whatever the candidate's precision."""
+        variant, held_out = self._variant(candidate), self.split.held_out
+        path = self.path("scores-{}.npy", weights.digests, variant, held_out)
+        with suppress(OSError, ValueError, EOFError):
+            return np.load(path)
+        model = apply_fusion(self._model(weights.head), weights.lattice or candidate.fusion, [variant])
+        statistics = held_out_statistics(model, variant, self.scorer, held_out, self.cache, self.progress)
+        with atomic_path(path) as partial:
+            np.save(partial, statistics)
+        return statistics
+
+    def export(self, candidate: ExportCandidate, weights: Weights, out: Path, final: bool = False) -> Bundle:
+        """One photo will do for a graph that is only timed, unless it is scored as well."""
+        photos = CALIBRATION_PHOTOS if final or PRECISIONS[candidate.precision].quantized else 1
+        exported = export(
+            self._model(weights.head),
+            fusion=weights.lattice,
+            k=candidate.k,
+            scale=candidate.scale,
+            refine=candidate.refine,
+            precision=candidate.precision,
+            size=self.size,
+            outputs=self.outputs,
+            images=[self.scorer.images[index] for index in spread(self.split.training, photos)],
+            bit_depth=self.scorer.data.bit_depth,
+            out=out,
+            engines=False,
+            progress=self.progress,
+        )
+        return Bundle(exported)
+
+    def _variant(self, candidate: ExportCandidate) -> Variant:
+        return candidate.variant(self.size, self.backbone.patch)
+
+    def _model(self, head: Path) -> HeadedBackbone:
+        return HeadedBackbone(self.backbone, load_head(head, self.backbone, self.head_options.depth_range))
+
+    def _kept(
+        self, kind: str, train: Callable[[Sequence[int]], bytes], indices: Sequence[int], *inputs: object
+    ) -> Path:
+        path = self.path(kind + "-{}.safetensors", self.changes, indices, *inputs)
+        if not path.is_file():
+            write_atomic(path, train(indices))
+        return path
