@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import shutil
+import signal
 import sys
 import threading
 from dataclasses import dataclass
@@ -33,6 +34,9 @@ pytest_plugins = ["tests.support.bundles"]
 def pytest_configure():
     # So that `auto` computes in FP32 on every CPU. tests/cpp/test_openvino.py also runs without the limit.
     os.environ.setdefault(ISA_LIMIT, "AVX512_CORE")
+    # A run in the background, or under nohup, would ignore the signals that tests stop a command with.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     # Importing and tracing make millions of lasting objects, and each full collection walks them all.
     gc.set_threshold(50_000)
 

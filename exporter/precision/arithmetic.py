@@ -15,7 +15,7 @@ _PRODUCTS = (torch.addmm, *_MATRIX_PRODUCTS, F.linear, F.conv2d, torch.conv_tran
 # A tensor core adds this many terms exactly, and then rounds to its accumulator.
 TERMS_AT_ONCE = 16
 # So many sums stay in the cache, and so many logits in memory.
-_SUMS_AT_ONCE, _LOGITS_AT_ONCE = 1 << 17, 1 << 23
+_SUMS_PER_THREAD, _COLUMNS_AT_ONCE, _LOGITS_AT_ONCE = 1 << 17, 512, 1 << 23
 
 
 class TrueArithmetic(TorchFunctionMode):
@@ -80,14 +80,25 @@ def _widened(value: Any) -> Any:
 
 
 def _summed_in_fp16(left: Tensor, right: Tensor) -> Tensor:
-    batch, columns = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2]), right.shape[-1]
-    lefts, rights = (x.expand(*batch, -1, -1).reshape(-1, *x.shape[-2:]) for x in (left, right))
-    result = left.new_zeros(len(lefts), left.shape[-2], columns)
-    rows = max(1, _SUMS_AT_ONCE // columns)
-    for one_left, one_right, one_result in zip(lefts, rights, result, strict=True):
-        factors = one_right.float().split(TERMS_AT_ONCE)
-        for some, rounded in zip(one_left.split(rows), one_result.split(rows), strict=True):
-            sums = rounded.float()
-            for terms, factor in zip(some.float().split(TERMS_AT_ONCE, dim=1), factors, strict=True):
-                sums.copy_(rounded.copy_(sums.addmm_(terms, factor)))
-    return result.reshape(*batch, -1, columns)
+    batch, (rows, columns) = (
+        torch.broadcast_shapes(left.shape[:-2], right.shape[:-2]),
+        (left.shape[-2], right.shape[-1]),
+    )
+    if not batch:
+        # So few terms are not worth sharing between threads, so each thread gets rows of its own.
+        parts = torch.get_num_threads()
+        shared = F.pad(left, (0, 0, 0, -rows % parts)).unflatten(0, (parts, -1))
+        return _summed_in_fp16(shared, right.float()).flatten(0, 1)[:rows]
+    lefts, rights = (x.float().expand(*batch, -1, -1).flatten(0, -3) for x in (left, right))
+    result = left.new_empty(len(lefts), rows, columns)
+    some_columns = min(columns, _COLUMNS_AT_ONCE)
+    some_rows = max(1, torch.get_num_threads() * _SUMS_PER_THREAD // (len(lefts) * some_columns))
+    for column in range(0, columns, some_columns):
+        factors = rights[..., column : column + some_columns].split(TERMS_AT_ONCE, dim=1)
+        tiles = result[..., column : column + some_columns].split(some_rows, dim=1)
+        for some, tile in zip(lefts.split(some_rows, dim=1), tiles, strict=True):
+            sums, rounded = torch.zeros(tile.shape), left.new_empty(tile.shape)
+            for terms, factor in zip(some.split(TERMS_AT_ONCE, dim=2), factors, strict=True):
+                sums.copy_(rounded.copy_(sums.baddbmm_(terms, factor)))
+            tile.copy_(rounded)
+    return result.unflatten(0, batch)

@@ -16,8 +16,9 @@ from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import relative_l2
 
 from ..vit.layers import Affine, Vit
-from ..vit.plan import Plan, Product
+from ..vit.plan import Plan, Product, path_of
 from ..vit.quantized import INPUT_LIMIT, InputRounding
+from .swapping import Swapper
 from .trial import Trial
 
 # How much of a channel's range moves into its weights: SmoothQuant's alpha (Xiao et al., 2023).
@@ -89,16 +90,12 @@ def choose_products(
 ) -> Quantization:
     """Try each product alone in INT8, and leave out the worst until the rest are well within the gate."""
     trial, quantized = bake(exact), bake(replace(exact, quantized=roundings)).vit
-    vit, images = trial.vit, images[:: -(-len(images) // PROOF_PHOTOS)]
-    expected = trial(images).numpy()
+    swapper = Swapper(images[:: -(-len(images) // PROOF_PHOTOS)])
+    expected = swapper.run(trial, {}).numpy()
 
     def error_with(products: Iterable[Product]) -> float:
-        with ExitStack() as swaps:
-            for product in products:
-                path = _path(product)
-                swaps.callback(vit.set_submodule, path, vit.get_submodule(path))
-                vit.set_submodule(path, quantized.get_submodule(path))
-            return max(map(relative_l2, trial(images).numpy(), expected))
+        layers = {path: quantized.get_submodule(path) for path in map(path_of, products)}
+        return max(map(relative_l2, swapper.run(trial, layers).numpy(), expected))
 
     alone = {product: error_with([product]) for product in roundings}
     chosen = sorted(alone, key=alone.__getitem__)
@@ -128,7 +125,3 @@ def _products(vit: Vit) -> Iterator[tuple[Product, Affine]]:
         for path, layer in block.named_modules():
             if isinstance(layer, Affine):
                 yield (index, path), layer
-
-
-def _path(product: Product) -> str:
-    return f"blocks.{product[0]}.{product[1]}"

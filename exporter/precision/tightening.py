@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ from phasebake.runtime.bundle.manifest import PlanChange
 from phasebake.runtime.verify.agreement import relative_l2
 
 from ..method.variant import Variant
-from ..vit.plan import HEAD, STEM, Place, Plan, Stage, name_of
+from ..vit.plan import HEAD, STEM, Place, Plan, Stage, name_of, path_of
 from .arithmetic import TrueArithmetic
+from .swapping import Swapper
 from .trial import Trial
 
 SUMS, LOGITS, WHOLE = "sums in FP32", "queries, keys and softmax run in FP32", "runs in FP32"
@@ -58,12 +60,19 @@ def with_step(plan: Plan, place: Place, step: str, reason: str) -> Plan:
 
 
 def _raised_for(bake: Bake, plan: Plan, case: Case, error: float, aim: float, least_steps: int) -> Plan:
+    swapper, widest = Swapper(torch.tensor(case.image[None])), plan
+    for place in plan.places:
+        widest = widest.with_stage(place, replace(plan.at(place), wide=True))
+    wide, planned = bake(case.variant, widest), bake(case.variant, plan)
+
     def alone(place: Place) -> float:
         """The error with all other places in FP32."""
-        only = plan
-        for other in set(plan.places) - {place}:
-            only = only.with_stage(other, replace(plan.at(other), wide=True))
-        return next(_errors(bake, only, [case]))
+        only = widest.with_stage(place, plan.at(place))
+        if place == HEAD:
+            trial, layers = bake(case.variant, only), {}
+        else:
+            trial, layers = wide, {path_of(place): planned.vit.get_submodule(path_of(place))}
+        return _error(partial(swapper.run, trial, layers), only, case)
 
     def worth(place: Place) -> float:
         is_cheap = place in (STEM, HEAD) or _next_step(plan, place) == SUMS
@@ -84,6 +93,7 @@ def _raised_for(bake: Bake, plan: Plan, case: Case, error: float, aim: float, le
         if plan.at(place).wide:
             del shares[place]
         else:
+            planned = bake(case.variant, plan)
             shares[place] = alone(place)
         least_steps -= 1
     return plan
@@ -98,13 +108,16 @@ def _next_step(plan: Plan, place: Place) -> str:
 
 
 def _errors(bake: Bake, plan: Plan, cases: Sequence[Case]) -> Iterator[float]:
-    """In the least exact arithmetic that TensorRT may choose. An overflow is an infinite error."""
     for variant, group in groupby(cases, lambda case: case.variant):
         trial = bake(variant, plan)
         for case in group:
-            with torch.no_grad(), TrueArithmetic(fp16_sums=True):
-                maps = trial(torch.tensor(case.image[None]))[0].to(plan.align_dtype).float().numpy()
-            if not np.isfinite(maps).all():
-                yield math.inf
-            else:
-                yield 0.0 if case.expected is None else relative_l2(maps, case.expected)
+            yield _error(partial(trial, torch.tensor(case.image[None])), plan, case)
+
+
+def _error(run: Callable[[], torch.Tensor], plan: Plan, case: Case) -> float:
+    """In the least exact arithmetic that TensorRT may choose. An overflow is an infinite error."""
+    with torch.no_grad(), TrueArithmetic(fp16_sums=True):
+        maps = run()[0].to(plan.align_dtype).float().numpy()
+    if not np.isfinite(maps).all():
+        return math.inf
+    return 0.0 if case.expected is None else relative_l2(maps, case.expected)

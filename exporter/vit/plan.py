@@ -26,6 +26,11 @@ def name_of(place: Place) -> str:
     return f"block {place[0]} {'MLP' if place[1] == 'mlp' else 'attention'}"
 
 
+def path_of(layer: Place | Product) -> str:
+    """In the ViT, which does not hold the head."""
+    return "stem" if layer == STEM else f"blocks.{layer[0]}.{layer[1]}"
+
+
 def torch_dtype(precision: Precision) -> torch.dtype:
     return getattr(torch, precision.dtype)
 

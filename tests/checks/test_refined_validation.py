@@ -66,19 +66,16 @@ def test_other_tokens_near_the_cut_pass_in_fp16(case):
     assert case.failures("fp16", doubts=swapped) == ""
 
 
-def test_a_tie_for_the_last_token_passes_either_way_in_fp32(tiny_backbone, tiny_head, monkeypatch):
-    model, images = load_model(tiny_backbone, tiny_head), tiny.photo(SIZE, "astronaut")[None]
-    assert Case(model, "dense", images).sample.gate_floor is None
-    doubts_of = Refinement.doubts_of
-
-    def tied(refinement, maps, gap=-1e-6):
-        doubts = doubts_of(refinement, maps)
-        last, next_one = doubts.argsort(descending=True)[69:71]
-        doubts[next_one] = doubts[last] + gap
-        return doubts
-
-    monkeypatch.setattr(Refinement, "doubts_of", tied)
-    case = Case(model, "dense", images)
+def test_a_tie_for_the_last_token_passes_either_way_in_fp32(tiny_head):
+    """With no positions, a picture of seven like strips gives like doubts."""
+    backbone = tiny.make_backbone("dinov2")
+    backbone.embeddings.position_embeddings.data.zero_()
+    model, photo = load_model(backbone, tiny_head), tiny.photo(SIZE, "astronaut")
+    noise = np.random.default_rng(0).integers(0, 256, (1, *SIZE, 3), dtype=np.uint8)
+    assert Case(model, "dense", noise).sample.gate_floor is None
+    case = Case(model, "dense", np.tile(photo[:, 84:112], (1, 1, 7, 1)))
     assert 1e-4 < case.sample.gate_floor <= 1e-2
-    assert case.failures("fp32", doubts=lambda found: tied(found, found.maps, 1e-6)) == ""
+    for way in (1, -1):
+        nudge = 1 + way * 1e-5 * torch.linspace(-1, 1, len(case.found[0].doubts))
+        assert case.failures("fp32", doubts=lambda found, nudge=nudge: found.doubts * nudge) == ""
     assert case.failures("fp32", FAULTS["dropped"]) != ""

@@ -1,28 +1,32 @@
 """A check that did not happen is never a pass."""
 
+from dataclasses import replace
+
 import numpy as np
+import psutil
 import pytest
 import torch
 
 from phasebake.checks import validation
 from phasebake.exporter import export
-from phasebake.exporter.bundling import assembly
-from phasebake.runtime import CheckFailed, Predictor, selection
+from phasebake.runtime import CheckFailed, Predictor
+from phasebake.runtime.base.files import user_cache
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.precisions import FP32
 from phasebake.runtime.verify.first_load import stored_reference
 from tests.cpp.edits import edit_reference
+from tests.support.altered import Replanned
 from tests.support.models import tiny
 
 QUICK = {"size": "42x56", "precision": "fp32", "engines": False}
+pytestmark = pytest.mark.slow
 
 
 def test_a_graph_too_large_to_check_is_told_recorded_and_checked_when_it_loads(
     cli, tiny_backbone, tmp_path, monkeypatch
 ):
     def export_with_memory(available, *more):
-        monkeypatch.setattr(
-            validation.psutil, "virtual_memory", lambda: type("", (), {"available": available})
-        )
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: type("", (), {"available": available}))
         flags = ["--k", "1,4", "--size", "140x140", "--precision", "fp32", "--output-stride", 14, *more]
         return cli("export", "--backbone", tiny_backbone, *flags, "--out", tmp_path / "b", "--no-engines")
 
@@ -40,14 +44,14 @@ def test_a_graph_too_large_to_check_is_told_recorded_and_checked_when_it_loads(
     edit_reference(bundle.root, lambda arrays: {"dense": 2 * arrays["dense"]})
     with pytest.raises(CheckFailed, match="disagrees with the reference"):
         Predictor.load(bundle.root, backend="ort-cpu")
-    monkeypatch.setattr(selection, "prove_once", None)
     assert Predictor.load(bundle.root, k=1, backend="ort-cpu").k == 1
+    assert not (user_cache() / "passed").exists(), "K=1 was checked at export, and is not checked again"
 
 
-def test_the_raised_fp32_gate_is_measured_told_and_still_fails_a_fault(tmp_path, monkeypatch):
-    monkeypatch.setattr(assembly, "FP64_REFERENCE_LOGIT", 0)
+def test_the_raised_fp32_gate_is_measured_told_and_still_fails_a_fault(tmp_path):
     model = tiny.make_backbone("dinov2")
     model.embeddings.position_embeddings.data += 3000  # FP32 then loses digits in each LayerNorm
+    model = Replanned(model, FP32, lambda plan: replace(plan, largest_logit=1e4, largest_baked_logit=1e4))
     exported = export(model, out=tmp_path / "b", **QUICK)
     bundle = Bundle(exported)
     floor = stored_reference(bundle, bundle.manifest.graphs[0])[1].gate_floor.item()

@@ -13,8 +13,8 @@ from phasebake.exporter.method.reference import aligned_maps, at_stride
 from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.own_module import wrap_module
 from phasebake.exporter.model.sources import load_model
-from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.verify.agreement import compare, relative_l2, take_sample
+from tests.support.altered import rewired
 from tests.support.models import tiny
 
 SIZE = (98, 126)
@@ -123,15 +123,14 @@ def test_a_tolerance_is_applied_and_reported(segmentation_bundle, cli):
 
 
 @pytest.mark.parametrize("fresh", [False, True])
-def test_validate_fails_a_misaligned_graph(segmentation_bundle, cli, monkeypatch, tmp_path, fresh):
-    Image.fromarray(tiny.photo((200, 150))).save(tmp_path / "cat.jpg")
-    command = ("validate", segmentation_bundle, *(("--images", tmp_path) if fresh else ()))
-    assert cli(*command).status == 0
-    run = OrtCpuSession.run
-    monkeypatch.setattr(
-        OrtCpuSession, "run", lambda *a: {n: np.roll(x, 1, axis=-1) for n, x in run(*a).items()}
-    )
-    assert cli(*command).status == 1
+def test_validate_fails_a_misaligned_graph(segmentation_bundle, cli, tmp_path, fresh):
+    Image.fromarray(tiny.photo((200, 150))).save(photo := tmp_path / "cat.jpg")
+    flags = ("--backend", "ort-cpu", *(("--images", photo) if fresh else ()))
+    assert cli("validate", segmentation_bundle, *flags).status == 0
+    one_right = """pads = Constant <value_ints = [0, 0, 0, 1, 0, 0, 0, -1]> ()
+        after = Pad <mode = "edge"> (before, pads)"""
+    finished = cli("validate", rewired(segmentation_bundle, tmp_path / "b", "dense", one_right), *flags)
+    assert finished.status == 1 and "misaligned" in finished.out
 
 
 def test_on_the_cpu_every_graph_is_checked_and_no_gpu_backend_is_tried(segmentation_bundle, cli):

@@ -11,7 +11,6 @@ import torch
 from phasebake.exporter import export
 from phasebake.exporter.method.variant import UNSHIFTED, Variant
 from phasebake.exporter.model.sources import load_model
-from phasebake.exporter.passes import view_by_view
 from phasebake.exporter.precision.quantizer import Channels
 from phasebake.exporter.vit.quantized import QuantizedAffine
 from phasebake.exporter.vit.weights import Linear
@@ -128,10 +127,11 @@ def test_uneven_dead_and_constant_channels_keep_a_product_close(unsigned):
     assert product.weight.abs().max() == 63
 
 
-def test_rotary_swiglu_and_views_one_by_one(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(view_by_view, "FEWEST_TOKENS", 1)
+def test_rotary_swiglu_and_views_one_by_one(tmp_path, caplog):
     backbone = tiny.save_backbone(tiny.make_backbone("dinov3-swiglu"), tmp_path / "backbone")
-    exported = export(backbone, k=2, size="48x64", precision="int8", out=tmp_path / "bundle", engines=False)
+    exported = export(backbone, k=2, size="256x256", precision="int8", out=tmp_path / "bundle", engines=False)
+    graph = onnx.load(next(exported.path.glob("graphs/*-int8-ort.onnx")), load_external_data=False).graph
+    assert sum(node.op_type == "MultiHeadAttention" for node in graph.node) == 2 * 2, "blocks times views"
     assert "calibrated on two stock photos" in caplog.text
     assert "int8" in str(Predictor.load(exported, backend="openvino").selection)
     assert_keeps_the_rules(exported)

@@ -9,7 +9,6 @@ from torch import nn
 
 from phasebake.checks.validation import validate
 from phasebake.exporter import export
-from phasebake.exporter.bundling import assembly
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.precision.ranges import Ranges
@@ -19,6 +18,7 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import relative_l2
+from tests.support.altered import Replanned, rewired
 from tests.support.models import planted, tiny
 from tests.support.tensorrt_rules import assert_keeps_the_rules
 
@@ -38,6 +38,7 @@ def in_true_fp16(bundle, image):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "plant", "change"),
     [
@@ -61,17 +62,19 @@ def test_planted_magnitudes_stay_finite_and_close(kind, plant, change, tmp_path,
     assert set(f"{made.change} {made.reason}".split()) <= set(cli("inspect", bundle.root).out.split())
 
 
-def test_without_its_plan_a_graph_overflows_unseen_on_the_cpu_and_export_refuses_it(tmp_path, monkeypatch):
-    model = load_model(with_plant("query_key_weights"))
-    plans = model.plans
-    monkeypatch.setattr(model, "plans", lambda *arguments: plans(*arguments) | {FP16: Plan(FP16)})
-    with pytest.raises(CheckFailed, match=r"does not match PyTorch.*No bundle was written"):
+@pytest.mark.slow
+def test_without_its_plan_a_graph_overflows_and_export_refuses_it(tmp_path):
+    model = Replanned(with_plant("query_key_weights"), FP16, lambda _: Plan(FP16))
+    with pytest.raises(CheckFailed, match=r"does not match PyTorch.*NaN.*No bundle was written"):
         export(model, k=1, size=SIZE, out=tmp_path / "refused", engines=False)
     assert not list(tmp_path.iterdir())
 
-    monkeypatch.setattr(assembly, "accept_export", lambda *_, **__: None)
-    bundle = Bundle(export(model, k=1, size=SIZE, out=tmp_path / "unchecked", engines=False))
-    assert not np.isfinite(in_true_fp16(bundle, tiny.photo(SIZE))).all()
+
+def test_an_overflow_goes_unseen_on_the_cpu_except_in_true_arithmetic(segmentation_bundle, tmp_path):
+    there_and_back = """large = Constant <value_float = 6e4> ()  factor = Cast <to = 10> (large)
+        half = Cast <to = 10> (before)  up = Mul(half, factor)  down = Div(up, factor)
+        after = Cast <to = 1> (down)"""
+    bundle = Bundle(rewired(segmentation_bundle, tmp_path / "b", "dense", there_and_back))
 
     def overflows(**options):
         checks = validate(bundle, backend="ort-cpu", **options).checks

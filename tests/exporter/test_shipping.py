@@ -16,7 +16,6 @@ from phasebake.exporter.method.reference import aligned_maps
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.replay import fused_model_of
 from phasebake.runtime import CheckFailed
-from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.images.loading import load_image
@@ -27,7 +26,10 @@ from tests.support.models import tiny
 from tests.support.scenes import SIZE, write_scenes
 
 QUICK = {"size": SIZE, "precision": "fp32", "engines": False}
+AS_PIXELS = {"patch_size": 14, "task": "segmentation", "mean": (0, 0, 0), "std": (1, 1, 1)}
 STOCK = np.stack([fill_size(photo, SIZE) for photo in stock_photos()])
+
+pytestmark = pytest.mark.slow
 
 
 def leaks(bundle, folder, photos):
@@ -109,22 +111,19 @@ def export_tint(module, out, **options):
     blocks = np.random.default_rng(0).choice([0, 255], (3, 5, 3)).astype(np.uint8)
     blocks[1, 1:3] = (0, 255, 0)
     photo = blocks.repeat(20, axis=0).repeat(18, axis=1)
-    model = {"patch_size": 14, "task": "segmentation", "mean": (0, 0, 0), "std": (1, 1, 1)}
-    return Bundle(export(module, images=[photo], out=out, **model, **QUICK, **options), module)
+    return Bundle(export(module, images=[photo], out=out, **AS_PIXELS, **QUICK, **options), module)
 
 
-def test_the_users_photos_still_gate_the_export(tmp_path, monkeypatch):
-    def right_on_stock_photos_alone(session, images, outputs):
-        is_stock = any(np.array_equal(images[0], photo) for photo in STOCK)
-        return {
-            name: array if is_stock else array[..., ::-1]
-            for name, array in run(session, images, outputs).items()
-        }
+def test_the_users_photos_still_gate_the_export(tmp_path):
+    class TracedWrongOnPureGreen(Tint):
+        def forward(self, images):
+            green = (images[:, 1:2] - images[:, :1] - images[:, 2:] - 0.9).relu()
+            return super().forward(images + 10 * torch.onnx.is_in_onnx_export() * green * self.mix)
 
-    run = OrtCpuSession.run
-    monkeypatch.setattr(OrtCpuSession, "run", right_on_stock_photos_alone)
+    module = TracedWrongOnPureGreen((1, 0, -1), 0)
     with pytest.raises(CheckFailed, match="does not match PyTorch"):
-        export_tint(Tint((1, 0, -1), 0), tmp_path / "b", k=1)
+        export_tint(module, tmp_path / "b", k=1)
+    assert export(module, k=1, out=tmp_path / "b", **AS_PIXELS, **QUICK).report.passed
 
 
 class Engine(Session):

@@ -1,5 +1,7 @@
 """FP16 sums, and the loop that raises a plan where its error arises."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -9,11 +11,14 @@ from phasebake.exporter.method.variant import UNSHIFTED, Variant
 from phasebake.exporter.model.sources import load_model
 from phasebake.exporter.precision import planner
 from phasebake.exporter.precision.arithmetic import TrueArithmetic
+from phasebake.exporter.precision.swapping import Swapper
 from phasebake.exporter.precision.tightening import SUMS, with_step
 from phasebake.exporter.vit.layers import Affine
+from phasebake.exporter.vit.plan import STEM, Plan, Stage, path_of
 from phasebake.exporter.vit.weights import Linear
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16, FP32
+from tests.support.altered import Replanned
 from tests.support.models import tiny
 from tests.support.tensorrt_rules import assert_keeps_the_rules
 
@@ -60,10 +65,14 @@ def test_precision_is_raised_where_the_error_arises_and_nowhere_else():
     )
 
 
-def test_an_export_whose_graph_fails_plans_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(planner, "AIM", 1e3)  # so that the first plan lets the error through
+@pytest.mark.slow
+def test_an_export_whose_graph_fails_plans_again(tmp_path):
+    def careless(plan):
+        return replace(plan, blocks={place: Stage() for place in plan.blocks}, changes=(), error=FP16.l2_gate)
+
     steps, options = [], {"k": [1, 2], "size": SIZE, "engines": False}
-    exported = export(with_cancelling_mlp(500.0), out=tmp_path / "b", progress=steps.append, **options)
+    model = Replanned(with_cancelling_mlp(500.0), FP16, careless)
+    exported = export(model, out=tmp_path / "b", progress=steps.append, **options)
     bundle = Bundle(exported)
     assert exported.report.passed and any("planning again" in step for step in steps)
     assert raised_places(bundle.manifest.precision_plan) == {"block 1 MLP"}
@@ -71,21 +80,35 @@ def test_an_export_whose_graph_fails_plans_again(tmp_path, monkeypatch):
     bundle.verify()
 
 
-@pytest.mark.parametrize("gpu", ["sm75", "sm89"])
-def test_tensorrt_keeps_its_fp16_kernels_and_sums_in_fp32_where_the_plan_asks(tmp_path, monkeypatch, gpu):
+@pytest.mark.slow
+def test_tensorrt_keeps_its_fp16_kernels_and_sums_in_fp32_where_the_plan_asks(tmp_path):
     """Turing could not build a product that had really become FP32."""
-    model = load_model(tiny.make_backbone("dinov3", hidden_size=128))
-    plans = model.plans
 
-    def with_wide_sums(*arguments):
-        plan = (made := plans(*arguments))[FP16]
+    def with_wide_sums(plan):
         for place in ((0, "attention"), (0, "mlp")):
             plan = with_step(plan, place, SUMS, "asked for")
-        return made | {FP16: plan}
+        return plan
 
-    monkeypatch.setattr(model, "plans", with_wide_sums)
-    (engine,) = export(model, k=1, size="64x96", out=tmp_path / "b", gpu=gpu).engines
-    assert set(engine.record.products) == {"HALF"} and engine.record.fused_attention == 2
+    model = Replanned(tiny.make_backbone("dinov3", hidden_size=128), FP16, with_wide_sums)
+    turing, ada = export(model, k=1, size="64x96", out=tmp_path / "b", gpu="sm75,sm89").engines
     assert_keeps_the_rules(tmp_path / "b")
-    plan = engine.path.read_bytes()
-    assert b"hmma_fp32_traits" in plan and b"hmma_fp16_traits" in plan, "block 0's attention, and block 1's"
+    for engine in (turing, ada):
+        assert set(engine.record.products) == {"HALF"} and engine.record.fused_attention == 2
+        plan = engine.path.read_bytes()
+        assert b"hmma_fp32_traits" in plan and b"hmma_fp16_traits" in plan, "block 0's, and block 1's"
+
+
+@pytest.mark.parametrize("refine", [None, 0.5])
+def test_a_swapped_layer_gives_what_baking_it_gives_and_earlier_blocks_run_once(refine, tiny_head):
+    model = load_model(tiny.make_backbone("dinov2", num_hidden_layers=3), tiny_head)
+    variant, image = Variant(UNSHIFTED, SIZE, 14, refine=refine), torch.tensor(tiny.photo(SIZE)[None])
+    blocks = {(index, part): Stage(wide=True) for index in range(3) for part in ("attention", "mlp")}
+    wide = Plan(FP16, Stage(wide=True), blocks, Stage(wide=True))
+    trial, narrow = (model.trial(variant, plan, steady=True) for plan in (wide, Plan(FP16)))
+    swapper, calls = Swapper(image), []
+    trial.vit.blocks[0].register_forward_hook(lambda *_: calls.append(1))
+    for place in ((2, "mlp"), STEM, (1, "attention"), (2, "attention")):
+        layers = {path_of(place): narrow.vit.get_submodule(path_of(place))}
+        expected = model.trial(variant, wide.with_stage(place, Stage()), steady=True)(image)
+        assert torch.equal(swapper.run(trial, layers), expected)
+    assert len(calls) == 2 + 4 * bool(refine), "once to be kept, once after the stem, and each second pass"

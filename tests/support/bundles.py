@@ -3,17 +3,15 @@
 import shutil
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from PIL import Image
 
 from phasebake.exporter import export
-from phasebake.exporter.bundling.writer import file_entries, write_manifest
 from phasebake.exporter.model.heads.depth import DepthHead
 from phasebake.exporter.vit.layers import Taps
 from phasebake.runtime import Predictor
-from phasebake.runtime.bundle import Bundle
+from tests.support.altered import rewired
 from tests.support.fusion_cases import SIZE
 from tests.support.models import tiny
 from tests.support.scenes import write_scenes
@@ -81,21 +79,10 @@ def planar_bundle(exported_once, tiny_head):
 @pytest.fixture
 def leaky_bundle(planar_bundle, tmp_path):
     """Its graphs add a trace of the batch's mean to each image: too little for any other gate."""
-    bundle = Bundle(shutil.copytree(planar_bundle, tmp_path / "leaky"))
-    leak = """<ir_version: 9, opset_import: ["": 18]> leak (float[N, 3, H, W] image) => (leaked) {
-        axes = Constant <value_ints = [0]> ()  share = Constant <value_float = 4e-5> ()
-        mean = ReduceMean(image, axes)  gap = Sub(mean, image)  trace = Mul(gap, share)
-        leaked = Add(image, trace) }"""
-    for graph in bundle.manifest.graphs:
-        model = onnx.load(bundle.root / graph.path, load_external_data=False)
-        for node in model.graph.node:
-            node.input[:] = ["leaked" if name == "image" else name for name in node.input]
-        for node in reversed(onnx.parser.parse_model(leak).graph.node):
-            model.graph.node.insert(0, node)
-        (bundle.root / graph.path).write_bytes(model.SerializeToString())
-    (bundle.root / "manifest.json").unlink()
-    write_manifest(bundle.root, bundle.manifest.model_copy(update={"files": file_entries(bundle.root)}))
-    return bundle.root
+    leak = """axes = Constant <value_ints = [0]> ()  share = Constant <value_float = 4e-5> ()
+        mean = ReduceMean(before, axes)  gap = Sub(mean, before)  trace = Mul(gap, share)
+        after = Add(before, trace)"""
+    return rewired(planar_bundle, tmp_path / "leaky", "image", leak)
 
 
 @pytest.fixture
@@ -110,24 +97,21 @@ def segmenter(segmentation_bundle):
 
 
 @pytest.fixture(scope="session")
-def ramp_bundle(tmp_path_factory):
+def ramp_bundle(made_once):
     """Gives back each patch's mean colour, in pixel values. Two sizes, in batches of two."""
-    out = tmp_path_factory.mktemp("ramp") / "bundle"
     model = {"patch_size": 14, "mean": (0, 0, 0), "std": (1 / 255,) * 3}
     options = {"size": "112x126,56x168", "batch": 2, "precision": "fp32", "engines": False}
-    return export(tiny.PatchMean(14), out=out, **model, **options).path
+    return made_once("ramp", lambda out: export(tiny.PatchMean(14), out=out, **model, **options))
 
 
 @pytest.fixture(scope="session")
-def depth_bundle(tmp_path_factory, tiny_backbone):
+def depth_bundle(made_once, exported_once):
     """Up to 10 m, K=2, 60x90, with variance."""
-    folder = tmp_path_factory.mktemp("depth")
     weight = torch.randn(16, 2 * tiny.WIDTH, 1, 1, generator=torch.Generator().manual_seed(0))
     state = {"decode_head.conv_depth.weight": weight, "decode_head.conv_depth.bias": torch.zeros(16)}
-    torch.save({"state_dict": state}, folder / "head.pth")
-    head = {"head": folder / "head.pth", "depth_range": "0.001,10", "outputs": "dense,variance"}
-    options = {"k": 2, "size": "60x90", "precision": "fp32", "engines": False}
-    return export(tiny_backbone, out=folder / "bundle", **head, **options).path
+    head = made_once("depth.pth", lambda path: torch.save({"state_dict": state}, path))
+    options = {"depth_range": "0.001,10", "outputs": "dense,variance", "k": 2, "precision": "fp32"}
+    return exported_once("depth", head=head, **options)
 
 
 @pytest.fixture(scope="session")
