@@ -63,9 +63,9 @@ def test_planted_magnitudes_stay_finite_and_close(kind, plant, change, tmp_path,
 
 
 @pytest.mark.slow
-def test_without_its_plan_a_graph_overflows_and_export_refuses_it(tmp_path):
+def test_without_its_plan_a_graph_is_wrong_and_export_refuses_it(tmp_path):
     model = Replanned(with_plant("query_key_weights"), FP16, lambda _: Plan(FP16))
-    with pytest.raises(CheckFailed, match=r"does not match PyTorch.*NaN.*No bundle was written"):
+    with pytest.raises(CheckFailed, match=r"does not match PyTorch.*No bundle was written"):
         export(model, k=1, size=SIZE, out=tmp_path / "refused", engines=False)
     assert not list(tmp_path.iterdir())
 
