@@ -198,7 +198,7 @@ def test_a_function_in_a_file_is_a_whole_bundle_when_given_again(cli, source, tm
         assert cli(*command, *given).status == 0
     scored = cli("eval", out, "--images", photos, "--labels", labels, "--json", *given)
     assert scored.status == 0 and "nn.Module" not in scored.out
-    timed = cli("bench", out, "--rows", "eager-loop,eager-batched", "--rounds", 1, *given)
+    timed = cli("bench", out, "--rows", "eager-loop,eager-batched", "--rounds", 1, "--no-baseline", *given)
     assert timed.status == 0 and "skipped" not in timed.out, timed.out
     other = cli(*commands[0], "--backbone", f"{source}:retrained")
     assert other.status == 2 and "are not those" in other.err
