@@ -19,7 +19,6 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import BF16, FP32
 from phasebake.runtime.machine import cuda as cuda_backend
 from phasebake.runtime.machine.cpu import instruction_sets
-from tests import shortcuts
 from tests.ort_gpu.library import OnnxRuntimeGpu
 from tests.support import doubles
 from tests.support.hub import Hub
@@ -87,14 +86,6 @@ def made_once(run_folder):
         return path
 
     return path_of
-
-
-@pytest.fixture(scope="session", autouse=True)
-def no_repeated_work():
-    with pytest.MonkeyPatch.context() as patch:
-        shortcuts.keep_tables(patch)
-        shortcuts.keep_photos(patch)
-        yield
 
 
 @pytest.fixture

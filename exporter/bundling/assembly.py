@@ -10,7 +10,7 @@ import numpy as np
 from phasebake.checks.validation import Report
 from phasebake.common.progress import Progress
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.manifest import FORMAT_WITH_BIT_DEPTH, FORMAT_WITH_GRAPH_OPTIONS, Target
+from phasebake.runtime.bundle.manifest import FORMAT_WITH_BIT_DEPTH, FORMAT_WITH_GRAPH_OPTIONS
 from phasebake.runtime.bundle.precisions import FP32, Precision
 from phasebake.runtime.verify.agreement import Sample
 from phasebake.runtime.verify.first_load import Reference
@@ -22,7 +22,7 @@ from ..vit.plan import Plan
 from .checks import accept_export, check_graphs, wants_more_precision
 from .sampling import Sampler
 from .stored_photos import MORE_STOCK, telling_references
-from .writer import BundleWriter
+from .writer import BundleWriter, Form
 
 # From here up, FP32 rounding in the library's own attention nears the 1e-4 gate.
 FP64_REFERENCE_LOGIT = 4096
@@ -59,13 +59,11 @@ def write_bundle(
     writer, sample = BundleWriter(folder, model), Sampler(model, in_fp64, beyond_fp32)
     unstored: dict[str, Reference] = {}
 
-    def write_graphs(variant: Variant, precisions: Sequence[Precision]) -> None:
-        for traced, plan, targets in _traces(plans, precision):
-            if traced in precisions:
-                progress(f"Tracing {variant.name} in {traced.name}")
-                writer.add_graphs(variant, traced, plan, targets)
-
-    def finish_and_check() -> Report:
+    def write_and_check(precisions: Sequence[Precision]) -> Report:
+        forms = [form for form in _forms(plans, precision) if form[0] in precisions]
+        for variant in variants:
+            progress(f"Tracing {variant.name}")
+            writer.add_variant(variant, forms)
         writer.finish(
             format_version=version,
             output_stride=variants[0].stride,
@@ -91,9 +89,7 @@ def write_bundle(
             name = writer.add_reference(variant, samples[variant])
             if private:
                 unstored[name] = own, of_own[variant]
-    for variant in variants:
-        write_graphs(variant, list(plans))
-    report = finish_and_check()
+    report = write_and_check(list(plans))
     for retries in count():
         if not wants_more_precision(report, also_near_gate=retries < RETRIES_NEAR_GATE):
             break
@@ -102,16 +98,12 @@ def write_bundle(
             break
         plans[precision] = stricter
         writer.drop_graphs(precision)
-        for variant in variants:
-            write_graphs(variant, [precision])
-        report = finish_and_check()
+        report = write_and_check([precision])
     accept_export(Bundle(folder), report, try_probes=plans[precision].error is None)
     return report
 
 
-def _traces(
-    plans: Mapping[Precision, Plan], asked: Precision
-) -> Iterator[tuple[Precision, Plan, Sequence[Target]]]:
+def _forms(plans: Mapping[Precision, Plan], asked: Precision) -> Iterator[Form]:
     if not asked.exact:
         yield FP32, plans[FP32], ["ort"]
     if asked.quantized:

@@ -1,65 +1,27 @@
-"""What an export refuses: at once where the options tell, else after running what it wrote."""
+"""Run what an export wrote, and refuse it if it is wrong."""
 
 import logging
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 
 import numpy as np
 
 from phasebake.checks.validation import Report, validate
 from phasebake.common.progress import Progress
-from phasebake.engines.limits import MAX_ELEMENTS, describe_excess, has_element_limit
-from phasebake.engines.targets import BuildTarget
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.bundle.precisions import PRECISIONS
-from phasebake.runtime.errors import CheckFailed, InputError
+from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.first_load import Reference, stored_reference
 
 from ..calibration import probe_images
-from ..method.variant import Variant
-from ..model.dense import DenseModel
 from .writer import write_manifest
 
 logger = logging.getLogger("phasebake")
 
-MAX_DENSE_VALUES = 1 << 29
 NEAR_GATE = 0.8
-
-
-def check_refinable(model: DenseModel, outputs: Sequence[str], rolling: bool) -> None:
-    if model.fusion_name != "uniform" or rolling or "variance" in outputs:
-        raise InputError("--refine cannot go with --fusion, --rolling or the variance output.")
-    if model.info.task != "segmentation":
-        raise InputError(
-            f"--refine is for segmentation, and this model gives {model.info.task}, where it was "
-            "no better than other uses of its time: see docs/accuracy.md. Use --k or --scale."
-        )
-    if not model.refinable:
-        raise InputError("--refine needs a known backbone with a linear head, not a whole model.")
-    if model.channels < 2:
-        raise InputError("--refine looks where the logits of classes compete, and this head has one logit.")
-
-
-def check_tensor_sizes(
-    model: DenseModel, variants: Sequence[Variant], targets: Sequence[BuildTarget]
-) -> None:
-    for variant in variants:
-        values = variant.batch * model.channels * math.prod(variant.output_size)
-        if values > MAX_DENSE_VALUES and variant.outputs != ("labels",):
-            labels = "--outputs labels, " if model.info.task == "segmentation" else ""
-            raise InputError(
-                f"The dense map of {variant.name} takes {4 * values / 2**30:.1f} GiB; the limit is 2 GiB. "
-                f"Use {labels}a larger --output-stride, or a smaller --size or --batch."
-            )
-        scores = variant.batch * model.attention_scores(variant)
-        if scores >= MAX_ELEMENTS:
-            if any(has_element_limit(target.builder, target.version) for target in targets):
-                raise InputError(describe_excess(variant.name, scores))
-            logger.warning("%s", describe_excess(variant.name, scores))
 
 
 def check_graphs(bundle: Bundle, unstored: Mapping[str, Reference], progress: Progress) -> Report:

@@ -24,7 +24,7 @@ def main() -> None:
         print(*(f"  {known:<21}{summary(known)}" for known in NAMES), sep="\n")
         sys.exit(0 if name in ("--help", "-h") else f"There is no benchmark named {name}.")
     sys.argv = [f"benchmark {name}", *options]
-    import_module(f".{name.replace('-', '_')}", __package__).main()
+    sys.exit(import_module(f".{name.replace('-', '_')}", __package__).main())
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -155,7 +156,12 @@ class PatchMean(nn.Module):
 
 def photo(size: Size, name: str = "chelsea") -> np.ndarray:
     """A real photo that exports do not calibrate on."""
-    return fill_size(getattr(data, name)(), size)
+    return fill_size(_decoded(name), size)
+
+
+@cache
+def _decoded(name: str) -> np.ndarray:
+    return getattr(data, name)()
 
 
 def photos(size: Size, count: int) -> np.ndarray:
