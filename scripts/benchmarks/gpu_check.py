@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,20 +46,34 @@ from .subject import write_head
 
 GPU_BACKENDS = [backend for backend in BACKENDS.values() if backend.on_gpu]
 GPU_ROWS = [name for name in DEFAULT_ROWS if name not in BACKENDS] + [b.name for b in GPU_BACKENDS]
-PLANTS = ("unplanted", "key_bias", "query_key_weights", "residual_stream")
 METHODS: dict[str, dict[str, Any]] = {
     "refinement": {"refine": 1},
     "int8": {"precision": "int8"},
     "any-batch": {"max_batch": 4, "input": "float-nchw"},
 }
-TABLE_KS = (1, 2, 4, 8, 16)
 ON_GPU = Placement(gpu=0)
 Figures = dict[str, Any]
 
 
+def dinov3_base() -> Any:
+    sizes = {"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072}
+    return tiny.make_backbone("dinov3", num_hidden_layers=12, **sizes)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The models and how much is asked of them. A rehearsal takes less."""
+
+    small: Callable[[str], Any] = tiny.full_size
+    base: Callable[[], Any] = dinov3_base
+    plants: tuple[str, ...] = ("unplanted", "key_bias", "query_key_weights", "residual_stream")
+    table_ks: tuple[int, ...] = (1, 2, 4, 8, 16)
+    rounds: int = 9
+
+
 class Checks:
-    def __init__(self, work: Path, size: str, report: Path) -> None:
-        self.work, self.size, self.report = work, size, report
+    def __init__(self, scope: Scope, work: Path, size: str, report: Path) -> None:
+        self.scope, self.work, self.size, self.report = scope, work, size, report
         self.results: dict[str, Figures] = {}
 
     def attempt(self, name: str, check: Callable[[], Figures]) -> None:
@@ -77,18 +91,24 @@ class Checks:
         document = {"format_version": 1, **machine, "size": self.size, "checks": self.results}
         self.report.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
 
-    def bundle(self, name: str, make_backbone: Callable[[], Any], **options: Any) -> Bundle:
+    def bundle(
+        self, name: str, make: Callable[[], Any] | None = None, classes: int = 0, **options: Any
+    ) -> Bundle:
+        """Of the small DINOv3, unless `make` gives another backbone. With `classes`, it gets a head."""
         folder = self.work / f"{name}-{self.size}"
         if not (folder / "bundle").is_dir():
             say(f"Exporting {name}")
-            backbone = tiny.save_backbone(make_backbone(), folder / "backbone")
+            model = make() if make else self.scope.small("dinov3")
+            backbone = tiny.save_backbone(model, folder / "backbone")
+            if classes:
+                options["head"] = write_head(folder / "head.pth", model.config.hidden_size, classes)
             export(backbone, size=self.size, out=folder / "bundle", engines=False, **options)
         return Bundle(folder / "bundle")
 
     def small(self, kind: str, plant: str) -> Bundle:
         def make_backbone() -> Any:
             try:
-                model = tiny.full_size(kind)
+                model = self.scope.small(kind)
             except OSError as error:
                 raise NotInstalled("facebook/dinov2-small is not in the Hugging Face cache.") from error
             return model if plant == "unplanted" else planted.PLANTS[plant](model)
@@ -108,8 +128,7 @@ class Checks:
         return judge(bundle, open_on_gpu(bundle, backend))
 
     def method(self, name: str, backend: Backend) -> Figures:
-        head = write_head(self.work / "head-small.pth")
-        bundle = self.bundle(f"dinov3-{name}", partial(tiny.full_size, "dinov3"), head=head, **METHODS[name])
+        bundle = self.bundle(f"dinov3-{name}", classes=150, **METHODS[name])
         return judge(bundle, open_on_gpu(bundle, backend))
 
     def cost_of_plan(self) -> Figures:
@@ -117,12 +136,14 @@ class Checks:
         resolve_targets()
         bundles = {plant: self.small("dinov3", plant) for plant in ("unplanted", "query_key_weights")}
         if find_gpu().capability >= (8, 0):
-            bundles["bf16"] = self.bundle("dinov3-bf16", partial(tiny.full_size, "dinov3"), precision="bf16")
+            bundles["bf16"] = self.bundle("dinov3-bf16", precision="bf16")
         (backend,) = (backend for backend in GPU_BACKENDS if backend.runs_engines)
         with ExitStack() as stack:
             sessions = [stack.enter_context(closing(open_on_gpu(one, backend))) for one in bundles.values()]
             photos = stored_reference(bundles["unplanted"], sessions[0].graph)[0]
-            timings = time_in_turn([Entrant(session, photos, ["dense"]) for session in sessions], 9, say)
+            timings = time_in_turn(
+                [Entrant(session, photos, ["dense"]) for session in sessions], self.scope.rounds, say
+            )
         times = {name: timing.device_median for name, timing in zip(bundles, timings, strict=True)}
         return {
             "passed": True,
@@ -135,14 +156,8 @@ class Checks:
 
     def benchmark(self, compiled: bool) -> Figures:
         """The paper's K table: DINOv3 ViT-B, with as many classes as Cityscapes, giving labels."""
-        sizes = {"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072}
-        bundle = self.bundle(
-            "dinov3-base",
-            partial(tiny.make_backbone, "dinov3", num_hidden_layers=12, **sizes),
-            head=write_head(self.work / "head.pth", width=768, classes=19),
-            k=TABLE_KS,
-            images=[tiny.photo((512, 512), "astronaut")],
-        )
+        photos = [tiny.photo((512, 512), "astronaut")]
+        bundle = self.bundle("dinov3-base", self.scope.base, 19, k=self.scope.table_ks, images=photos)
         eager = EagerModels(bundle, 0)
         graphs = [bundle.find_graph(k, bundle.sizes[0], "fp16", "portable") for k in bundle.ks]
         extra = [
@@ -157,14 +172,11 @@ class Checks:
         ]
         with_engines(bundle)
         rows = GPU_ROWS + ["compiled"] * compiled
-        results = bench(bundle, rows=rows, outputs=["labels"], placement=ON_GPU, extra=extra, progress=say)
-        print_benchmark(results)
-        return verdict(results)
+        return self.timed(bundle, rows=rows, outputs=["labels"], extra=extra)
 
     def peers(self) -> Figures:
         """K=4 of ViT-S with 150 classes, giving logits, beside a stock export on each GPU backend."""
-        head = write_head(self.work / "head-small.pth")
-        bundle = self.bundle("dinov3-small", partial(tiny.full_size, "dinov3"), head=head, outputs="dense")
+        bundle = self.bundle("dinov3-small", classes=150, outputs="dense")
         ours = bundle.find_graph(4, bundle.sizes[0], "fp16", "portable")
         stock = stock_bundle(bundle, ours, FP16, False, bundle.root.parent / "stock")
         extra = [
@@ -178,7 +190,10 @@ class Checks:
             for backend in GPU_BACKENDS
         ]
         with_engines(bundle, stock)
-        results = bench(bundle, rows=GPU_ROWS, baseline=False, placement=ON_GPU, extra=extra, progress=say)
+        return self.timed(bundle, rows=GPU_ROWS, baseline=False, extra=extra)
+
+    def timed(self, bundle: Bundle, **options: Any) -> Figures:
+        results = bench(bundle, rounds=self.scope.rounds, placement=ON_GPU, progress=say, **options)
         print_benchmark(results)
         return verdict(results)
 
@@ -229,7 +244,7 @@ def judge(bundle: Bundle, session: Session) -> Figures:
     return {"passed": not problems, "summary": summary, **asdict(agreement)}
 
 
-def main() -> None:
+def main(scope: Scope) -> None:
     parts = ("doctor", "precision", "buffers", "backends", "methods", "plan", "peers", "benchmark")
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
@@ -244,8 +259,8 @@ def main() -> None:
         say(f"Checking on {find_gpu().name}. DINOv3 has random weights here.")
     except BackendUnavailable as error:
         sys.exit(f"Nothing was checked: {error}")
-    checks = Checks(arguments.work, arguments.size, arguments.report)
-    models = [(kind, plant) for kind in ("dinov3", "dinov2") for plant in PLANTS]
+    checks = Checks(scope, arguments.work, arguments.size, arguments.report)
+    models = [(kind, plant) for kind in ("dinov3", "dinov2") for plant in scope.plants]
     by_part = {
         "doctor": {f"{b.name}, a small graph": partial(trial, b) for b in GPU_BACKENDS},
         "methods": {f"{b.name}, {m}": partial(checks.method, m, b) for b in GPU_BACKENDS for m in METHODS},
@@ -269,4 +284,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(Scope())

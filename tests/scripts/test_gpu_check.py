@@ -13,15 +13,21 @@ from phasebake.checks import trial
 from phasebake.evaluation.bench.eager import EagerModels
 from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.errors import BackendUnavailable
-from phasebake.runtime.machine.gpus import Gpu
+from phasebake.runtime.machine.gpus import find_gpu
 from scripts.benchmarks import gpu_check as script
 from tests.support import doubles
 from tests.support.models import tiny
 
+pytestmark = pytest.mark.slow
+SCOPE = script.Scope(
+    tiny.make_backbone, partial(tiny.make_backbone, "dinov3"), ("key_bias",), (1, 2), rounds=1
+)
+
 
 @pytest.fixture
 def gpu_check(gpu_double, monkeypatch, tmp_path):
-    start, make = EagerModels.__init__, tiny.make_backbone
+    """What is replaced stands in for the GPU: PyTorch's CUDA, the builder and the trial's child."""
+    start = EagerModels.__init__
 
     def start_on_the_cpu(self, bundle, gpu, threads=None):
         start(self, bundle, None)
@@ -31,25 +37,21 @@ def gpu_check(gpu_double, monkeypatch, tmp_path):
         raise BackendUnavailable("no CUDA in PyTorch")
 
     monkeypatch.setattr(EagerModels, "__init__", start_on_the_cpu)
-    monkeypatch.setattr(tiny, "make_backbone", lambda kind, **_: make(kind))
-    monkeypatch.setattr(tiny, "full_size", make)
-    monkeypatch.setattr(script, "write_head", lambda path, **_: tiny.save_meta_head(tmp_path / path.name))
-    monkeypatch.setattr(script, "PLANTS", ["key_bias"])
-    monkeypatch.setattr(script, "TABLE_KS", [1, 2])
     monkeypatch.setattr(script, "GraphedTorchSession", no_cuda)
     monkeypatch.setattr(script, "resolve_targets", list)
-    monkeypatch.setattr(script, "build_engines", lambda bundle, *_, **__: doubles.add_engines(bundle))
+    monkeypatch.setattr(
+        script, "build_engines", lambda bundle, *_, **__: doubles.add_engines(bundle, gpu=find_gpu().arch)
+    )
     monkeypatch.setattr(trial, "resolve_targets", list)
     monkeypatch.setattr(trial, "build_engines", lambda bundle, _, folder: doubles.add_engines(bundle, folder))
     monkeypatch.setattr(script, "try_in_child", lambda backend: trial.try_here(backend, tmp_path / "trial"))
-    monkeypatch.setattr(script, "bench", partial(script.bench, rounds=1))
 
     def run(*parts):
         report = tmp_path / "report.json"
         options = ["--size", "48x64", "--work", str(tmp_path), "--report", str(report), "--only", *parts]
         monkeypatch.setattr(sys, "argv", ["gpu-check", *options])
         with pytest.raises(SystemExit) as stop:
-            script.main()
+            script.main(SCOPE)
         return stop.value.code, json.loads(report.read_text())["checks"]
 
     return run
@@ -81,9 +83,9 @@ def test_each_method_is_checked_and_a_backend_that_will_not_load_fails(gpu_check
     }
 
 
-def test_the_plan_is_timed_beside_plain_fp16(gpu_check, monkeypatch):
+def test_the_plan_is_timed_beside_plain_fp16(gpu_check, gpu_double):
     """On Turing, since the double runs no BF16."""
-    monkeypatch.setattr(script, "find_gpu", lambda: Gpu(0, "T4", (7, 5), 13000))
+    gpu_double.cuda.gpu.major, gpu_double.cuda.gpu.minor = 7, 5
     status, checks = gpu_check("plan")
     (times,) = checks.values()
     assert status == 0 and times["unplanted"] > 0 and times["query_key_weights"] > 0
