@@ -75,17 +75,19 @@ class ActivationCache:
 
     def streams(self, files: dict[int, list[Path]]) -> Cached:
         """Each block's [K, tokens, D] output, prefix tokens included."""
-        return {layer: torch.stack([self.load(p)["stream"] for p in paths]) for layer, paths in files.items()}
+        return {layer: torch.stack([self.load(p, "stream")[0] for p in own]) for layer, own in files.items()}
 
     def keep(self, tensors: dict[str, Tensor]) -> Path:
         content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
         write_atomic(path := self.folder / f"{_name_of(content)}.safetensors", content)
         return path
 
-    def load(self, path: Path) -> dict[str, Tensor]:
+    def load(self, path: Path, name: str) -> tuple[Tensor, dict[str, Tensor]]:
+        """The tensor of that name, and the file's others."""
         try:
-            return load_file(path, device=str(self.device))
-        except SafetensorError as error:
+            tensors = load_file(path, device=str(self.device))
+            return tensors.pop(name), tensors
+        except (SafetensorError, KeyError) as error:
             raise InputError(f"The cached activations in {path} are damaged. Delete that file.") from error
 
     def _run(self, view: Tensor, layers: Iterable[int]) -> dict[int, Tensor]:

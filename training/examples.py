@@ -61,8 +61,7 @@ class TrainingSet(Sequence[TrainingImage]):
         if position in self._kept:
             return self._kept[position]
         variant, files, rest = self._entries[position]
-        extras = self._cache.load(rest)
-        target = extras.pop("target")
+        target, extras = self._cache.load(rest, "target")
         labelled = np.flatnonzero(self._data.is_labelled(target.cpu().numpy()))
         cached = self.learner.condense(self._cache.streams(files), variant) | extras
         image = TrainingImage(variant, cached, target, torch.from_numpy(labelled).to(target.device))

@@ -43,7 +43,9 @@ def command(
         bool,
         typer.Option("--controls", help="Add other uses of the time: shifts, a larger image, refinement."),
     ] = False,
-    k: Annotated[str | None, typer.Option(help="Such as 2,4.", show_default="all in the bundle")] = None,
+    k: Annotated[
+        str | None, typer.Option(help="How many phases, such as 2,4.", show_default="all in the bundle")
+    ] = None,
     size: Annotated[
         str | None,
         typer.Option(help="HEIGHTxWIDTH, or several with commas.", show_default="nearest the first image's"),

@@ -104,9 +104,8 @@ def fit_fusion(
         fused = new_fusion(cache.model_with(model.head), name, k, settings, seed)
         recipe = recipe_for(fused, changes)
         progress("Checking the labels")
-        data = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth).for_model(
-            fused
-        )
+        given = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth)
+        data = given.for_model(fused)
         variant = Variant(fused.phases, one_size or own_size(data), model.info.patch_size)
         training, held = _split(data, hold_out)
         cache.check_room([variant] * len(data), fused.cached_layers)
