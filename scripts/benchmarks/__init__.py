@@ -1,5 +1,3 @@
 """What measures the figures in docs/. scripts/benchmark starts each."""
 
-from phasebake.runtime.base.telemetry import switch_off_telemetry
-
-switch_off_telemetry()  # before a script imports ONNX Runtime for itself
+import phasebake.runtime  # noqa: F401  It turns ONNX Runtime's telemetry off, before a script imports that.
