@@ -41,7 +41,6 @@ class BundleWriter:
         self.root, self.model = root, model
         self._graphs: list[Graph] = []
         self._weights: dict[Precision, WeightFile] = {}
-        self._waiting: dict[Variant, list[Form]] = {}
         for folder in ("graphs", "references"):
             (root / folder).mkdir()
 
@@ -52,12 +51,6 @@ class BundleWriter:
         """Returns the name that its graphs record."""
         (self.root / _reference_name(variant)).write_bytes(sample.to_bytes())
         return _reference_name(variant)
-
-    def add_graphs(
-        self, variant: Variant, precision: Precision, plan: Plan, targets: Sequence[Target]
-    ) -> None:
-        """`finish` writes them."""
-        self._waiting.setdefault(variant, []).append((precision, plan, targets))
 
     def add_variant(self, variant: Variant, forms: Sequence[Form]) -> None:
         """Trace all its forms at once, and write a graph for each of their targets."""
@@ -106,8 +99,6 @@ class BundleWriter:
             (self.root / name).unlink()
 
     def finish(self, **fields: Any) -> None:
-        for variant in list(self._waiting):
-            self.add_variant(variant, self._waiting.pop(variant))
         for role, content in self.model.files().items():
             fields[role] = f"{role}.safetensors"
             (self.root / fields[role]).write_bytes(content)
