@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,10 @@ from .palettes import Palettes
 
 
 class Census:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.label_of: dict[int, int] = {}
+        """What each value in the files counts as: itself, unless it is a grey."""
         self.pixels: Counter[int] = Counter()
         self.inside: Counter[int] = Counter()
         """The pixels whose eight neighbours have their value."""
@@ -26,6 +28,7 @@ class Census:
 
     def add(self, path: Path, mask: Mask) -> None:
         held = _count(mask.values)
+        self.label_of |= {value: value for value in held}
         self.pixels.update(held)
         self.first_file = dict.fromkeys(held, path) | self.first_file
         self.combinations.add(frozenset(held))
@@ -36,15 +39,14 @@ class Census:
         self.inside.subtract(_count(mask.values[~_is_inside(mask.values)]))
         self.on_slopes.update(_count(mask.values[_is_on_slope(mask.values)]))
 
-    def relabelled(self, label_of: Mapping[int, int]) -> "Census":
-        """As if the files held these labels in place of their values."""
-        other = copy(self)
-        other.pixels, other.palettes = Counter(), Palettes()
-        for value, count in self.pixels.items():
-            other.pixels[label_of[value]] += count
-        other.first_file = {label_of[value]: path for value, path in self.first_file.items()}
-        other.combinations = {frozenset(label_of[value] for value in held) for held in self.combinations}
-        return other
+    def relabel(self, new: Mapping[int, int]) -> None:
+        """From now on, it is as if the files held these labels in place of their values."""
+        counts, self.pixels = self.pixels, Counter()
+        for value, count in counts.items():
+            self.pixels[new[value]] += count
+        self.label_of = {value: new[label] for value, label in self.label_of.items()}
+        self.first_file = {new[value]: path for value, path in self.first_file.items()}
+        self.combinations = {frozenset(new[value] for value in held) for held in self.combinations}
 
 
 def _count(values: np.ndarray) -> dict[int, int]:

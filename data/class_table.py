@@ -9,9 +9,10 @@ from pathlib import Path
 from phasebake.runtime.bundle.manifest import Colour
 from phasebake.runtime.errors import InputError
 
-from . import class_columns, class_json, class_lines
-from .class_fields import Listing, are_distinct, parse_numbers
-from .documents import YAML_SUFFIXES, read_text, read_yaml
+from . import class_columns, class_lines
+from .class_documents import json_listing, yolo_listing
+from .class_fields import Listing, are_distinct
+from .documents import YAML_SUFFIXES, read_text
 from .names import check_printable
 
 MAX_CLASSES = 4096
@@ -34,7 +35,7 @@ class ClassTable:
 
 def read_class_table(path: Path, fewest: int = 2) -> ClassTable:
     """One class is enough for shapes, which have a background too."""
-    listing = _read_yolo_names(path) if path.suffix.lower() in YAML_SUFFIXES else _read_text(path, fewest)
+    listing = yolo_listing(path) if path.suffix.lower() in YAML_SUFFIXES else _read_text(path, fewest)
     check_count(path, len(listing.names), fewest)
     table, other = _table(path, listing), listing.if_numbered
     numbers = other.numbers if other else None
@@ -56,7 +57,7 @@ def _table(path: Path, listing: Listing) -> ClassTable:
         label = listing.numbers[place] if listing.numbers else place
         if not name:
             raise InputError(f"{path}: class {label} has no name.")
-        check_printable([name], path)
+        check_printable(name, path)
         if label in names or not 0 <= label < MAX_CLASSES:
             raise InputError(
                 f"{path}: the number {label} of {name!r:.80} is repeated, or not from 0 to {MAX_CLASSES - 1}."
@@ -71,26 +72,11 @@ def _table(path: Path, listing: Listing) -> ClassTable:
     return ClassTable(path, dict(sorted(names.items())), colours, bool(listing.numbers))
 
 
-def _read_yolo_names(path: Path) -> Listing:
-    content = read_yaml(path)
-    names = content.get("names") if isinstance(content, dict) else None
-    if isinstance(names, list):
-        names = {str(index): name for index, name in enumerate(names)}
-    if not isinstance(names, dict):
-        raise InputError(f"{path} has no `names`, such as: names: [cat, dog]")
-    for key, name in names.items():
-        if not (parse_numbers([key]) and isinstance(name, str)):
-            raise InputError(
-                f"{path}: in `names`, {key!r:.60}: {name!r:.60} is not a class's number and its name."
-            )
-    return Listing(list(names.values()), parse_numbers(list(names)))
-
-
 def _read_text(path: Path, fewest: int) -> Listing:
     text = read_text(path)
     ends = text.lstrip()[:1], text.rstrip()[-1:]
     if path.suffix.lower() == ".json" or ends[0] == "{" or ends == ("[", "]"):
-        return class_json.read_listing(path, text)
+        return json_listing(path)
     # Spreadsheets pad their rows, the empty ones too.
     with_blanks = [
         line.strip(" ") if bare.strip() else ""

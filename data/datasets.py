@@ -18,17 +18,18 @@ from phasebake.runtime.images.loading import load_image
 
 from .census import Census
 from .class_table import read_class_table
-from .labels import read_depth, read_header
+from .labels import Mask, read_depth, read_header, read_mask
 from .layouts import Layout, Pair, Split, find_layout
 from .meaning import VOID, Known, Meaning, decide
-from .names import check_kept_apart, check_printable, means_void, some
-from .orientation import report_doubtful_turns
-from .reading import MaskReader, ShapeReader
+from .names import check_kept_apart, means_void, some
+from .reading import classes_of_masks, classes_of_shapes
 from .remembering import remember, remembered_voids
 
 logger = logging.getLogger("phasebake")
 
 _CLASSES_SHOWN = 20
+# EXIF orientations.
+_KEEPING_SIDES, _SWAPPING_SIDES = (2, 3, 4), (5, 6, 7, 8)
 
 
 class Example(NamedTuple):
@@ -48,7 +49,7 @@ class LabelledImages(ABC):
     def __init__(self, layout: Layout, *settings: object) -> None:
         self.layout, self.pairs = layout.name, layout.pairs
         self.settings = (layout.name, *settings)
-        report_doubtful_turns(layout)
+        _report_doubtful_turns(layout)
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -89,22 +90,19 @@ class SegmentationData(LabelledImages):
         yolo_names = given.names if given else dict(enumerate(labelling.yolo_names if labelling else ()))
         found = find_layout(Path(images), None if labels is None else Path(labels), split, layout, yolo_names)
         super().__init__(found)
-        self._read = (
-            ShapeReader(found, given, bool(classes and not names))
-            if found.drawings
-            else MaskReader(found, given, names, labelling, bool(classes))
-        )
-        if own := self._read.table:
-            check_printable(own.names.values(), own.path)
-        if given and found.drawings and found.name != "labelme":  # whose names are typed, and not listed
-            drawn = dict.fromkeys(s.name for drawing in found.drawings.values() for s in drawing.shapes)
-            check_kept_apart(found.class_names or (), drawn, list(given.names.values()), str(given.path))
-        census = Census()
+        self._drawings, self._key, self._label_of = found.drawings, None, {}
+        if found.drawings:
+            own, self._label_of = classes_of_shapes(found, given, bool(classes and not names))
+        else:
+            own, self._key = classes_of_masks(found, given, names, labelling)
+        census = Census(self.pairs[0].label.parent)
         for pair in self.pairs:
             _check_sides(pair, (mask := self._read(pair)).values)
             census.add(pair.label, mask)
+        # Of the values that come to share a label, as along a smooth edge, the commonest is shown.
+        by_rarity = sorted(census.pixels, key=census.pixels.__getitem__)
         voids = remembered_voids(labelling, ignore_index)
-        known = Known(ignore_index, self._read.table, classes, names and tuple(names), voids)
+        known = Known(ignore_index, own, classes, names and tuple(names), voids)
         meaning = decide(census, found, known)
         if names:
             listed = meaning.value_names
@@ -112,20 +110,19 @@ class SegmentationData(LabelledImages):
             check_kept_apart(list(listed.values()), in_use, names, "the model")
         self.classes, self.class_names = meaning.classes, tuple(meaning.names) if meaning.names else None
         self.labelling = labelling if classes else remember(meaning, census, found, ignore_index)
-        class_of = {value: meaning.class_of(value) for value in sorted(census.pixels)}
+        class_of = {value: meaning.class_of(label) for value, label in sorted(census.label_of.items())}
         self._values, self._classes = np.array(list(class_of)), np.array(list(class_of.values()), np.int32)
         self.present_classes = sorted(set(class_of.values()) - {VOID})
         if not self.present_classes:
-            raise InputError(f"Every pixel of the labels in {self.pairs[0].label.parent} is void.")
+            raise InputError(f"Every pixel of the labels in {census.folder} is void.")
         voided = {meaning.places[value] for value in meaning.voids if value in meaning.places}
         self.void_classes = sorted((voided | known.void_classes) - set(self.present_classes))
         """Those that the model has, but that the labels leave void."""
-        self.settings += (class_of, self.void_classes, self._read.settings, self.class_names, self.labelling)
-        if found.name == "yolo":  # other names give the same files another meaning
-            self.settings += (found.class_names,)
-        void_pixels = sum(census.pixels[value] for value, index in class_of.items() if index == VOID)
-        self.void_share = void_pixels / census.pixels.total()
-        self._describe({value: c for value, c in class_of.items() if value not in meaning.blends}, meaning)
+        self.settings += (class_of, self.void_classes, self.class_names, self.labelling)
+        # Other names give YOLO's files another meaning.
+        self.settings += (self._label_of, self._key and self._key.labels, found.class_names)
+        self.void_share = sum(census.pixels[label] for label in meaning.voids) / census.pixels.total()
+        self._describe({census.label_of[value]: value for value in by_rarity}, meaning)
 
     def read_target(self, pair: Pair) -> np.ndarray:
         return self._classes[np.searchsorted(self._values, self._read(pair).values)]
@@ -133,24 +130,24 @@ class SegmentationData(LabelledImages):
     def is_labelled(self, target: np.ndarray) -> np.ndarray:
         return target != VOID
 
-    def _describe(self, class_of: Mapping[int, int], meaning: Meaning) -> None:
+    def _read(self, pair: Pair) -> Mask:
+        drawing = self._drawings.get(pair.image)
+        return Mask(drawing.mask(self._label_of)) if drawing else read_mask(pair.label, self._key)
+
+    def _describe(self, value_of: Mapping[int, int], meaning: Meaning) -> None:
         kept = self.labelling.named_voids if self.labelling and not meaning.value_names else ()
         own_names = {void.label: void.name for void in kept} | dict(meaning.value_names)
-
-        def entry(value: int) -> str:
-            place = meaning.places.get(value)
-            name = own_names.get(value) if place is None else self.class_names and self.class_names[place]
-            return f"{value}{f' {name}' if name else ''}" + f" (as class {place})" * (
-                place not in (value, None)
-            )
-
-        ignored = [
-            repr(name) for value, name in own_names.items() if value in meaning.voids and means_void(name)
-        ]
-        if ignored:
+        voids = {label: name for label, name in own_names.items() if label in meaning.voids}
+        if ignored := [repr(name) for name in voids.values() if means_void(name)]:
             logger.info("Ignored, since the name means void: %s.", ", ".join(ignored))
-        classes = [entry(value) for value, index in class_of.items() if index != VOID]
-        void = [entry(value) for value, index in class_of.items() if index == VOID]
+        classes, void = [], []
+        for label in sorted(value_of, key=value_of.__getitem__):
+            value, place = value_of[label], meaning.places.get(label)
+            name = own_names.get(label) if place is None else self.class_names and self.class_names[place]
+            moved = "" if place in (value, None) else f" (as class {place})"
+            (void if label in meaning.voids else classes).append(
+                f"{value}{f' {name}' if name else ''}{moved}"
+            )
         logger.info(
             "%s",
             f"The labels of {len(self)} images hold {len(self.present_classes)} of {self.classes} classes: "
@@ -200,6 +197,25 @@ class DepthData(LabelledImages):
 
     def is_labelled(self, target: np.ndarray) -> np.ndarray:
         return target > 0
+
+
+def _report_doubtful_turns(layout: Layout) -> None:
+    """Labels may have been drawn on a photo as it is stored, or as its EXIF tag turns it."""
+    names = []
+    for image, label in layout.pairs:
+        sides, tag = read_header(image)
+        drawing = layout.drawings.get(image)
+        size_confirms = len(sides) == 2 and (drawing is None or drawing.size_is_stated)
+        in_doubt = tag in _KEEPING_SIDES or (tag in _SWAPPING_SIDES and not size_confirms)
+        if in_doubt and (drawing.shapes if drawing else read_header(label)[1] != tag):
+            names.append(image.name)
+    if names:
+        logger.warning(
+            "An EXIF tag turns or flips %d of the images, and their labels cannot show whether they were "
+            "drawn that way: %s. They are laid on the turned images. If your tool showed the images as "
+            "stored, remove their orientation tags.",
+            *(len(names), some(names, 5)),
+        )
 
 
 def _check_sides(pair: Pair, label: np.ndarray) -> None:

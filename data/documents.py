@@ -32,16 +32,13 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_json(path: Path, text: str | None = None, **hooks: Any) -> Any:
-    """`text` is the file's, where it has been read."""
+def read_json(path: Path, **hooks: Any) -> Any:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path) if text is None else text, **hooks)
-    except InputError:
-        raise
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
-    except ValueError as error:  # whose own advice is for programmers
-        raise InputError(f"{path} is not valid JSON: a number has too many digits.") from error
+        return json.loads(text, **hooks)
+    except (ValueError, RecursionError) as error:
+        # After a semicolon comes advice for programmers, where a number is too long.
+        raise InputError(f"{path} is not valid JSON: {str(error).partition(';')[0]}.") from error
 
 
 def read_yaml(path: Path) -> Any:

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from pathlib import Path
 
 from phasebake.runtime.errors import InputError
 
@@ -25,14 +24,14 @@ _FEWEST_INSIDE = 4
 _SLOPE_SHARE = 0.1
 
 
-def cut_smooth_edges(census: Census, table: ClassTable | None, classes: int | None) -> dict[int, int] | None:
-    """Black or white for each value, if the masks were black and white until they were smoothed."""
+def cut_smooth_edges(census: Census, table: ClassTable | None, classes: int | None) -> None:
+    """Relabel each value as black or white, if the masks were black and white until they were smoothed."""
     values = sorted(census.pixels)
     regions = [value for value in values if _has_regions(census, value)]
     blends = sorted(set(values[1:-1]) - set(regions))
     is_listed = table and any(set(blends) <= set(own) for own in (table.names, greys_of(table.colours)))
     if is_listed or not regions or not _are_smooth_edges(census, blends):
-        return None
+        return
     white = WHITES[values[-1] > WHITES[0]]
     found = (
         f"{census.first_file[blends[len(blends) // 2]]} has greys along its edges, as after smooth resizing"
@@ -43,7 +42,8 @@ def cut_smooth_edges(census: Census, table: ClassTable | None, classes: int | No
         why = f"That can be undone only for two classes, 0 and {white}."
     else:
         logger.warning("%s. The masks are read as two classes, cut at half of %d.", found, white)
-        return {value: white * (value > white // 2) for value in values}
+        census.relabel({value: white * (value > white // 2) for value in values})
+        return
     raise InputError(f"{found}. {why} Resize the original masks by nearest neighbour, and save them as PNG.")
 
 
@@ -71,38 +71,30 @@ def look_like_greys(values: Iterable[int]) -> bool:
     )
 
 
-class Greys(NamedTuple):
-    labels: dict[int, int]
-    """Of each value in the masks. A void one stays as it is."""
-    table: ClassTable
-    """Of those labels."""
-
-
-def label_greys(
+def number_greys(
     census: Census,
     table: ClassTable | None,
     classes: int | None,
     names: Sequence[str] | None,
     voids: Collection[int],
-) -> Greys | None:
-    """None if the values are class numbers. `classes` and `names` are the model's, if there is one."""
-    values = sorted(census.pixels)
+) -> ClassTable | None:
+    """Relabel greys, and give their labels' table. None for class numbers. `classes` are the model's."""
+    values, label_of = sorted(census.pixels), {}
     if table and table.numbered and look_like_greys(table.names):
-        listed = {grey: name for grey, name in table.names.items() if grey not in voids}
-        is_whole = set(values) <= {*listed, *voids, USUAL_IGNORE_INDEX}
-        found = _in_order(listed, table, voids) if is_whole and max(table.names) >= (classes or 0) else None
+        if set(values) <= {*table.names, *voids, USUAL_IGNORE_INDEX} and max(table.names) >= (classes or 0):
+            listed = {grey: name for grey, name in table.names.items() if grey not in voids}
+            label_of, table = _in_order(listed, table.path, voids)
     elif table and table.colours:
-        found = _by_colour(census, table, voids)
+        label_of = _by_colour(census, table, voids)
     elif _need_meaning(values, table, classes, voids):
         own = list(table.names.values()) if table else names
-        source = table or ClassTable(census.first_file[values[0]].parent, {}, {}, numbered=True)
-        found = _in_order(_by_count(census, own, len(own) if own else classes, voids), source, voids)
-    else:
-        found = None
-    if not (found and found.labels):
+        named = _by_count(census, own, len(own) if own else classes, voids)
+        label_of, table = _in_order(named, table.path if table else census.folder, voids)
+    if not (table and label_of):
         return None
-    unchanged = set(voids) - found.table.names.keys()
-    return found._replace(labels={v: v if v in unchanged else found.labels.get(v, v) for v in values})
+    unchanged = set(voids) - table.names.keys()
+    census.relabel({value: value if value in unchanged else label_of.get(value, value) for value in values})
+    return table
 
 
 def _need_meaning(
@@ -112,18 +104,18 @@ def _need_meaning(
     return look_like_greys({*values, *voids}) and max(set(values) - set(WHITES), default=-1) >= limit
 
 
-def _by_colour(census: Census, table: ClassTable, voids: Collection[int]) -> Greys | None:
+def _by_colour(census: Census, table: ClassTable, voids: Collection[int]) -> dict[int, int]:
     label_of = greys_of(table.colours)
     values = census.pixels.keys() - {*voids, USUAL_IGNORE_INDEX}
     if values <= label_of.keys():
-        return Greys(label_of, table)
+        return label_of
     if (values & label_of.keys()) - table.names.keys():  # otherwise the masks may hold indices
         stray = min(values - label_of.keys())
         raise InputError(
             f"{census.first_file[stray]} has the grey {stray}, and the classes' greys are "
             f"{_some(label_of)}. If it is void, give --ignore-index {stray}."
         )
-    return None
+    return {}
 
 
 def _by_count(
@@ -143,12 +135,14 @@ def _by_count(
     )
 
 
-def _in_order(named: Mapping[int, str], source: ClassTable, voids: Collection[int]) -> Greys:
+def _in_order(
+    named: Mapping[int, str], path: Path, voids: Collection[int]
+) -> tuple[dict[int, int], ClassTable]:
     """The greys become the classes' colours, which a head remembers. A void 0 keeps its label."""
     label_of = {grey: label for label, grey in enumerate(named, int(0 in voids and 0 not in named))}
     colours = {(grey, grey, grey): label for grey, label in label_of.items() if max(named) <= WHITES[0]}
     names = {label_of[grey]: name for grey, name in named.items()}
-    return Greys(label_of, replace(source, names=names, colours=colours, numbered=True, other=None))
+    return label_of, ClassTable(path, names, colours, numbered=True)
 
 
 def _some(greys: Iterable[int]) -> str:

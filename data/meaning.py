@@ -9,7 +9,7 @@ from phasebake.runtime.errors import InputError
 
 from .census import Census
 from .class_table import MAX_CLASSES, ClassTable
-from .greys import cut_smooth_edges, label_greys
+from .greys import cut_smooth_edges, number_greys
 from .labels import USUAL_IGNORE_INDEX, WHITES
 from .layouts import Layout
 from .names import find_name, means_void, some
@@ -29,25 +29,9 @@ class Meaning:
     """Values."""
     value_names: Mapping[int, str] = field(default_factory=dict)
     value_colours: Mapping[int, Colour] = field(default_factory=dict)
-    of_labels: "Meaning | None" = None
-    """Where the values are greys, the same for the labels that they stand for."""
-    blends: frozenset[int] = frozenset()
-    """The greys along smooth edges."""
 
     def class_of(self, value: int) -> int:
         return VOID if value in self.voids else self.places[value]
-
-    def of_greys(self, label_of: Mapping[int, int]) -> "Meaning":
-        return replace(
-            self,
-            places={grey: self.places[label] for grey, label in label_of.items() if label in self.places},
-            voids=frozenset(grey for grey, label in label_of.items() if label in self.voids)
-            | (self.voids - label_of.keys()),
-            value_names={
-                g: self.value_names[label] for g, label in label_of.items() if label in self.value_names
-            },
-            of_labels=self.of_labels or self,
-        )
 
 
 @dataclass(frozen=True)
@@ -77,25 +61,27 @@ class Known:
 
 
 def decide(census: Census, layout: Layout, known: Known) -> Meaning:
+    """Where the values are greys, the census is relabelled, and the meaning is that of its labels."""
     census.palettes.check(known.named_classes)
-    if layout.drawings or census.by_colour:
-        return _of_labels(census, layout, known)
-    count = len(layout.class_values) if layout.class_values else known.named_classes
-    if cut := cut_smooth_edges(census, known.table, count):
-        meaning = _of_hard_edges(census.relabelled(cut), layout, known).of_greys(cut)
-        return replace(meaning, blends=frozenset(sorted(cut)[1:-1]))
-    return _of_hard_edges(census, layout, known)
-
-
-def _of_hard_edges(census: Census, layout: Layout, known: Known) -> Meaning:
-    if layout.class_values:
-        return _of_labels(census, layout, known)
-    voids = known.given_void | known.remembered_voids
-    known = replace(known, table=known.table and _fitting_reading(census, known.table, voids))
-    if not (greys := label_greys(census, known.table, known.classes, known.names, voids)):
-        return _of_labels(census, layout, known)
-    meaning = _of_table(census.relabelled(greys.labels), layout, greys.table, known)
-    return _with_void_classes(meaning, known).of_greys(greys.labels)
+    greys = None
+    if not (layout.drawings or census.by_colour):
+        cut_smooth_edges(census, known.table, len(layout.class_values or ()) or known.named_classes)
+        if not layout.class_values:
+            voids = known.given_void | known.remembered_voids
+            known = replace(known, table=known.table and _fitting_reading(census, known.table, voids))
+            greys = number_greys(census, known.table, known.classes, known.names, voids)
+    if greys:
+        meaning = _of_table(census, layout, greys, known)
+    elif layout.class_values:
+        meaning = _of_layout(census, layout, layout.class_values, known)
+    elif not layout.drawings and (white := _white_class(census, known)):
+        meaning = _named_in_order(Meaning({0: 0, white: 1}, 2, known.names), known.table)
+    elif known.table:
+        meaning = _of_table(census, layout, known.table, known)
+    else:
+        meaning = _of_numbers(census, known)
+    voided = {value for value, place in meaning.places.items() if place in known.void_classes}
+    return replace(meaning, voids=meaning.voids | voided)
 
 
 def _fitting_reading(census: Census, table: ClassTable, voids: Collection[int]) -> ClassTable:
@@ -105,56 +91,29 @@ def _fitting_reading(census: Census, table: ClassTable, voids: Collection[int]) 
     return next((reading for reading in readings if values and values <= reading.names.keys()), table)
 
 
-def _of_labels(census: Census, layout: Layout, known: Known) -> Meaning:
-    white = None if layout.drawings else _white_in(census, known)
-    if layout.class_values:
-        meaning = _of_layout(census, layout, layout.class_values, known)
-    elif white and _is_binary(census, white, known):
-        meaning = _of_binary_masks(white, known)
-    elif known.table:
-        meaning = _of_table(census, layout, known.table, known)
-    else:
-        meaning = _of_numbers(census, layout, known)
-    return _with_void_classes(meaning, known)
-
-
-def _with_void_classes(meaning: Meaning, known: Known) -> Meaning:
-    void_classes = known.void_classes
-    return replace(meaning, voids=meaning.voids | {v for v, c in meaning.places.items() if c in void_classes})
-
-
-def _white_in(census: Census, known: Known) -> int | None:
-    if known.ignore_index in (*WHITES, *census.pixels):
-        return None
-    return next((w for w in WHITES if w in census.pixels and w not in known.remembered_voids), None)
-
-
-def _is_binary(census: Census, white: int, known: Known) -> bool:
+def _white_class(census: Census, known: Known) -> int | None:
     """255 is also the usual void, so masks of 0 and 255 are binary only where nothing speaks against it."""
-    values = set(census.pixels)
-    classes = known.classes or (known.table and len(known.table.names))
-    if values == {white} or (classes and classes > white):
-        return False
+    values, classes = set(census.pixels), known.classes or known.named_classes
+    white = min(values.intersection(WHITES) - known.remembered_voids, default=None)
+    if not white or values == {white} or known.ignore_index in (*WHITES, *values) or (classes or 0) > white:
+        return None
     advice = f"If {white} is void, give --ignore-index {white}."
     if values <= {0, white}:
         if classes in (None, 2):
-            return True
+            return white
         raise InputError(f"The labels hold only 0 and {white}, and there are {classes} classes. {advice}")
     if values <= {0, 1, white} and not any({1, white} <= held for held in census.combinations):
         raise InputError(
             f"{census.first_file[1]} marks with 1, {census.first_file[white]} with {white}, and no file has "
             f"both. If they are one class, save them alike. {advice}"
         )
-    return False
+    return None
 
 
-def _of_binary_masks(white: int, known: Known) -> Meaning:
-    meaning = Meaning({0: 0, white: 1}, 2, known.names)
-    return _named_in_order(meaning, known.table) if known.table else meaning
-
-
-def _named_in_order(meaning: Meaning, table: ClassTable) -> Meaning:
+def _named_in_order(meaning: Meaning, table: ClassTable | None) -> Meaning:
     """Where the values are fixed, the table's lines are those of the classes."""
+    if table is None:
+        return meaning
     value_of = dict(zip(table.names, meaning.places, strict=False))
     colours = {value_of[label]: colour for colour, label in table.colours.items() if label in value_of}
     return replace(meaning, names=meaning.names or tuple(table.names.values()), value_colours=colours)
@@ -181,7 +140,7 @@ def _of_layout(census: Census, layout: Layout, class_values: Sequence[int], know
         known.names or (None if known.table else layout.class_names),
         ignored | (census.pixels.keys() - set(class_values)),
     )
-    return _named_in_order(meaning, known.table) if known.table else meaning
+    return _named_in_order(meaning, known.table)
 
 
 def _usual_void(census: Census, limit: int | None, known: Known) -> frozenset[int]:
@@ -191,15 +150,15 @@ def _usual_void(census: Census, limit: int | None, known: Known) -> frozenset[in
     return known.given_void
 
 
-def _labelled_values(census: Census, layout: Layout, voids: Collection[int]) -> list[int]:
+def _labelled_values(census: Census, voids: Collection[int]) -> list[int]:
     if values := sorted(value for value in census.pixels if value not in voids):
         return values
-    raise InputError(f"Every pixel of the labels in {layout.pairs[0].label.parent} is void.")
+    raise InputError(f"Every pixel of the labels in {census.folder} is void.")
 
 
-def _of_numbers(census: Census, layout: Layout, known: Known) -> Meaning:
+def _of_numbers(census: Census, known: Known) -> Meaning:
     voids = _usual_void(census, known.classes, known) | known.remembered_voids
-    values = _labelled_values(census, layout, voids)
+    values = _labelled_values(census, voids)
     classes = known.classes or min(max(values[-1], 0) + 1, MAX_CLASSES)
     if values[0] >= 1 and values[-1] == known.classes:
         raise InputError(
@@ -215,7 +174,7 @@ def _of_table(census: Census, layout: Layout, table: ClassTable, known: Known) -
     if table.numbered and known.ignore_index is None and max(named) == USUAL_IGNORE_INDEX > len(named):
         del named[USUAL_IGNORE_INDEX]
     voids = _usual_void(census, max(named) + 1, known) | (known.remembered_voids - named.keys())
-    values = _labelled_values(census, layout, voids)
+    values = _labelled_values(census, voids)
     shift = int(not (table.numbered or census.by_colour) and _counts_from_one(values, table, known))
     named = {value + shift: name for value, name in named.items()}
     voids |= known.remembered_voids - named.keys()
@@ -223,7 +182,7 @@ def _of_table(census: Census, layout: Layout, table: ClassTable, known: Known) -
     if not table.numbered and not shift and values[0] == 0 and values[-1] == len(named):
         advice = f"If 0 is void and the names count from 1, give --ignore-index 0; if {len(named)} is void, "
         _check_values(census, values, list(named), f"{advice}--ignore-index {len(named)}.")
-    values = _labelled_values(census, layout, voids)
+    values = _labelled_values(census, voids)
     _check_values(census, values, list(named))
     may_be_headed = not (table.numbered or table.colours or known.names or 0 in voids)
     if may_be_headed and (last := max(named)) not in {*values, *voids} and 0 in values:

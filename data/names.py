@@ -59,10 +59,9 @@ def check_kept_apart(own: Sequence[str], used: Iterable[str], others: Sequence[s
             )
 
 
-def check_printable(names: Iterable[str], source: object) -> None:
-    for name in names:
-        if printable(name) != name:
-            raise InputError(f"{source}: the class {name!r:.80} has a control character. Rename it.")
+def check_printable(name: str, source: object) -> None:
+    if printable(name) != name:
+        raise InputError(f"{source}: the class {name!r:.80} has a control character. Rename it.")
 
 
 def some(entries: Sequence[str], shown: int) -> str:

@@ -17,7 +17,6 @@ from .names import find_name
 
 def remember(meaning: Meaning, census: Census, layout: Layout, ignore_index: int | None) -> Labelling | None:
     """None if the defaults read these labels as well."""
-    meaning = meaning.of_labels or meaning
     shown = meaning.value_colours or _palette_colours(census)
     colour_of = {place: shown[value] for value, place in meaning.places.items() if value in shown}
     void_label = ignore_index

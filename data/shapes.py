@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -14,9 +14,8 @@ from pydantic import Field
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.errors import InputError
 
-from .class_table import MAX_CLASSES, ClassTable
 from .labels import upright_size
-from .names import BACKGROUND, check_printable, find_name, means_void, some
+from .names import BACKGROUND, some
 
 logger = logging.getLogger("phasebake")
 
@@ -106,41 +105,3 @@ def blank_drawing(image: Path, label: Path, height: int | None, width: int | Non
             f"{image} is {format_size(size)}, but {label} says {format_size((height, width))}.{turned}"
         )
     return Drawing(size, [], size_is_stated=bool(height and width))
-
-
-def number_names(
-    listed: Iterable[str], used: Mapping[str, Path], table: ClassTable | None, source: Path
-) -> tuple[ClassTable, dict[str, int]]:
-    """A table of the classes, and each name's label in it. `used` has a file for each name with a shape."""
-    listed = list(dict.fromkeys(listed))
-    for name, path in (dict.fromkeys(listed, source) | dict(used)).items():
-        check_printable([name], path)
-    if table is None:
-        background = find_name(BACKGROUND, listed)
-        others = (name for place, name in enumerate(listed) if place != background and not means_void(name))
-        names = list(dict.fromkeys([BACKGROUND, *others]))
-        if len(names) > MAX_CLASSES:
-            raise InputError(f"{source} names {len(names)} classes, and the limit is {MAX_CLASSES}.")
-        table = ClassTable(source, dict(enumerate(names)), {}, numbered=True)
-    table = _with_background(table)
-    named, label_of = dict(table.names), {}
-    for name, path in ({BACKGROUND: source} | dict(used)).items():
-        if (place := find_name(name, list(named.values()))) is not None:
-            label_of[name] = list(named)[place]
-        elif means_void(name):
-            label_of[name] = max(named) + 1
-            named[label_of[name]] = name
-        else:
-            raise InputError(
-                f"{path} has the class {name!r}, which is not one of those in {table.path} "
-                f"({some(list(table.names.values()), 12)})."
-            )
-    return replace(table, names=named, numbered=True), label_of
-
-
-def _with_background(table: ClassTable) -> ClassTable:
-    if find_name(BACKGROUND, list(table.names.values())) is not None:
-        return table
-    shift = int(0 in table.names)
-    names = {0: BACKGROUND} | {label + shift: name for label, name in table.names.items()}
-    return replace(table, names=names, colours={c: label + shift for c, label in table.colours.items()})

@@ -53,15 +53,14 @@ class _Annotation(Entry):
     image_id: str
     category_id: int
     segmentation: _Segmentation | None = None
-    bbox: Any = None
-
-
-class _Box(Entry):
-    bbox: tuple[Coordinate, Coordinate, Coordinate, Coordinate]
+    bbox: tuple[Coordinate, Coordinate, Coordinate, Coordinate] | Any = Field(
+        None, union_mode="left_to_right"
+    )
+    """One that is not valid matters only where there is no outline."""
 
 
 class _File(Entry):
-    images: list[_Image]
+    images: list[_Image] = Field(min_length=1)
     categories: list[_Category]
     annotations: list[_Annotation]
 
@@ -148,8 +147,6 @@ def _find_images(entries: list[_Image], finder: ImageFinder, folder: Path, path:
             f"{path} lists what --images lacks: {some(missing, 5)}. "
             f"Give the folder that these paths start from, in place of {folder}."
         )
-    if not found:
-        raise InputError(f"{path} lists no image.")
     return found
 
 
@@ -173,8 +170,8 @@ def _shape(annotation: _Annotation, name: str, size: Size, where: str, boxes: li
             raise InputError(f"{where} is {format_size(outline.size)}, and the image {format_size(size)}.")
         return Shape(name, partial(cover_runs, outline.counts, where))
     if not outline or not any(outline):
-        if not annotation.bbox:
-            raise InputError(f"{where} has no segmentation, and no box.")
-        outline = [box_corners(*parse_as(_Box, {"bbox": annotation.bbox}, where, "a box").bbox)]
+        if not isinstance(annotation.bbox, tuple):
+            raise InputError(f"{where} has no segmentation, and no valid box.")
+        outline = [box_corners(*annotation.bbox)]
         boxes.append(where)
     return Shape(name, partial(cover_polygons, outline, where))

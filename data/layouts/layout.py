@@ -26,7 +26,5 @@ class Layout:
     """Of `class_values`, or of the shapes in the order that their files list them."""
     class_file: Path | None = None
     """One that came with the labels."""
-    class_file_is_optional: bool = False
-    """It lies outside the folders that the user gave."""
     drawings: Mapping[Path, Drawing] = field(default_factory=dict)
     """By image, where the labels are shapes."""

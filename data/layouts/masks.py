@@ -79,7 +79,7 @@ def pair_by_key(images: Mapping[str, Path], labels: Mapping[str, Path], expected
     if alone := [path for key, path in labels.items() if key not in images]:
         faults.append(f"Labels with no image: {some_files(alone)}.")
     if faults or not images:
-        raise InputError(" ".join(faults) or "There are no images.")
+        raise InputError(" ".join(faults) or f"There are no labels ({expected}).")
     return tuple(Pair(path, labels[key]) for key, path in images.items())
 
 

@@ -48,8 +48,6 @@ def read(images: Path, masks: Path, split: Split, masks_are_given: bool) -> Layo
                 f"{chosen} lists none of the masks in {masks}. Write a name a line, with no suffix."
             )
         report_passed_over({Path(k): f"in {chosen.name}, with no mask" for k in listed if k not in labels})
-    elif not labels:
-        raise InputError(f"{masks} holds no masks.")
     else:
         report_unlabelled(photos.values(), {photos.get(key, masks) for key in labels}, "no mask")
     training = next((path for name in SERVING["train"] for path in lists if lists[path] == name), None)
@@ -58,7 +56,7 @@ def read(images: Path, masks: Path, split: Split, masks_are_given: bool) -> Layo
     pairs = pair_by_key({key: path for key, path in photos.items() if key in labels}, labels, str(masks))
     if not by_list:
         pairs = pairs_of_split(pairs, images, split)
-    return Layout("voc", pairs, class_file=class_file_in(root), class_file_is_optional=masks_are_given)
+    return Layout("voc", pairs, class_file=class_file_in(root))
 
 
 def _listed(path: Path, labels: Collection[str]) -> list[str]:

@@ -215,7 +215,7 @@ def test_numbers_and_commas_in_plain_names_stay(tmp_path, names):
         (b'[{"name": "sky"}, {"name": "road"}]', "not a list of names"),
         (b'{"sky": 0, "road": 1, "sky": 2}', "same key twice"),
         (b'{"sky": 0,\n"road": 1', "not valid JSON"),
-        pytest.param(b'{"sky": 0, "road": ' + b"9" * 5000 + b"}", "numbers of a few digits", id="huge"),
+        pytest.param(b'{"sky": 0, "road": ' + b"9" * 5000 + b"}", "not valid JSON", id="huge"),
         (b"sky\x1b[31m\nroad", r"'sky\\x1b\[31m' has a control character"),
         (b"sky\x0broad\ncar", "control character"),
         (b'["sky", "nut\\rwasher"]', r"'nut\\rwasher' has a control character"),

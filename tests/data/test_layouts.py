@@ -219,7 +219,7 @@ def test_shapes_lie_on_the_upright_image(tmp_path, labels):
         (yolo("0 0 0 1 0 1 1 .9"), "has 8 numbers"),
         (yolo("0 0 0 0,5 0 1 1"), "line 1.*'0,5'"),
         (yolo(names="names: [a, b]\nkpt_shape: [2, 2]"), "poses"),
-        (yolo(names="nc: 2"), "has no `names`"),
+        (yolo(names="nc: 2"), "not a YOLO file with `names`"),
         (yolo() | {"data.yaml": "train: images\nnames: [a, b]"}, "has no val split"),
         (with_coco(hot_dog=[]), r"'hot dog' in a\.jpg has no segmentation"),
         (with_coco(hot_dog=[[1, 2, 3]]), "odd number"),
@@ -247,13 +247,6 @@ def test_shapes_lie_on_the_upright_image(tmp_path, labels):
 def test_a_fault_names_its_file_and_value(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, files)
-
-
-def test_voc_folders_still_go_by_number_for_a_model_with_other_names(tmp_path):
-    files = {"JPEGImages/a.jpg": PHOTO, "SegmentationClass/a.png": MASK, "class_names.txt": "a\nb\nc\nd"}
-    for names in (None, ("x", "y", "z")):
-        data = read(tmp_path, files, "JPEGImages", "SegmentationClass", classes=3, names=names)
-        np.testing.assert_array_equal(data[0].target, MASK)
 
 
 @pytest.mark.parametrize(("images", "labels"), [("labelme", None), ("coco", "coco/annotations.json")])
