@@ -37,7 +37,7 @@ class LogHandler(logging.Handler):
 
 
 @contextmanager
-def steps(each: bool = True) -> Generator[Progress]:
+def steps() -> Generator[Progress]:
     """Shows the step and the time so far: on a terminal in one running line, and in a log in a line each."""
     console, started = Console(stderr=True), time.monotonic()
     if not (sys.stderr.isatty() and console.is_interactive):

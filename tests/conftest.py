@@ -27,7 +27,7 @@ from tests.support.models import tiny
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 ISA_LIMIT = "OV_CPU_MAX_ISA"
 
-pytest_plugins = ["tests.support.bundles"]
+pytest_plugins = ["tests.support.bundles", "tests.support.machine"]
 
 
 def pytest_configure():

@@ -1,7 +1,7 @@
 """The one training loop: AdamW, with a warm-up and cosine decay."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -17,33 +17,18 @@ from .losses import Loss
 from .recipes import TrainingRecipe
 
 WEIGHT_DECAY = 1e-2
-PATIENCE = 3  # tenths of the steps
 
 
-def train(
-    images: TrainingSet, recipe: TrainingRecipe, progress: Progress, merit: Callable[[], float] | None = None
-) -> float:
-    """Train the set's learner, and return the mean loss of the last tenth of the steps.
-
-    `merit` scores it on held-out images, before training and after each tenth. Training then stops once
-    that no longer rises, and leaves the weights that scored best.
-    """
+def train(images: TrainingSet, recipe: TrainingRecipe, progress: Progress) -> float:
+    """Train the set's learner, and return the mean loss of the last tenth of the steps."""
     own, tuned = images.learner.start(images)
-    tensors, tenth = [*own, *tuned], math.ceil(recipe.steps / 10)
-    steps, losses, merits, best = _steps(images, recipe, own, tuned), [], [], tensors
-    while True:
-        if merit:
-            merits.append(merit())
-            if (since_best := len(merits) - 1 - np.argmax(merits)) == 0:
-                best = [tensor.detach().clone() for tensor in tensors]
-            if since_best == PATIENCE:
-                break
-        if len(losses) == recipe.steps:
-            break
-        losses += islice(steps, tenth)
-        progress(f"Training: step {len(losses)} of {recipe.steps}, loss {np.mean(losses[-tenth:]):.4f}")
-    for tensor, kept in zip(tensors, best, strict=True):
-        tensor.requires_grad_(False).copy_(kept)
+    losses, tenth = [], math.ceil(recipe.steps / 10)
+    for step, loss in enumerate(_steps(images, recipe, own, tuned), 1):
+        losses.append(loss)
+        if step % tenth == 0:
+            progress(f"Training: step {step} of {recipe.steps}, loss {np.mean(losses[-tenth:]):.4f}")
+    for tensor in (*own, *tuned):
+        tensor.requires_grad_(False)
     return float(np.mean(losses[-tenth:]))
 
 

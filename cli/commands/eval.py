@@ -8,12 +8,12 @@ from phasebake.runtime.base.sizes import parse_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
 
-from ..label_options import DepthScaleOption
 from ..options import (
     BACKEND_CHOICES,
     BitDepthOption,
     CacheDirOption,
     ClassesOption,
+    DepthScaleOption,
     DeviceOption,
     HostCodeOption,
     IgnoreIndexOption,

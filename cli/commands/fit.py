@@ -7,15 +7,18 @@ import typer
 from phasebake.runtime.base.extras import require_exporter
 
 from .. import output
-from ..label_options import DepthScaleOption, HeadRangeOption, SeedOption, TrainingDeviceOption
 from ..options import (
     BackboneOption,
     BitDepthOption,
     ClassesOption,
+    DepthScaleOption,
+    HeadRangeOption,
     IgnoreIndexOption,
     ImagesOption,
     LabelsOption,
     LayoutOption,
+    SeedOption,
+    TrainingDeviceOption,
 )
 
 

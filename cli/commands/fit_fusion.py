@@ -9,15 +9,17 @@ from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle import DEFAULT_K
 
 from .. import output
-from ..label_options import DepthScaleOption, SeedOption, TrainingDeviceOption
 from ..options import (
     BackboneOption,
     BitDepthOption,
     ClassesOption,
+    DepthScaleOption,
     IgnoreIndexOption,
     ImagesOption,
     LabelsOption,
     LayoutOption,
+    SeedOption,
+    TrainingDeviceOption,
 )
 
 

@@ -10,18 +10,20 @@ from phasebake.runtime.base.extras import require_exporter
 from phasebake.runtime.errors import InputError
 
 from .. import output
-from ..label_options import DepthScaleOption, HeadRangeOption, SeedOption
 from ..options import (
     BackboneOption,
     BackendOption,
     BitDepthOption,
     ClassesOption,
+    DepthScaleOption,
     DeviceOption,
+    HeadRangeOption,
     IgnoreIndexOption,
     ImagesOption,
     JsonOption,
     LabelsOption,
     LayoutOption,
+    SeedOption,
     ThreadsOption,
 )
 

@@ -37,7 +37,7 @@ MAX_ROUNDS = 1000
 
 
 @dataclass(frozen=True)
-class Candidate:
+class RowToLoad:
     """`prepare` does what rows share, such as imports, and returns the part that counts as load time."""
 
     row: Row
@@ -57,7 +57,7 @@ def bench(
     rounds: int = 9,
     baseline: bool = True,
     placement: Placement | None = None,
-    extra: Sequence[Candidate] = (),
+    extra: Sequence[RowToLoad] = (),
     progress: Progress = no_progress,
 ) -> Results:
     """`extra` rows, such as other runtimes', are timed in the same rounds."""
@@ -117,7 +117,7 @@ def _gpu_to_use(placement: Placement) -> int | None:
 
 def _candidates(
     bundle: Bundle, graphs: Sequence[Graph], names: Sequence[str], placement: Placement, gpu: int | None
-) -> Iterator[Candidate]:
+) -> Iterator[RowToLoad]:
     unnamed = set(DEFAULT_ROWS) <= set(names)
 
     @cache
@@ -152,12 +152,12 @@ def _candidates(
             on_gpu = BACKENDS[name].on_gpu if name in BACKENDS else gpu is not None
             for precision in precisions_of(name):
                 row = Row(name, graph.k, graph.size, precision.name, "gpu" if on_gpu else "cpu")
-                yield Candidate(
+                yield RowToLoad(
                     row, bundle, graph, partial(prepare, name, graph, precision), gpu if on_gpu else None
                 )
 
 
-def _load(candidate: Candidate, outputs: Sequence[str], stack: ExitStack) -> Measured:
+def _load(candidate: RowToLoad, outputs: Sequence[str], stack: ExitStack) -> Measured:
     open_session = candidate.prepare()
     reference = stored_reference(candidate.bundle, candidate.graph)
     with added_memory(candidate.gpu) as peak:

@@ -25,7 +25,7 @@ from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
 from phasebake.evaluation.bench.eager import EagerModels
 from phasebake.evaluation.bench.results import Results, Row, describe_hardware
-from phasebake.evaluation.bench.run import DEFAULT_ROWS, Candidate, bench
+from phasebake.evaluation.bench.run import DEFAULT_ROWS, RowToLoad, bench
 from phasebake.evaluation.bench.timing import Entrant, time_in_turn
 from phasebake.exporter import export
 from phasebake.exporter.bundling.checks import overflows_on_probes
@@ -161,7 +161,7 @@ class Checks:
         eager = EagerModels(bundle, 0)
         graphs = [bundle.find_graph(k, bundle.sizes[0], "fp16", "portable") for k in bundle.ks]
         extra = [
-            Candidate(
+            RowToLoad(
                 Row("cuda-graph", graph.k, graph.size, "fp16", "gpu"),
                 bundle,
                 graph,
@@ -180,7 +180,7 @@ class Checks:
         ours = bundle.find_graph(4, bundle.sizes[0], "fp16", "portable")
         stock = stock_bundle(bundle, ours, FP16, False, bundle.root.parent / "stock")
         extra = [
-            Candidate(
+            RowToLoad(
                 Row(f"stock-{backend.name}", 4, ours.size, "fp16", "gpu"),
                 stock,
                 stock.manifest.graphs[0],

@@ -18,7 +18,7 @@ from phasebake.cli.tables import print_benchmark
 from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
 from phasebake.evaluation.bench.results import Row
-from phasebake.evaluation.bench.run import Candidate, bench
+from phasebake.evaluation.bench.run import RowToLoad, bench
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.sources import model_of
 from phasebake.runtime.backends.backend import Backend
@@ -67,7 +67,7 @@ def on_openvino(path: str) -> Run:
     return lambda images: request.infer([images], share_outputs=True)[0]
 
 
-def stock_candidates(bundle: Bundle, work: Path) -> Iterator[Candidate]:
+def stock_candidates(bundle: Bundle, work: Path) -> Iterator[RowToLoad]:
     """Each runtime with its default settings, so OpenVINO in BF16 where the CPU has that."""
     runtimes = (("ort", on_onnxruntime, FP32), ("openvino", on_openvino, native_arithmetics()[0]))
     for form, (batched, opset) in STOCK_FORMS.items():
@@ -76,10 +76,10 @@ def stock_candidates(bundle: Bundle, work: Path) -> Iterator[Candidate]:
             name = f"stock-{runtime}-{form}"
             graph = stock.manifest.graphs[0].model_copy(update={"precision": precision.name})
             session = partial(PeerSession, name, graph, partial(load, str(stock.graph_file(graph))))
-            yield Candidate(Row(name, K, SIZE, precision.name, "cpu"), stock, graph, lambda s=session: s)
+            yield RowToLoad(Row(name, K, SIZE, precision.name, "cpu"), stock, graph, lambda s=session: s)
 
 
-def compiled_candidate(bundle: Bundle) -> Candidate:
+def compiled_candidate(bundle: Bundle) -> RowToLoad:
     """The library's model under torch.compile, and under autocast where the CPU has BF16."""
     precision, name = native_arithmetics()[0], "stock-compiled-loop"
     graph = bundle.exact_graph(K, SIZE).model_copy(update={"precision": precision.name})
@@ -96,15 +96,15 @@ def compiled_candidate(bundle: Bundle) -> Candidate:
         return run
 
     session = partial(PeerSession, name, graph, load)
-    return Candidate(Row(name, K, SIZE, precision.name, "cpu"), bundle, graph, lambda: session)
+    return RowToLoad(Row(name, K, SIZE, precision.name, "cpu"), bundle, graph, lambda: session)
 
 
-def quantized_candidates(quantized: Bundle, backends: Sequence[Backend]) -> Iterator[Candidate]:
+def quantized_candidates(quantized: Bundle, backends: Sequence[Backend]) -> Iterator[RowToLoad]:
     for backend in backends:
         graph = backend.graph_in(quantized, K, SIZE)
         session = partial(backend.open, quantized, graph, Placement())
         row = Row(backend.name, K, SIZE, graph.precision, "cpu")
-        yield Candidate(row, quantized, graph, lambda s=session: s)
+        yield RowToLoad(row, quantized, graph, lambda s=session: s)
 
 
 def speed(bundle: Bundle, quantized: Bundle, work: Path, rounds: int) -> None:

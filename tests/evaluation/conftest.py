@@ -2,7 +2,6 @@ import pytest
 
 from phasebake.exporter import export
 from phasebake.training import fit
-from tests.evaluation.machine import machine  # noqa: F401
 from tests.support.scenes import SIZE
 
 

@@ -18,7 +18,7 @@ from phasebake.exporter import export
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Depth
-from tests.evaluation.machine import tokens
+from tests.support.machine import tokens
 from tests.support.models import tiny
 from tests.support.scenes import SIZE, save, write_scenes
 

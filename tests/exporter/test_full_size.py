@@ -10,7 +10,7 @@ from phasebake.exporter.model.sources import model_of
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
-from phasebake.training.heads.fit_head import fit
+from phasebake.training import fit
 from tests.support.models import tiny
 
 SIZE = (75, 118)

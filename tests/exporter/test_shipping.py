@@ -20,8 +20,7 @@ from phasebake.runtime.backends.session import Session
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.images.loading import load_image
 from phasebake.runtime.verify.first_load import prove_once, stored_reference
-from phasebake.training.fusions.fit_fusion import fit_fusion
-from phasebake.training.heads.fit_head import fit
+from phasebake.training import fit, fit_fusion
 from tests.support.models import tiny
 from tests.support.scenes import SIZE, write_scenes
 

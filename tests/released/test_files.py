@@ -7,7 +7,6 @@ import shutil
 import pytest
 from safetensors import safe_open
 
-from phasebake.evaluation.accuracy import methods
 from phasebake.evaluation.accuracy.report import AccuracyReport
 from phasebake.exporter.model.fusions.fusion_file import read_fusion
 from phasebake.exporter.model.heads.head_file import read_safetensors
@@ -108,8 +107,7 @@ def test_a_result_record_still_lets_a_run_resume(name, given, cli, copy):
 
 
 @of_each_release
-def test_an_eval_report_is_read_whole_and_has_todays_scores(cli, copy, monkeypatch):
-    monkeypatch.setattr(methods, "TIMING_ROUNDS", 1)
+def test_an_eval_report_is_read_whole_and_has_todays_scores(cli, copy):
     stored = json.loads((copy / "eval.json").read_text())
     assert holds(AccuracyReport.model_validate(stored).model_dump(mode="json"), stored)
     rows = cli("eval", "bundles/segmentation", *freeze.EVAL_FLAGS).json["rows"]

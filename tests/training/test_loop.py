@@ -66,20 +66,6 @@ def test_a_new_kind_learns_and_memory_changes_nothing(images_for):
     assert first[0] is not first[0] and others[1][0] is others[1][0]
 
 
-@pytest.mark.parametrize(("merits", "best"), [([1, 2, 3, 2, 3, 1], 2), ([1, 0, 0, 0], 0), (range(11), 10)])
-def test_held_out_merit_stops_training_and_keeps_the_best_weights(images_for, merits, best):
-    images, seen = images_for(), []
-    weight = images.learner.correction.weight
-
-    def merit():
-        seen.append(weight.clone())
-        return merits[len(seen) - 1]
-
-    train(images, RECIPE, print, merit)
-    assert len(seen) == len(merits) and not weight.requires_grad
-    assert [torch.equal(weight, one) for one in seen] == [index == best for index in range(len(seen))]
-
-
 def test_nan_is_refused_in_the_loss_and_from_the_backbone(images_for, tmp_path):
     images = images_for()
     images.learner.correction.weight.fill_(np.nan)

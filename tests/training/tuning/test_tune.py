@@ -27,8 +27,8 @@ from phasebake.training.tuning.candidates import ExportCandidate
 from phasebake.training.tuning.machine import Machine
 from phasebake.training.tuning.report import TuneReport
 from phasebake.training.tuning.workbench import Workbench
-from tests.evaluation.machine import tokens
 from tests.exporter.test_shipping import leaks
+from tests.support.machine import tokens
 from tests.support.scenes import SIZE, save, write_scenes
 
 pytestmark = pytest.mark.usefixtures("machine")

@@ -1,1 +1,0 @@
-from tests.evaluation.machine import machine  # noqa: F401
