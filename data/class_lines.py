@@ -38,9 +38,8 @@ class _Field(NamedTuple):
 class _Reading(NamedTuple):
     doubt: float
     listing: Listing
-    before: int
-    after: int
-    """How many fields lie on each side of the name."""
+    names: Sequence[list[_Field]]
+    """The fields of each line that the columns leave."""
 
 
 def read_listing(path: Path, lines: Sequence[str]) -> Listing:
@@ -53,13 +52,9 @@ def read_listing(path: Path, lines: Sequence[str]) -> Listing:
     has_values = [row[0].value or row[-1].value for row in rows]
     if len(rows) > 2 and not has_values[0] and all(has_values[1:]):
         below = _read(path, lines[1:], rows[1:])
-        if below.numbers or below.colours or _has_label_zero(below.if_numbered):
+        if below.numbers or below.colours or 0 in ((below.if_numbered or below).numbers or ()):
             return below  # so the first line is a heading, in whichever language
     return _read(path, lines, rows)
-
-
-def _has_label_zero(listing: Listing | None) -> bool:
-    return listing is not None and 0 in (listing.numbers or ())
 
 
 def _fields(line: str) -> list[_Field]:
@@ -77,8 +72,7 @@ def _read(path: Path, lines: Sequence[str], rows: Sequence[list[_Field]]) -> Lis
     readings = sorted(_readings(lines, rows), key=lambda reading: reading.doubt)
     if not readings or (len(readings) > 1 and readings[0].doubt == readings[1].doubt):
         raise InputError(f"{path}: cannot tell the name, number and colour in {lines[0]!r}. {_WAY_OUT}")
-    _, listing, before, after = readings[0]
-    names = [row[before : len(row) - after] for row in rows]
+    _, listing, names = readings[0]
     _check_only_names(path, lines, names)
     if listing.numbers:
         return listing
@@ -115,7 +109,7 @@ def _readings(lines: Sequence[str], rows: Sequence[list[_Field]]) -> Iterator[_R
         if spaced and not are_distinct(names) and (min(spaced) < 0 or len(set(names)) == 1):
             doubt += 2
         for more, listing in _typed(names, rows, [*range(before)], [*range(-after, 0)], spaced):
-            yield _Reading(doubt + more, listing, before, after)
+            yield _Reading(doubt + more, listing, kept)
 
 
 def _typed(
@@ -164,12 +158,9 @@ def _check_only_names(path: Path, lines: Sequence[str], names: Sequence[list[_Fi
     counted = [name[0].value for name in names if name[1:] and name[0].value]
     if len(names) - 1 == len(counted) > 1 and counted[:2] in (["0", "1"], ["0", "2"], ["1", "2"], ["1", "3"]):
         tabular = [bool(name[1:] and name[0].value) for name in names]
-    if 2 * sum(tabular) >= len(names) or any(map(_holds_colour, names)):
-        odd = [
-            line
-            for line, is_so in zip(lines, tabular, strict=True)
-            if is_so != (2 * sum(tabular) >= len(names))
-        ]
+    mostly = 2 * sum(tabular) >= len(names)
+    if mostly or any(map(_holds_colour, names)):
+        odd = [line for line, is_so in zip(lines, tabular, strict=True) if is_so != mostly]
         if odd:
             raise InputError(f"{path}: the line {odd[0]!r} is not laid out as the others. {_WAY_OUT}")
         raise InputError(f"{path}: cannot tell the name, number and colour in {lines[0]!r}. {_WAY_OUT}")

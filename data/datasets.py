@@ -42,6 +42,7 @@ class Example(NamedTuple):
 class LabelledImages(ABC):
     """Making one reads every label file, so that a fault in them is named before any slow work."""
 
+    _UNKNOWN = VOID
     void_share: float
     bit_depth: int | None = None
     """Of 16-bit images. Checking the labels does not need it."""
@@ -66,8 +67,8 @@ class LabelledImages(ABC):
     @abstractmethod
     def read_target(self, pair: Pair) -> np.ndarray: ...
 
-    @abstractmethod
-    def is_labelled(self, target: np.ndarray) -> np.ndarray: ...
+    def is_labelled(self, target: np.ndarray) -> np.ndarray:
+        return target != self._UNKNOWN
 
 
 class SegmentationData(LabelledImages):
@@ -127,9 +128,6 @@ class SegmentationData(LabelledImages):
     def read_target(self, pair: Pair) -> np.ndarray:
         return self._classes[np.searchsorted(self._values, self._read(pair).values)]
 
-    def is_labelled(self, target: np.ndarray) -> np.ndarray:
-        return target != VOID
-
     def _read(self, pair: Pair) -> Mask:
         drawing = self._drawings.get(pair.image)
         return Mask(drawing.mask(self._label_of)) if drawing else read_mask(pair.label, self._key)
@@ -158,6 +156,8 @@ class SegmentationData(LabelledImages):
 
 class DepthData(LabelledImages):
     """`scale` is the files' units to the metre. Depths outside `depth_range` count as unknown."""
+
+    _UNKNOWN = 0
 
     def __init__(
         self,
@@ -194,9 +194,6 @@ class DepthData(LabelledImages):
         if self._range:
             metres[(metres < self._range[0]) | (metres > self._range[1])] = 0
         return metres
-
-    def is_labelled(self, target: np.ndarray) -> np.ndarray:
-        return target > 0
 
 
 def _report_doubtful_turns(layout: Layout) -> None:

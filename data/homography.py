@@ -12,6 +12,8 @@ from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.geometry.resampling import Axis, resample
 
+from .layouts.files import existing_folder
+
 THRESHOLDS = (3, 5, 10)
 QUERY_COUNT = 1000
 _QUERIES_AT_ONCE = 256
@@ -35,9 +37,7 @@ class Described(NamedTuple):
 
 def find_pairs(root: Path) -> list[ImagePair]:
     """`root` is one sequence's folder, or a folder of them."""
-    root = root.expanduser().absolute()
-    if not root.is_dir():
-        raise InputError(f"There is no folder {root}.")
+    root = existing_folder(root)
     folders = [root, *sorted(f for f in root.iterdir() if f.is_dir() and not f.name.startswith("."))]
     pairs = [pair for folder in folders for pair in _sequence(folder)]
     if not pairs:

@@ -62,7 +62,7 @@ class Known:
 
 def decide(census: Census, layout: Layout, known: Known) -> Meaning:
     """Where the values are greys, the census is relabelled, and the meaning is that of its labels."""
-    census.palettes.check(known.named_classes)
+    census.palettes.check(known.named_classes, census.by_colour)
     greys = None
     if not (layout.drawings or census.by_colour):
         cut_smooth_edges(census, known.table, len(layout.class_values or ()) or known.named_classes)

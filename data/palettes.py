@@ -22,11 +22,9 @@ class Palettes:
         self._indices: defaultdict[Colour, Counter[int]] = defaultdict(Counter)
         """In how many files a colour has each index."""
         self._difference = self._unlisted = ""
-        self._by_colour = False
 
     def add(self, path: Path, mask: Mask, held: Iterable[int]) -> None:
         self._unlisted = self._unlisted or mask.unlisted
-        self._by_colour |= mask.by_colour
         if mask.palette is None:
             return
         for index in held:
@@ -41,9 +39,9 @@ class Palettes:
         """The colour of each index, if the files agree on them."""
         return {} if self._difference else {index: colour for index, (colour, _) in self._first.items()}
 
-    def check(self, classes: int | None) -> None:
+    def check(self, classes: int | None, some_by_colour: bool) -> None:
         """Raise, unless the indices are the labels. `classes` is their count, if that is known."""
-        if self._difference and self._are_arbitrary(classes) and not (self._unlisted and self._by_colour):
+        if self._difference and self._are_arbitrary(classes) and not (self._unlisted and some_by_colour):
             logger.warning(
                 "Each mask has colours of its own (%s), so the masks are read by index.", self._difference
             )

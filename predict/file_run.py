@@ -29,16 +29,15 @@ class FileRun:
     """Errors of the backend or of the disk end the run, since the next file would meet them too."""
 
     def __init__(self, inputs: Sequence[str], out: Path, resume: bool, needs_video: bool) -> None:
-        out, found = results_folder(out), find_inputs(inputs)
-        report_passed_over(found.passed_over)
-        if not found.files:
-            raise InputError("\n".join(found.failures.values()))
-        if any(map(is_video, found.files)):
+        self.report = PredictionReport(results_folder(out))
+        self._sources, self._resume = find_inputs(inputs, self.report), resume
+        report_passed_over(self.report.passed_over)
+        if not self._sources:
+            raise InputError("\n".join(self.report.failed.values()))
+        if any(map(is_video, self._sources)):
             import_av()
         elif needs_video:
             raise InputError("--rolling is for video, and none of the inputs is one.")
-        self.report = PredictionReport(out, failed=found.failures, passed_over=found.passed_over)
-        self._sources, self._resume = found.files, resume
         self._started = self._total = 0
 
     def run(self, pipeline: PredictionPipeline, progress: Progress) -> None:

@@ -15,12 +15,8 @@ from .legend import Entry, draw_legend
 
 # Dark to light, so that the order survives greyscale and colour blindness.
 _HEAT_STOPS = ((8, 8, 40), (70, 20, 120), (170, 45, 115), (240, 110, 60), (252, 190, 70), (252, 250, 200))
-_HEAT = np.stack(
-    [
-        np.interp(np.arange(256), np.linspace(0, 255, 6), channel)
-        for channel in zip(*_HEAT_STOPS, strict=True)
-    ],
-    1,
+_HEAT = np.column_stack(
+    [np.interp(np.arange(256), np.linspace(0, 255, 6), channel) for channel in np.transpose(_HEAT_STOPS)]
 ).astype(np.uint8)
 # Most models have few classes, so the first colours are chosen to be bright and far apart.
 _FIRST_COLOURS = bytes.fromhex(
@@ -88,18 +84,14 @@ def value_range(values: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def heat_colours(values: np.ndarray, limits: tuple[float, float] | None = None) -> np.ndarray:
+def heat_colours(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
     """An H x W map, from dark at the first limit to light at the second."""
-    return _HEAT.take(_levels(values, *(limits or value_range(values))), axis=0)
+    return _HEAT.take(_levels(values, *limits), axis=0)
 
 
-def depth_colours(
-    depth: np.ndarray, limits: tuple[float, float] | None = None, inverse: bool = False
-) -> np.ndarray:
+def depth_colours(depth: np.ndarray, limits: tuple[float, float], inverse: bool) -> np.ndarray:
     """Near is light. `depth` is H x W or 1 x H x W; with `inverse`, larger values are nearer."""
-    plane = depth.reshape(depth.shape[-2:])
-    low, high = limits or value_range(plane)
-    return heat_colours(plane, (low, high) if inverse else (high, low))
+    return heat_colours(depth.reshape(depth.shape[-2:]), limits if inverse else (limits[1], limits[0]))
 
 
 def depth_legend(metres: tuple[float, float] | None) -> np.ndarray:

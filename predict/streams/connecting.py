@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from phasebake.common.temporary import temporary_folder
 
 from .address import Address
-from .fetching import Fetcher
+from .fetching import Fetcher, Lost
 from .trust import authorities_of, distrust, verifying_context
 
 _RTSPS_PORT = 322
@@ -25,10 +25,6 @@ _RTSP_OPTIONS = _BRIEF_PROBE | {
 }
 # FFmpeg itself opens nothing, so it has no connection to keep alive.
 _HTTP_OPTIONS = _BRIEF_PROBE | {"protocol_whitelist": "none", "http_persistent": "0", "http_multiple": "0"}
-
-
-class Lost(Exception):
-    """Its text is the cause, with nothing of an address but the server."""
 
 
 class IsRecording(Exception):

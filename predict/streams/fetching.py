@@ -31,11 +31,11 @@ _LARGEST_HELD = 1 << 28
 _ENDLESS = 2**31 - 1
 
 
-class _Failure(Exception):
-    """Its text has nothing of an address but the server."""
+class Lost(Exception):
+    """Its text is the cause, with nothing of an address but the server."""
 
 
-class _Refusal(_Failure):
+class _Refusal(Lost):
     """Of a server that nothing vouches for."""
 
 
@@ -117,8 +117,8 @@ class Fetcher:
                 url, login = self._without_login(urljoin(url, response.headers["Location"])), {}
             elif response.status != 401 or login or not (login := self._answer(request, response)):
                 # The server's own words may quote the address.
-                raise _Failure(f"the server answered {response.status} {responses.get(response.status, '')}")
-        raise _Failure("it redirects without end")
+                raise Lost(f"the server answered {response.status} {responses.get(response.status, '')}")
+        raise Lost("it redirects without end")
 
     def _send(self, request: web.Request) -> HTTPResponse:
         if request.type not in self._schemes:
@@ -172,7 +172,7 @@ class Fetcher:
 
     def _note(self, error: Exception) -> None:
         self._has_refused |= isinstance(error, _Refusal | InputError)
-        if isinstance(error, _Failure | InputError):
+        if isinstance(error, Lost | InputError):
             self.cause = str(error).rstrip(". ")
         elif isinstance(error, TimeoutError):
             self.cause = f"it was silent for {self._timeout:g} seconds"
@@ -184,5 +184,5 @@ def _whole(response: HTTPResponse) -> bytes:
     with response:
         content = response.read(_LARGEST_HELD)
         if len(content) == _LARGEST_HELD:
-            raise _Failure(f"a playlist or a segment is over {_LARGEST_HELD >> 20} MiB")
+            raise Lost(f"a playlist or a segment is over {_LARGEST_HELD >> 20} MiB")
         return content

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from phasebake.runtime.errors import InputError
@@ -12,7 +13,8 @@ from phasebake.runtime.images.loading import check_pixels
 
 from ..video.files import import_av
 from .address import Address
-from .connecting import IsRecording, Lost, connected
+from .connecting import IsRecording, connected
+from .fetching import Lost
 
 logger = logging.getLogger("phasebake")
 
@@ -35,10 +37,9 @@ class LiveStream:
         self.dropped = self.reconnections = 0
         self.stream_facts: tuple[Any, Any] = (None, None)
         """Its frame rate and pixel aspect ratio, where it states them."""
-        self._changed, self._closed = threading.Condition(), threading.Event()
-        self._newest: Arrival | None = None
+        self._closed = threading.Event()
+        self._newest: SimpleQueue[Arrival] = SimpleQueue()
         self._failure: Exception | None = None
-        self._has_ended = False
         self._thread = threading.Thread(target=self._keep_reading, daemon=True)
 
     def __enter__(self) -> "LiveStream":
@@ -51,22 +52,18 @@ class LiveStream:
 
     def newest(self, is_over: Callable[[], bool]) -> Arrival | None:
         """The newest frame that has not been taken, once there is one. None if it ends first."""
-        with self._changed:
-            while not is_over():
-                if arrival := self._newest:
-                    self._newest = None
-                    return arrival
+        while not is_over():
+            if not self._thread.is_alive() and self._newest.empty():
                 if self._failure:
                     raise self._failure
-                if self._has_ended:
-                    break
-                self._changed.wait(_POLL_SECONDS)
+                break
+            with suppress(Empty):
+                return self._newest.get(timeout=_POLL_SECONDS)
         return None
 
     def _keep_reading(self) -> None:
         try:
             self._read_and_reconnect()
-            self._has_ended = True
         except Exception as error:  # it belongs to the thread that waits for frames
             self._failure = error
 
@@ -80,7 +77,10 @@ class LiveStream:
                         self.reconnections += 1
                         logger.info("%s is back.", self.address)
                     has_begun = is_flowing = True
-                    self._offer(Arrival(frame, time.monotonic()))
+                    with suppress(Empty):
+                        self._newest.get_nowait()
+                        self.dropped += 1
+                    self._newest.put(Arrival(frame, time.monotonic()))
             except Lost as error:
                 cause = str(error)
             except IsRecording:
@@ -119,9 +119,3 @@ class LiveStream:
                     check_pixels((frame.height, frame.width), str(self.address))
                     has_begun = True
                     yield frame
-
-    def _offer(self, arrival: Arrival) -> None:
-        with self._changed:
-            self.dropped += self._newest is not None
-            self._newest = arrival
-            self._changed.notify()

@@ -64,10 +64,9 @@ class Video:
 
 @contextmanager
 def read_video(path: Path, bit_depth: int | None = None) -> Generator[Video]:
-    av = import_av()
-    with _errors(av, InputError, f"read {path}"):
+    with _errors(InputError, f"read {path}"):
         # A playlist under a video's name must not make FFmpeg open the addresses in it.
-        container = av.open(
+        container = import_av().open(
             str(path.absolute()), container_options={"protocol_whitelist": "file"}, metadata_errors="replace"
         )
     with container:
@@ -77,9 +76,8 @@ def read_video(path: Path, bit_depth: int | None = None) -> Generator[Video]:
         check_pixels((stream.height, stream.width), str(path))
         rate = Fraction(stream.guessed_rate or stream.average_rate or USUAL_RATE)
         promise = Promise(container, stream, rate)
-        decoded = _decode(av, container, stream, promise, path)
-        first = next(decoded, None)
-        if first is None:
+        decoded = _decode(container, stream, promise, path)
+        if (first := next(decoded, None)) is None:
             raise InputError(f"Cannot read {path}: it has no frames.")
         upright = Upright(first, str(path), bit_depth)
         timing = FrameTiming(
@@ -93,12 +91,17 @@ class Upright:
     """Frames to RGB pixels, turned and sized as the first: a stream may change size, and a file cannot."""
 
     def __init__(self, first: Any, name: str, bit_depth: int | None) -> None:
-        self._av, self._name, self._turn = import_av(), name, _Turn.of(first)
+        self._av, self._name = import_av(), name
         self._width, self._height, self._bit_depth = first.width, first.height, bit_depth
         self._reformatter = self._av.video.reformatter.VideoReformatter()
+        # A player shows the pixel (x, y) at (a x + c y, b x + d y): any quarter turn, mirrored or not.
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = [0] * 5 if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        self._transposed = abs(b) > abs(a)
+        self._steps = [-1 if step < 0 else 1 for step in ((b, c) if self._transposed else (d, a))]
 
     def pixel_aspect(self, stated: Fraction | None) -> Fraction:
-        return Fraction(stated or 1) ** (-1 if self._turn.transposed else 1)
+        return Fraction(stated or 1) ** (-1 if self._transposed else 1)
 
     def __call__(self, frame: Any) -> np.ndarray:
         is_deep = frame.format.name.startswith(_DEEP_FORMATS)
@@ -114,7 +117,8 @@ class Upright:
         if is_deep:
             pixels = to_8_bits(pixels, self._bit_depth, self._name)
             self._bit_depth = self._bit_depth or WHOLE  # after one bright frame, a dark one is no doubt
-        return self._turn.apply(pixels)
+        turned = pixels.swapaxes(0, 1) if self._transposed else pixels
+        return np.ascontiguousarray(turned[:: self._steps[0], :: self._steps[1]])
 
 
 class VideoWriter:
@@ -130,7 +134,7 @@ class VideoWriter:
         self._reformatter = self._av.video.reformatter.VideoReformatter()
         self._file, self._muxed, self.frames = GrowingFile(path), 0, 0
         form = "matroska" if lossless else "mp4"
-        with self._errors():
+        with _errors():
             self._container = self._av.open(self._file, "w", form, container_options=_IN_PARTS[form])
             self._stream = self._container.add_stream("ffv1" if lossless else "libx264", rate=timing.rate)
         codec = self._stream.codec_context
@@ -147,7 +151,7 @@ class VideoWriter:
             codec.options = {"crf": "20", "preset": "veryfast", "tune": "zerolatency"}
 
     def write(self, stamp: int, pixels: np.ndarray) -> None:
-        with self._errors():
+        with _errors():
             frame = self._av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format=self._format)
             frame = self._reformatter.reformat(frame, format=self._stream.codec_context.pix_fmt)
             frame.pts, frame.time_base = stamp, self._timing.time_base
@@ -168,7 +172,7 @@ class VideoWriter:
 
     def _finish(self) -> None:
         with closing(self._file):
-            with self._errors(), self._container:
+            with _errors(), self._container:
                 self._mux(None)
             if self._muxed and not self._file.has_failed:
                 self._file.commit()
@@ -179,36 +183,9 @@ class VideoWriter:
         self._container.mux(packets)
         self._muxed += len(packets)
 
-    def _errors(self) -> Any:
-        return _errors(self._av, PhasebakeError, "write a video")
 
-
-@dataclass(frozen=True)
-class _Turn:
-    """What a player does to show a frame: any quarter turn, mirrored or not."""
-
-    transposed: bool = False
-    down: int = 1
-    across: int = 1
-
-    @classmethod
-    def of(cls, frame: Any) -> "_Turn":
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls()
-        # The matrix shows the pixel (x, y) at (a x + c y, b x + d y).
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        transposed = abs(b) > abs(a)
-        down, across = (b, c) if transposed else (d, a)
-        return cls(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
-
-    def apply(self, pixels: np.ndarray) -> np.ndarray:
-        turned = pixels.swapaxes(0, 1) if self.transposed else pixels
-        return np.ascontiguousarray(turned[:: self.down, :: self.across])
-
-
-def _decode(av: Any, container: Any, stream: Any, promise: Promise, path: Path) -> Iterator[Any]:
-    with _errors(av, InputError, f"read {path}"):
+def _decode(container: Any, stream: Any, promise: Promise, path: Path) -> Iterator[Any]:
+    with _errors(InputError, f"read {path}"):
         for packet in container.demux():
             promise.see_packet(packet)
             for frame in packet.decode() if packet.stream is stream else ():
@@ -227,8 +204,8 @@ def _stamped(frames: Iterator[Any], first: Any, timing: FrameTiming) -> Iterator
 
 
 @contextmanager
-def _errors(av: Any, kind: type[PhasebakeError], action: str) -> Generator[None]:
+def _errors(kind: type[PhasebakeError] = PhasebakeError, action: str = "write a video") -> Generator[None]:
     try:
         yield
-    except av.FFmpegError as error:
+    except import_av().FFmpegError as error:
         raise kind(f"Cannot {action}: {error.strerror}.") from error

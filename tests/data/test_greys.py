@@ -135,6 +135,10 @@ def test_fit_and_eval_read_greys_and_their_voids_alike(tmp_path, greys, options,
         assert three(read(tmp_path, picture(*greys), head=head, **again)) == classes
 
 
+def test_a_void_grey_is_no_class_though_these_masks_lack_it(tmp_path):
+    assert read(tmp_path, picture(0, 255, 255), table="0,floor\n128,void\n255,nut").void_classes == [1]
+
+
 def test_greys_that_no_count_explains_are_refused(tmp_path):
     for options in ({}, {"table": "a\nb"}, {"classes": 4}):
         with pytest.raises(InputError, match=r"greys 0, 128, 255.*--classes.*--ignore-index"):

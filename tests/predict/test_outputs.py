@@ -130,8 +130,9 @@ def test_depth_that_is_not_finite_is_not_written(painter):
 
 def test_near_is_light_whichever_way_the_values_run():
     values = np.array([[1, 2, 3]], np.float32)
-    assert (np.diff(drawing.depth_colours(values).sum(axis=2, dtype=int)) < 0).all()
-    assert (np.diff(drawing.depth_colours(values, inverse=True).sum(axis=2, dtype=int)) > 0).all()
+    limits = drawing.value_range(values)
+    assert (np.diff(drawing.depth_colours(values, limits, False).sum(axis=2, dtype=int)) < 0).all()
+    assert (np.diff(drawing.depth_colours(values, limits, True).sum(axis=2, dtype=int)) > 0).all()
 
 
 def test_descriptors_keep_their_stride_and_their_picture_the_input_s_size(
