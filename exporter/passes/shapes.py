@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 
-import onnx
 import onnx_ir as ir
 
 BATCH = "batch"
@@ -45,7 +44,3 @@ def reshape_target(shape: Sequence[int]) -> list[int]:
 def largest_tensor(model: ir.Model, images: int) -> int:
     values = (*model.graph.initializers.values(), *(value for node in model.graph for value in node.outputs))
     return max(math.prod(shape_with(shape_of(value), images)) for value in values)
-
-
-def shapes_in(graph: onnx.GraphProto) -> dict[str, tuple[int, ...]]:
-    return {value.name: shape_of(ir.from_proto(value)) for value in graph.value_info}

@@ -10,11 +10,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import onnx
-from onnx import TensorProto
+import onnx_ir as ir
 
 from phasebake.exporter import export
-from phasebake.exporter.passes.shapes import shapes_in
+from phasebake.exporter.passes.shapes import shape_of
 from tests.support.models import planted, tiny
 
 PLANTS = ("key_bias", "query_key_weights", "residual_stream")
@@ -22,13 +21,11 @@ PLANTS = ("key_bias", "query_key_weights", "residual_stream")
 
 def share_in_fp32(path: Path) -> float:
     """Of a portable graph's multiply-adds. A product that is widened only for its sums counts as FP16."""
-    graph = onnx.load(path, load_external_data=False).graph
-    shapes, work = shapes_in(graph), Counter[bool]()
-    wide = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT}
-    for node in (node for node in graph.node if node.op_type in ("MatMul", "Gemm")):
-        (output,) = node.output
-        in_fp32 = output in wide and not output.endswith("/sums")
-        work[in_fp32] += math.prod(shapes[output]) * shapes[node.input[0]][-1]
+    work = Counter[bool]()
+    for node in (node for node in ir.load(path).graph if node.op_type in ("MatMul", "Gemm")):
+        (output,) = node.outputs
+        in_fp32 = output.dtype == ir.DataType.FLOAT and not str(output.name).endswith("/sums")
+        work[in_fp32] += math.prod(shape_of(output)) * shape_of(node.inputs[0])[-1]
     return work[True] / work.total()
 
 

@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.architecture.sources import LAYERS
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def tokens(page):
@@ -39,3 +41,9 @@ def test_a_missing_file_or_heading_is_found(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("# The `--k` flag\n[a](page.md#the---k-flag) [b](#gone) ![c](gone.png)\n```\n# gone\n```")
     assert list(broken_links(page)) == ["#gone", "gone.png"]
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+/[\w.]+|\w+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 20
+    assert [name for name in named if not any((ROOT / top / name).exists() for top in ("", *LAYERS))] == []
