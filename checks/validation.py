@@ -13,7 +13,6 @@ from phasebake.common.progress import Progress, no_progress
 from phasebake.runtime.backends.backend import Backend
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.registry import BACKENDS, named_backend
-from phasebake.runtime.backends.session import Session
 from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import intact_engines
@@ -105,7 +104,11 @@ def validate(
     def check(graph: Graph, checker: Backend) -> Check:
         if not checker.on_gpu and (shortage := _memory_shortage(graph)):
             return Check(graph, checker.name, skipped=shortage)
-        with closing(_open(bundle, graph, checker, placement, true_arithmetic)) as session:
+        if checker.emulate:
+            session = checker.emulate(bundle, graph, placement, true_arithmetic)
+        else:
+            session = checker.open(bundle, graph, placement)
+        with closing(session):
             progress(f"Checking {graph.label} on {checker.name}")
             references = references_for(graph) if references_for else [stored_reference(bundle, graph)]
             agreement = worst_of(check_session(session, reference, tolerance) for reference in references)
@@ -115,7 +118,7 @@ def validate(
 
     def check_as_served(graph: Graph, checker: Backend) -> Check | None:
         """In the arithmetic that `auto` would end in, or in a named backend's first."""
-        forms = [graph] if checker.emulate else checker.runs_as(bundle, graph)
+        forms = _forms_of(bundle, graph, checker)
         for form in forms:
             outcome = check(form, checker)
             if named or form is forms[-1] or not (outcome.agreement and outcome.agreement.failures):
@@ -159,12 +162,15 @@ def validate(
     return Report(tuple(checks), tuple(notes))
 
 
-def _open(bundle: Bundle, graph: Graph, backend: Backend, placement: Placement, rounded: bool) -> Session:
-    return (
-        backend.emulate(bundle, graph, placement, rounded)
-        if backend.emulate
-        else backend.open(bundle, graph, placement)
-    )
+def _forms_of(bundle: Bundle, graph: Graph, backend: Backend) -> list[Graph]:
+    """A bundle's graph in each of the usual precisions that the backend runs it in, if any."""
+    if backend.emulate:
+        return [graph]
+    usual = backend.usual_precisions(bundle)
+    if graph.target not in (backend.target, "portable") or graph.precision not in usual:
+        return []
+    forms = (backend.graph_in(bundle, graph.k, graph.size, name, graph.rolling_phase) for name in usual)
+    return [form for form in forms if form.path == graph.path]
 
 
 def _lost_its_labels(sample: Sample) -> bool:
@@ -175,10 +181,7 @@ def _lost_its_labels(sample: Sample) -> bool:
 
 
 def _hides_overflow(check: Check) -> bool:
-    backend, can_overflow = (
-        BACKENDS.get(check.backend),
-        math.isfinite(check.graph.floats.safe_magnitude),
-    )
+    backend, can_overflow = BACKENDS.get(check.backend), math.isfinite(check.graph.floats.safe_magnitude)
     return bool(backend and backend.emulate) and can_overflow and not check.rounded
 
 

@@ -3,7 +3,6 @@
 import os
 import platform
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -34,23 +33,17 @@ def largest_k_within(bundle: Bundle, budget_ms: float, select: Callable[[int], S
     too_slow = []
     for k in reversed(bundle.ks):
         session = (selection := select(k)).session
-        latency = _stored(bundle, session)
-        if latency and latency.p95_ms <= budget_ms:
+        try:
+            latency = Latency.model_validate_json(_path(bundle, session).read_bytes())
+        except (OSError, ValidationError):
+            session.close()
+            untimed = f"{session.description} has not been timed on this machine."
+            raise InputError(f"{untimed} Run: phasebake bench {bundle.root}") from None
+        if latency.p95_ms <= budget_ms:
             return selection
         session.close()
-        if latency is None:
-            raise InputError(
-                f"{session.description} has not been timed on this machine. "
-                f"Run: phasebake bench {bundle.root}"
-            )
         too_slow.append(f"K={k} takes {latency.p95_ms:.1f} ms")
     raise InputError(f"No K fits in {budget_ms:g} ms: {', '.join(too_slow)} (p95). Export a smaller size.")
-
-
-def _stored(bundle: Bundle, session: Session) -> Latency | None:
-    with suppress(OSError, ValidationError):
-        return Latency.model_validate_json(_path(bundle, session).read_bytes())
-    return None
 
 
 def _path(bundle: Bundle, session: Session) -> Path:

@@ -9,7 +9,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from .backends.placement import Placement
+from .backends.placement import ANYWHERE, Placement
 from .backends.registry import BACKENDS
 from .backends.session import Session, run_images
 from .base.files import StrPath
@@ -25,7 +25,7 @@ from .images.loading import ImageLike, load_image
 from .latencies import largest_k_within
 from .result import Result, check_unit_length, choose_outputs, make_unit_length
 from .rolling import Rolling
-from .selection import Selection, select_session
+from .selection import Selection, open_proved, select_session
 
 
 class DeviceImage(Protocol):
@@ -43,7 +43,7 @@ class Predictor:
         bundle: Bundle,
         selection: Selection,
         sizes: Sequence[Size] = (),
-        placement: Placement | None = None,
+        placement: Placement = ANYWHERE,
         sizing: str = "resize",
         bit_depth: int | None = None,
     ) -> None:
@@ -195,7 +195,8 @@ class Predictor:
 
     def _session(self, size: Size, rolling_phase: int | None = None) -> Session:
         """Opened on first use, on the backend and in the precision already chosen."""
-        if os.getpid() != self._process and not BACKENDS[self.backend].runs_in_forks:
+        backend, bundle = BACKENDS[self.backend], self.bundle
+        if os.getpid() != self._process and not backend.runs_in_forks:
             raise PhasebakeError(
                 f"{self.backend} cannot run in a forked process. Start workers with multiprocessing's "
                 '"spawn" method, and load a predictor in each.'
@@ -204,9 +205,8 @@ class Predictor:
             if not self._sessions:
                 raise PhasebakeError("This predictor is closed.")
             if (size, rolling_phase) not in self._sessions:
-                chosen = self.backend, self.graph.precision, self._placement
-                selection = select_session(self.bundle, self.k, size, *chosen, rolling_phase)
-                self._sessions[size, rolling_phase] = selection.session
+                graph = backend.graph_in(bundle, self.k, size, self.graph.precision, rolling_phase)
+                self._sessions[size, rolling_phase] = open_proved(bundle, backend, graph, self._placement)
             return self._sessions[size, rolling_phase]
 
     def _run_on_device(self, image: DeviceImage, names: tuple[str, ...]) -> Result:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from .backends.backend import Backend
 from .backends.forks import keep_in_forks
-from .backends.placement import Placement
+from .backends.placement import ANYWHERE, Placement
 from .backends.registry import BACKENDS, named_backend
 from .backends.session import Session
 from .base.sizes import Size, format_size
 from .bundle import Bundle
+from .bundle.manifest import Graph
 from .bundle.precisions import FP32, PRECISIONS
 from .errors import BackendUnavailable, CheckFailed, InputError, PhasebakeError
 from .verify.first_load import prove_once
@@ -31,14 +32,25 @@ class Selection:
         return "\n".join([f"Running {self.session.description}", *reasons])
 
     def announce(self, sizes: Sequence[Size]) -> None:
-        """Each input runs at the nearest of `sizes`, which need not be the session's own."""
-        text = str(self).replace(
-            format_size(self.session.graph.size), " or ".join(map(format_size, sizes)), 1
-        )
+        """Each input runs at the nearest of `sizes`, of which the first is the session's own."""
+        text = str(self).replace(format_size(sizes[0]), " or ".join(map(format_size, sizes)), 1)
         # A warning, so that it shows even where logging is not set up.
         # As text, since a kept log record would keep the session, and its GPU memory, alive.
         level = logging.WARNING if self.passed_over or self.unasked_cpu else logging.INFO
         logger.log(level, "%s", text)
+
+
+def open_proved(bundle: Bundle, backend: Backend, graph: Graph, placement: Placement) -> Session:
+    """Open a session. Where its backend asks for that, it has agreed with the reference, now or earlier."""
+    session = keep_in_forks(backend.open(bundle, graph, placement))
+    if backend.checked_at_first_load or graph.path in bundle.manifest.unchecked:
+        try:
+            session.warm_up()
+            prove_once(bundle, session)
+        except BaseException:
+            session.close()
+            raise
+    return session
 
 
 def select_session(
@@ -47,28 +59,12 @@ def select_session(
     size: Size,
     backend: str = "auto",
     precision: str | None = None,
-    placement: Placement | None = None,
-    rolling_phase: int | None = None,
+    placement: Placement = ANYWHERE,
 ) -> Selection:
-    """Open a session. Where its backend asks for that, it has agreed with the reference, now or earlier."""
-    named, placement = named_backend(backend), placement or Placement()
+    if named := named_backend(backend):
+        return Selection(open_proved(bundle, named, named.graph_in(bundle, k, size, precision), placement))
 
-    def open_proved(chosen: Backend, precision: str | None) -> Session:
-        graph = chosen.graph_in(bundle, k, size, precision, rolling_phase)
-        session = keep_in_forks(chosen.open(bundle, graph, placement))
-        if chosen.checked_at_first_load or graph.path in bundle.manifest.unchecked:
-            try:
-                session.warm_up()
-                prove_once(bundle, session)
-            except BaseException:
-                session.close()
-                raise
-        return session
-
-    if named:
-        return Selection(open_proved(named, precision))
-
-    check_request(bundle, k, size, precision, placement, rolling_phase)
+    check_request(bundle, k, size, precision, placement)
     passed_over: dict[str, str] = {}
     absent: dict[str, str] = {}
     for candidate in _in_order(precision):
@@ -83,14 +79,14 @@ def select_session(
             passed_over[name] = f"this bundle's engines are {bundle.manifest.precision}."
         else:
             try:
-                *faster, last = [precision] if precision else candidate.usual_precisions(bundle)
-                for arithmetic in faster:
+                arithmetics = [precision] if precision else candidate.usual_precisions(bundle)
+                for graph in _graphs_in(bundle, candidate, k, size, arithmetics):
                     try:
-                        return Selection(open_proved(candidate, arithmetic), passed_over, True)
+                        session = open_proved(bundle, candidate, graph, placement)
+                        return Selection(session, passed_over, not candidate.on_gpu)
                     except CheckFailed as error:
-                        passed_over[f"{name} in {arithmetic}"] = str(error)
-                if _has_graph(candidate, bundle, k, size, last, rolling_phase):
-                    return Selection(open_proved(candidate, last), passed_over, not candidate.on_gpu)
+                        is_last = graph.precision == arithmetics[-1]
+                        passed_over[name if is_last else f"{name} in {graph.precision}"] = str(error)
             except InputError:
                 raise
             except PhasebakeError as error:  # a CUDA error, too little memory or a failed first run too
@@ -99,33 +95,25 @@ def select_session(
     raise BackendUnavailable(f"No backend can run this bundle here.{reasons}")
 
 
-def check_request(
-    bundle: Bundle,
-    k: int,
-    size: Size,
-    precision: str | None,
-    placement: Placement,
-    rolling_phase: int | None = None,
-) -> None:
+def check_request(bundle: Bundle, k: int, size: Size, precision: str | None, placement: Placement) -> None:
     """Refuse what no backend could serve. A precision that the bundle lacks may still be this CPU's own."""
     try:
-        bundle.find_graph(k, size, precision or FP32.name, "ort", rolling_phase)
+        bundle.find_graph(k, size, precision or FP32.name, "ort")
     except InputError:
         for backend in BACKENDS.values():
             if precision and backend.arithmetics and backend.is_tried_unnamed(placement):
                 with suppress(BackendUnavailable):
-                    if _has_graph(backend, bundle, k, size, precision, rolling_phase):
+                    if _graphs_in(bundle, backend, k, size, [precision]):
                         return
         raise
 
 
-def _has_graph(
-    backend: Backend, bundle: Bundle, k: int, size: Size, precision: str, rolling_phase: int | None
-) -> bool:
-    with suppress(InputError):
-        backend.graph_in(bundle, k, size, precision, rolling_phase)
-        return True
-    return False
+def _graphs_in(bundle: Bundle, backend: Backend, k: int, size: Size, precisions: list[str]) -> list[Graph]:
+    graphs = []
+    for precision in precisions:
+        with suppress(InputError):
+            graphs.append(backend.graph_in(bundle, k, size, precision))
+    return graphs
 
 
 def _in_order(precision: str | None) -> list[Backend]:

@@ -94,14 +94,6 @@ class Backend:
             )
         return exact.model_copy(update={"precision": precision})
 
-    def runs_as(self, bundle: Bundle, graph: Graph) -> list[Graph]:
-        """A bundle's graph in each of the usual precisions that it is run in, if any."""
-        usual = self.usual_precisions(bundle)
-        if graph.target not in (self.target, "portable") or graph.precision not in usual:
-            return []
-        graphs = (self.graph_in(bundle, graph.k, graph.size, name, graph.rolling_phase) for name in usual)
-        return [one for one in graphs if one.path == graph.path]
-
     def open(self, bundle: Bundle, graph: Graph, placement: Placement) -> Session:
         """Load a graph, without checking its results."""
         if reason := self.ruled_out_by(placement):

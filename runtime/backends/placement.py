@@ -30,20 +30,17 @@ class Placement:
         allow_host_code: bool,
         threads: int | None = None,
     ) -> "Placement":
-        if threads is not None:
-            if not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
-                raise InputError(
-                    f"--threads must be a whole number from 1 to {MAX_THREADS}; got {threads!r}."
-                )
-            threads = int(threads)
-        folder = None if cache_dir is None else Path(cache_dir).expanduser()
-        if device is None or str(device) == "cpu":
-            return cls(None, device is not None, folder, allow_host_code, threads)
-        match = re.fullmatch(r"cuda|(?:cuda:)?(\d+)", str(device))
-        if not match:
+        if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):
+            raise InputError(f"--threads must be a whole number from 1 to {MAX_THREADS}; got {threads!r}.")
+        cpu, gpu = str(device) == "cpu", re.fullmatch(r"cuda|(?:cuda:)?(\d+)", str(device))
+        if not (device is None or cpu or gpu):
             raise InputError(f"{device!r} is not a device. Give cpu, cuda, cuda:N or a GPU's number.")
-        return cls(int(match[1] or 0), False, folder, allow_host_code, threads)
+        folder = None if cache_dir is None else Path(cache_dir).expanduser()
+        return cls(int(gpu[1] or 0) if gpu else None, cpu, folder, allow_host_code, threads and int(threads))
 
     def with_threads(self, identity: str) -> str:
         """A CPU session's identity. A latency holds only for the threads that it was measured with."""
         return identity if self.threads is None else f"{identity}, {self.threads} threads"
+
+
+ANYWHERE = Placement()

@@ -8,11 +8,12 @@ import re
 import shlex
 import shutil
 import sys
-from importlib import metadata
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from ..errors import NotInstalled
+from ..errors import BackendUnavailable, NotInstalled, library_errors
 
 PYTHON = f'"{sys.executable}"' if os.name == "nt" else shlex.quote(sys.executable)
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -35,6 +36,12 @@ def require(extra: str, purpose: str, *modules: str) -> None:
     missing = [module for module in modules if not is_installed(module)]
     if missing:
         raise NotInstalled(f"{purpose} needs {', '.join(missing)}. Run: {install_command(extra)}")
+
+
+def import_required(extra: str, purpose: str, module: str) -> Any:
+    require(extra, purpose, module)
+    with library_errors(module, "be imported", BackendUnavailable):
+        return import_module(module)
 
 
 def require_exporter(purpose: str) -> None:

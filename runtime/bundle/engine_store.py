@@ -127,27 +127,22 @@ def find_engine(
         if engine.record.graph_digest == digest
         or (engine.record.graph == graph.path and folder.is_relative_to(bundle.root))
     ]
-    # Standard before RTX, and tuned before compatible: the likely order of speed.
-    candidates.sort(
-        key=lambda e: (
-            not BUILDERS[e.record.builder].standard,
-            e.record.gpu != gpu.arch,
-            e.record.version_compatible,
-        )
-    )
     refusals = []
-    for engine in candidates:
+    for engine in sorted(candidates, key=lambda engine: _slowness(engine.record, gpu)):
         library = by_builder.get(engine.record.builder)
         reason = _misfit(engine.record, digest, gpu, library, allow_host_code)
-        if reason is None and not engine.is_intact():
-            reason = "is damaged"
-        if reason is None and library is not None:
+        if library and not reason and engine.is_intact():
             return engine, library
-        refusals.append(f"{engine.path.name} {reason}")
+        refusals.append(f"{engine.path.name} {reason or 'is damaged'}")
     found = f" ({'; '.join(refusals)})" if refusals else ""
     raise BackendUnavailable(
         f"No engine for {graph.label} fits {gpu.name}{found}. Run: phasebake build {bundle.root}"
     )
+
+
+def _slowness(record: EngineRecord, gpu: Gpu) -> tuple[bool, ...]:
+    """Standard before RTX, and tuned before compatible: the likely order of speed."""
+    return not BUILDERS[record.builder].standard, record.gpu != gpu.arch, record.version_compatible
 
 
 def _misfit(

@@ -30,7 +30,10 @@ class Bundle:
         self.manifest = read_manifest(self.root)
         self.bit_depth = check_bit_depth(bit_depth) or self.manifest.model.bit_depth
         self._verified: dict[str, tuple[int, int]] = {}
-        for name in self._named_files():
+        names = [*self.manifest.files, *filter(None, (self.manifest.head, self.manifest.fusion))]
+        for graph in self.manifest.graphs:
+            names += [graph.path, *graph.weights, graph.reference_input, graph.reference]
+        for name in dict.fromkeys(names):
             self._check_present(name)
 
     def __fspath__(self) -> str:
@@ -111,13 +114,6 @@ class Bundle:
     def exact_graph(self, k: int, size: Size) -> Graph:
         """The FP32 graph for CPUs, which every K and size has."""
         return self.find_graph(k, size, FP32.name, "ort")
-
-    def _named_files(self) -> list[str]:
-        manifest = self.manifest
-        names = [*manifest.files, *filter(None, (manifest.head, manifest.fusion))]
-        for graph in manifest.graphs:
-            names += [graph.path, *graph.weights, graph.reference_input, graph.reference]
-        return list(dict.fromkeys(names))
 
     def _check_present(self, name: str) -> None:
         path = self.root / name

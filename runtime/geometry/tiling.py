@@ -93,11 +93,12 @@ def tile(
 
     Windows of `relative` depth are first fitted to one resized pass over the whole image.
     """
-    specs = {output.name: output for output in session.graph.outputs}
+    graph = session.graph
+    specs = {output.name: output for output in graph.outputs}
     blend = "dense" in specs
     fetched = list(dict.fromkeys("dense" if name == "labels" and blend else name for name in names))
     size: Size = image.shape[:2]
-    rows, columns = (plan_spans(size[i], session.graph.size[i], patch, stride, blend) for i in (0, 1))
+    rows, columns = (plan_spans(size[i], graph.size[i], patch, stride, blend) for i in (0, 1))
     height, width = output_size(size, stride)
     results = {name: np.empty((*specs[name].shape[1:-2], height, width), specs[name].dtype) for name in names}
     blenders = {
@@ -105,10 +106,15 @@ def tile(
     }
     windows = list(product(rows, columns))
     origins = [(row.origin, column.origin) for row, column in windows]
-    if relative and len(windows) > 1:
-        runs = _run_on_one_scale(image, session, origins, fetched, stride)
+    tall, wide = graph.size
+    crops = (reflect_to(image[top : top + tall, left : left + wide], graph.size) for top, left in origins)
+    if relative and len(windows) > 1:  # the guide's pass shares the first batch with the windows
+        framing, with_dense = Framing(size, graph.size, stride), list(dict.fromkeys(["dense", *fetched]))
+        runs = _run_in_batches(session, chain([framing.apply(image)], crops), with_dense)
+        guide = DepthGuide(framing, next(runs)["dense"][0].copy())  # a view would keep its whole batch
+        runs = map(guide.fit, runs, origins)
     else:
-        runs = _run_in_batches(session, _crops(image, origins, session.graph.size), fetched)
+        runs = _run_in_batches(session, crops, fetched)
     for (row, column), maps in zip(windows, runs, strict=True):
         blocks = {
             name: blender.add(maps[name].reshape(-1, *maps[name].shape[-2:]), row, column)
@@ -121,21 +127,6 @@ def tile(
         for name in names:
             results[name][..., row.finished, column.finished] = blocks[name]
     return results
-
-
-def _crops(image: np.ndarray, origins: Sequence[Size], size: Size) -> Iterator[np.ndarray]:
-    return (reflect_to(image[top:, left:][: size[0], : size[1]], size) for top, left in origins)
-
-
-def _run_on_one_scale(
-    image: np.ndarray, session: Session, origins: Sequence[Size], names: Sequence[str], stride: int
-) -> Iterator[dict[str, np.ndarray]]:
-    """The guide's pass shares the first batch with the windows."""
-    framing = Framing(image.shape[:2], session.graph.size, stride)
-    images = chain([framing.apply(image)], _crops(image, origins, framing.graph))
-    runs = _run_in_batches(session, images, list(dict.fromkeys(["dense", *names])))
-    guide = DepthGuide(framing, next(runs)["dense"][0].copy())  # a view would keep its whole batch
-    return map(guide.fit, runs, origins)
 
 
 def _run_in_batches(

@@ -101,17 +101,7 @@ def _decode(image: Image.Image, name: str, bit_depth: int | None) -> np.ndarray:
 
 
 def _checked(array: np.ndarray) -> np.ndarray:
-    if array.size == 0:
-        advice = "It is empty."
-    elif array.ndim == 4:
-        advice = "For several images, use `batch`."
-    elif array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
-        advice = "It looks channels-first: use `array.transpose(1, 2, 0)`."
-    elif array.ndim != 3 or array.shape[2] != 3:
-        advice = "For grey or RGBA pixels, pass `PIL.Image.fromarray(array)`."
-    elif array.dtype != np.uint8:
-        advice = "Scale it to 0-255, not normalised, and cast it to uint8."
-    else:
-        check_pixels(array.shape[:2], "the image")
-        return array
-    raise InputError(f"An image must be uint8 H x W x 3 RGB; got {array.dtype} {array.shape}. {advice}")
+    if array.size == 0 or array.shape[2:] != (3,) or array.dtype != np.uint8:
+        raise InputError(f"An image must be uint8 H x W x 3 RGB, not empty; got {array.dtype} {array.shape}.")
+    check_pixels(array.shape[:2], "the image")
+    return array

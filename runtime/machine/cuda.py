@@ -1,7 +1,7 @@
 """Checked calls into the CUDA runtime."""
 
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -24,6 +24,12 @@ def cuda_call(name: str, *arguments: Any) -> Any:
     if status != cudart().cudaError_t.cudaSuccess:
         raise CudaError(f"{name} failed: {status.name}")
     return values[0] if values else None
+
+
+def cuda_release(name: str, handle: Any) -> None:
+    # After a fault every call repeats it, and the first report names the cause. At exit CUDA may be gone.
+    with suppress(CudaError):
+        cuda_call(name, handle)
 
 
 @contextmanager

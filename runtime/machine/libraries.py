@@ -1,10 +1,9 @@
 """The two TensorRT libraries, and which of them load here."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, Literal
 
-from ..base.extras import install_command, is_installed, require
+from ..base.extras import import_required, install_command, is_installed
 from ..errors import BackendUnavailable, NotInstalled
 from .gpus import Gpu, check_driver, driver_version
 from .installation import builds_of, remedy, version_tuple
@@ -52,12 +51,7 @@ class TensorRtLibrary:
 
 
 def load_tensorrt(builder: Builder) -> TensorRtLibrary:
-    name = builder.module
-    require(builder.name, f"The {builder.name} builder", name)
-    try:
-        module = import_module(name)
-    except (ImportError, OSError) as error:
-        raise BackendUnavailable(f"{name} is installed but does not load: {error}") from error
+    module = import_required(builder.name, f"The {builder.name} builder", builder.module)
     if version_tuple(module.__version__) < builder.oldest:
         oldest = ".".join(map(str, builder.oldest))
         raise BackendUnavailable(f"TensorRT {module.__version__} is too old: install {oldest} or later.")

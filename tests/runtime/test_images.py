@@ -188,19 +188,19 @@ def test_a_damaged_file_is_read_or_named(tmp_path, suffix):
 
 
 @pytest.mark.parametrize(
-    ("image", "advice"),
+    ("image", "message"),
     [
-        (PHOTO / 255, "cast it to uint8"),
-        (PHOTO.transpose(2, 0, 1), "channels-first"),
-        (PHOTO[:0], "empty"),
-        (GREY, "grey or RGBA"),
-        (PHOTO[None], "use `batch`"),
+        (PHOTO / 255, "must be uint8 .* got float64"),
+        (PHOTO.transpose(2, 0, 1), r"H x W x 3 .* got uint8 \(3, "),
+        (PHOTO[:0], r"not empty; got uint8 \(0, "),
+        (GREY, "H x W x 3"),
+        (PHOTO[None], r"H x W x 3 .* got uint8 \(1, "),
         (PHOTO.tolist(), "got list"),
         ("absent.png", "No such file"),
     ],
 )
-def test_what_is_not_an_image_gets_advice(segmenter, image, advice):
-    with pytest.raises(InputError, match=advice):
+def test_what_is_not_an_image_is_refused(segmenter, image, message):
+    with pytest.raises(InputError, match=message):
         segmenter(image)
 
 

@@ -3,10 +3,9 @@
 import sys
 import threading
 from functools import cache, partial
-from importlib import import_module
 from typing import Any
 
-from ...base.extras import install_command, require
+from ...base.extras import import_required, install_command
 from ...bundle.precisions import BF16, FP32, Precision
 from ...errors import BackendUnavailable, library_errors
 
@@ -19,14 +18,11 @@ openvino_errors = partial(library_errors, "OpenVINO")
 
 def import_openvino() -> Any:
     """`import openvino` sends a usage event, unless its telemetry package is absent. So that is hidden."""
-    require("openvino", "This backend", "openvino")
     with _importing:
         present = sys.modules.get(_TELEMETRY)
         sys.modules[_TELEMETRY] = None  # type: ignore[assignment]
         try:
-            openvino = import_module("openvino")
-        except ImportError as error:
-            raise BackendUnavailable(f"OpenVINO is installed, but does not load: {error}") from error
+            openvino = import_required("openvino", "This backend", "openvino")
         finally:
             del sys.modules[_TELEMETRY]
             if present:

@@ -1,23 +1,15 @@
 """What the ONNX Runtime backends share."""
 
 from functools import partial
-from importlib import import_module
 from typing import Any
 
-from ...base.extras import require
-from ...errors import BackendUnavailable, library_errors
+from ...errors import library_errors
 from ...machine.installation import installed_version
 from ..backend import TritonBackend
 
 ORT_WHEELS = ("onnxruntime", "onnxruntime-gpu")
 IN_TRITON = TritonBackend("onnxruntime", "onnxruntime_onnx")
 ort_errors = partial(library_errors, "ONNX Runtime")
-
-
-def import_onnxruntime(extra: str) -> Any:
-    require(extra, "This backend", "onnxruntime")
-    with ort_errors("be imported", BackendUnavailable):
-        return import_module("onnxruntime")
 
 
 def wheel_clash() -> str | None:

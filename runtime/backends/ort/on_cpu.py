@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...base.extras import require
+from ...base.extras import import_required, require
 from ...bundle import Bundle
 from ...bundle.manifest import Graph
 from ...errors import PhasebakeError
 from ..backend import Backend
-from ..placement import Placement
+from ..placement import ANYWHERE, Placement
 from ..session import Session, as_input
-from .library import IN_TRITON, import_onnxruntime, ort_errors, session_options
+from .library import IN_TRITON, ort_errors, session_options
 
 
 class OrtCpuSession(Session):
@@ -23,9 +23,9 @@ class OrtCpuSession(Session):
     backend = "ort-cpu"
 
     def __init__(
-        self, bundle: Bundle, graph: Graph, placement: Placement | None = None, rounded: bool = False
+        self, bundle: Bundle, graph: Graph, placement: Placement = ANYWHERE, rounded: bool = False
     ) -> None:
-        ort, placement = import_onnxruntime("cpu"), placement or Placement()
+        ort = import_required("cpu", "This backend", "onnxruntime")
         self.graph = graph
         precision = graph.floats
         self.rounded = not precision.has_ort_kernels or (rounded and not precision.exact)

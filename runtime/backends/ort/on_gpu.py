@@ -8,14 +8,13 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...base.extras import is_installed, pip_command
+from ...base.extras import import_required, is_installed, pip_command
 from ...base.files import digest_of, user_cache
 from ...bundle import Bundle
 from ...bundle.manifest import Graph
@@ -26,7 +25,7 @@ from ...machine.libraries import STANDARD, load_tensorrt
 from ..backend import Backend
 from ..placement import Placement
 from ..session import Session, as_input
-from .library import IN_TRITON, import_onnxruntime, ort_errors, session_options, wheel_clash
+from .library import IN_TRITON, ort_errors, session_options, wheel_clash
 
 logger = logging.getLogger("phasebake")
 
@@ -35,29 +34,10 @@ PROVIDER_PRECISION_NOTE = (
     "network, which may run an FP16 graph in FP32 or TF32. The tensorrt backend keeps the graph's precision."
 )
 
-
 # The provider of ONNX Runtime 1.21 to 1.32 links this major version.
 PROVIDER_TENSORRT = 10
-
-
-@dataclass(frozen=True)
-class Provider:
-    backend: str
-    name: str
-    builds_engines: bool = False
-
-
-CUDA = Provider("ort-cuda", "CUDAExecutionProvider")
-TENSORRT = Provider("ort-tensorrt", "TensorrtExecutionProvider", builds_engines=True)
-
-
-def import_gpu_onnxruntime(provider: Provider) -> Any:
-    ort = import_onnxruntime("gpu")
-    if provider.name not in ort.get_available_providers():
-        if clash := wheel_clash():
-            raise BackendUnavailable(f"{clash} {remedy(driver_version())}")
-        raise NotInstalled(f"This ONNX Runtime has no {provider.name}. {remedy(driver_version())}")
-    return ort
+CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
+_BACKEND_OF = {CUDA: "ort-cuda", TENSORRT: "ort-tensorrt"}
 
 
 def load_providers_tensorrt() -> None:
@@ -86,37 +66,36 @@ def profile_settings(graph: Graph) -> dict[str, str]:
 
 
 def create_session(
-    ort: Any,
-    model: str | bytes,
-    provider: Provider,
-    device: int,
-    cache: Path,
-    profile: dict[str, str] | None = None,
+    ort: Any, model: str, provider: str, device: int, cache: Path, profile: dict[str, str] | None = None
 ) -> Any:
     """A session that is really on the GPU: left alone, ONNX Runtime moves to the CPU without an error."""
     # TF32 would put FP32 products outside their gate.
-    providers: list[tuple[str, dict[str, Any]]] = [(CUDA.name, {"device_id": device, "use_tf32": 0})]
-    if provider.builds_engines:
+    providers: list[tuple[str, dict[str, Any]]] = [(CUDA, {"device_id": device, "use_tf32": 0})]
+    if provider == TENSORRT:
         cache.mkdir(parents=True, exist_ok=True)
         # No FP16 flag: it would let TensorRT undo the precision plan's FP32 steps.
         settings = {"device_id": device, "trt_engine_cache_enable": True, "trt_engine_cache_path": str(cache)}
-        providers.insert(0, (provider.name, settings | (profile or {})))
+        providers.insert(0, (provider, settings | (profile or {})))
         load_providers_tensorrt()
     # ONNX Runtime prints its complaints, and stdout may be a JSON document.
-    with ort_errors(f"start {provider.name}", BackendUnavailable), redirect_stdout(sys.stderr):
+    with ort_errors(f"start {provider}", BackendUnavailable), redirect_stdout(sys.stderr):
         ort.preload_dlls()
         session = ort.InferenceSession(model, session_options(ort), providers=providers, enable_fallback=0)
-    if session.get_providers()[0] != provider.name:
-        raise BackendUnavailable(f"ONNX Runtime could not start {provider.name}. {remedy(driver_version())}")
+    if session.get_providers()[0] != provider:
+        raise BackendUnavailable(f"ONNX Runtime could not start {provider}. {remedy(driver_version())}")
     return session
 
 
 class OrtGpuSession(Session):
-    def __init__(self, provider: Provider, bundle: Bundle, graph: Graph, placement: Placement) -> None:
-        ort, device = import_gpu_onnxruntime(provider), placement.gpu or 0
+    def __init__(self, provider: str, bundle: Bundle, graph: Graph, placement: Placement) -> None:
+        ort, device = import_required("gpu", "This backend", "onnxruntime"), placement.gpu or 0
+        if provider not in ort.get_available_providers():
+            if clash := wheel_clash():
+                raise BackendUnavailable(f"{clash} {remedy(driver_version())}")
+            raise NotInstalled(f"This ONNX Runtime has no {provider}. {remedy(driver_version())}")
         gpu = find_gpu(device)
         check_driver(gpu.driver, onnxruntime_build())
-        self.backend, self.graph = provider.backend, graph
+        self.backend, self.graph = _BACKEND_OF[provider], graph
         self.where = f"ONNX Runtime {ort.__version__}, {gpu.name}"
         self.identity = f"{self.backend}, {self.where}, driver {gpu.driver}"
         # The provider's own cache key ignores the weights.
@@ -125,7 +104,7 @@ class OrtGpuSession(Session):
         self._lock = threading.Lock()
         self._ort, self._device, model = ort, device, str(bundle.graph_file(graph))
         self._session = create_session(ort, model, provider, device, cache, profile_settings(graph))
-        if provider.builds_engines:
+        if provider == TENSORRT:
             logger.warning(PROVIDER_PRECISION_NOTE)
         self._bind(self._session, graph.batch)
 
@@ -174,14 +153,14 @@ class OrtGpuSession(Session):
 
 BACKENDS = (
     Backend(
-        name=TENSORRT.backend,
+        name=_BACKEND_OF[TENSORRT],
         device="gpu",
         target="portable",
         load=partial(OrtGpuSession, TENSORRT),
         only_when_named="it builds for minutes at first load",
     ),
     Backend(
-        name=CUDA.backend,
+        name=_BACKEND_OF[CUDA],
         device="gpu",
         target="ort",
         load=partial(OrtGpuSession, CUDA),

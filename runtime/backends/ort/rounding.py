@@ -10,21 +10,9 @@ import onnx
 from onnx import TensorProto, helper
 
 _HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_MOVES_ONLY = frozenset(
-    {
-        "Concat",
-        "Expand",
-        "Gather",
-        "Identity",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
-    }
-)
-_TYPED_BY_ATTRIBUTE = frozenset({"Constant", "ConstantOfShape"})
+_RESHAPES = ("Expand", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_MOVES_ONLY = (*_RESHAPES, "Concat", "Gather", "Slice", "Split")
+_TYPED_BY_ATTRIBUTE = ("Cast", "Constant", "ConstantOfShape")
 
 
 def with_rounding(path: Path) -> bytes:
@@ -42,7 +30,7 @@ def with_rounding(path: Path) -> bytes:
         for index, name in enumerate(node.output):
             if types.get(name) not in _HALF_TYPES or node.op_type in _MOVES_ONLY:
                 continue
-            if node.op_type == "Cast" or node.op_type in _TYPED_BY_ATTRIBUTE:
+            if node.op_type in _TYPED_BY_ATTRIBUTE:
                 node.output[index] = f"{name}/rounded"
             else:
                 node.output[index] = f"{name}/exact"

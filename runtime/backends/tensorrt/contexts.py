@@ -7,10 +7,12 @@ from ...errors import BackendUnavailable, PhasebakeError
 from .cuda_runner import CudaRunner
 from .kernel_cache import KernelCache
 
-REMEDY = (
-    "If `phasebake doctor` finds nothing wrong and the GPU has memory free, "
-    "run `phasebake build --force` here."
-)
+
+def could_not(action: str) -> BackendUnavailable:
+    return BackendUnavailable(
+        f"TensorRT could not {action}; its message is above. If `phasebake doctor` finds nothing wrong "
+        "and the GPU has memory free, run `phasebake build --force` here."
+    )
 
 
 class Contexts:
@@ -47,9 +49,7 @@ class Contexts:
     def _create(self, count: int) -> Any:
         graph, context = self._graph, self._engine.create_execution_context(*self._arguments)
         if context is None:
-            raise BackendUnavailable(
-                f"TensorRT could not make a context for {graph.label}; its message is above. {REMEDY}"
-            )
+            raise could_not(f"make a context for {graph.label}")
         shape = graph.input.shape_for(count)
         if graph.variable_batch and not context.set_input_shape(graph.input.name, shape):
             raise PhasebakeError(f"TensorRT refused a batch of {count} for {graph.label}.")

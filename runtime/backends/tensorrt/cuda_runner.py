@@ -12,7 +12,7 @@ import numpy as np
 
 from ...bundle.manifest import Graph, TensorSpec
 from ...errors import InputError, PhasebakeError
-from ...machine.cuda import CudaError, cuda_call, cudart, on_device
+from ...machine.cuda import CudaError, cuda_call, cuda_release, cudart, on_device
 from .device_array import DeviceArray, Pool, read_interface
 
 logger = logging.getLogger("phasebake")
@@ -72,10 +72,8 @@ class CudaRunner:
         if count not in graph.batch_sizes or images.shape[1:] != (*graph.size, 3) or images.dtype != np.uint8:
             raise InputError(f"Expected uint8 {graph.images_shape}; got {images.dtype} {images.shape}.")
         with self._turn() as enqueue:
-            source, staged = (
-                self._pinned_buffer(self._input.name),
-                {n: self._pinned_buffer(n) for n in outputs},
-            )
+            source = self._pinned_buffer(self._input.name)
+            staged = {name: self._pinned_buffer(name) for name in outputs}
             source[:count] = images.transpose(0, 3, 1, 2) if graph.planar else images
             self._launch(enqueue, count, source.ctypes.data, {n: staged[n].ctypes.data for n in outputs})
             return {name: staged[name][:count].copy() for name in outputs}
@@ -168,14 +166,8 @@ class CudaRunner:
 
     def _own(self, create: str, release: str, *arguments: Any) -> Any:
         handle = cuda_call(create, *arguments)
-        self._resources.callback(_release, release, handle)
+        self._resources.callback(cuda_release, release, handle)
         return handle
-
-
-def _release(function: str, handle: Any) -> None:
-    # After a fault every CUDA call repeats it, and the first report is the one that names the cause.
-    with suppress(CudaError):
-        cuda_call(function, handle)
 
 
 def _byte_count(spec: TensorSpec) -> int:

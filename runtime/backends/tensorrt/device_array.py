@@ -10,7 +10,7 @@ import numpy as np
 
 from ...bundle.manifest import Graph
 from ...errors import InputError
-from ...machine.cuda import CudaError, cuda_call
+from ...machine.cuda import cuda_call, cuda_release
 
 SPARES_OF_A_SIZE = 4
 
@@ -42,7 +42,7 @@ class Pool:
     def _trim(self, spares: list[int]) -> None:
         with suppress(IndexError):
             while len(spares) > self._room:
-                _free(spares.pop())
+                cuda_release("cudaFree", spares.pop())
 
 
 class DeviceArray:
@@ -81,8 +81,3 @@ def read_interface(array: Any, graph: Graph, device: int) -> tuple[int, int | No
     if (owner := cuda_call("cudaPointerGetAttributes", address).device) != device:
         raise InputError(f"The image is on GPU {owner}, and the engine on GPU {device}.")
     return address, interface.get("stream"), leading
-
-
-def _free(address: int) -> None:
-    with suppress(CudaError):  # at exit the context may be gone, and its memory with it
-        cuda_call("cudaFree", address)

@@ -20,7 +20,7 @@ from ...machine.libraries import BUILDERS, TensorRtLibrary, tensorrt_libraries
 from ..backend import Backend, TritonBackend
 from ..placement import Placement
 from ..session import Session
-from .contexts import REMEDY, Contexts
+from .contexts import Contexts, could_not
 from .cuda_runner import CudaRunner
 from .kernel_cache import KernelCache
 
@@ -57,24 +57,20 @@ class TensorRtSession(Session):
     def close(self) -> None:
         self._finalizer()
 
-    def _load(self, library: TensorRtLibrary, engine: Engine, cache_folder: Path) -> None:
-        trt, kernels = library.module, None
-
-        def keep(created: Any, action: str) -> Any:
-            if created is None:
-                raise BackendUnavailable(
-                    f"TensorRT could not {action} {engine.path}; its message is above. {REMEDY}"
-                )
-            self._objects.append(created)
-            return created
-
-        runtime = keep(_start_runtime(trt), "start for")
+    def _load(self, library: TensorRtLibrary, engine: Engine, folder: Path) -> None:
+        trt = library.module
+        try:
+            self._objects.append(runtime := trt.Runtime(_logger(trt)))
+        except TypeError:  # the bindings' word for a factory that returned nothing
+            raise could_not(f"start for {engine.path}") from None
         if engine.record.version_compatible:
             runtime.engine_host_code_allowed = True
-        loaded = keep(runtime.deserialize_cuda_engine(engine.path.read_bytes()), "load")
+        if (loaded := runtime.deserialize_cuda_engine(engine.path.read_bytes())) is None:
+            raise could_not(f"load {engine.path}")
+        self._objects.append(loaded)
         self._check_tensors(trt, loaded, engine)
-        if not BUILDERS[library.builder].standard:
-            kernels = keep(KernelCache(loaded, cache_folder, self.identity), "cache the kernels of")
+        is_standard = BUILDERS[library.builder].standard
+        self._objects.append(kernels := None if is_standard else KernelCache(loaded, folder, self.identity))
         self._objects.append(contexts := Contexts(trt, loaded, kernels, self.graph, self._runner))
         self._runner.capture(contexts.enqueue)
 
@@ -90,13 +86,6 @@ class TensorRtSession(Session):
         }
         if found != expected:
             raise BackendUnavailable(f"{engine.path} has the tensors {found}; the bundle has {expected}.")
-
-
-def _start_runtime(trt: Any) -> Any:
-    try:
-        return trt.Runtime(_logger(trt))
-    except TypeError:  # the bindings' word for a factory that returned nothing
-        return None
 
 
 @cache
