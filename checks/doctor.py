@@ -53,8 +53,9 @@ def examine_backends(run_on: Callable[[Backend], str]) -> list[Finding]:
 
 
 def examine_tools() -> list[Finding]:
-    tools = {"CPU": _describe_cpu, "GPU": _try_gpu, "build": _try_builder, "export": _try_exporter}
-    return [_examine(name, attempt) for name, attempt in tools.items()]
+    cpu = Finding("CPU", True, ": ".join(filter(None, (cpu_name(), instruction_sets()))))
+    tools = {"GPU": _try_gpu, "build": _try_builder, "export": _try_exporter}
+    return [cpu, *(_examine(name, attempt) for name, attempt in tools.items())]
 
 
 def problems() -> list[str]:
@@ -79,10 +80,6 @@ def _examine(name: str, attempt: Callable[[], str]) -> Finding:
         return Finding(name, True, attempt())
     except PhasebakeError as error:
         return Finding(name, False, str(error))
-
-
-def _describe_cpu() -> str:
-    return ": ".join(filter(None, (cpu_name(), instruction_sets())))
 
 
 def _require_gpu() -> None:

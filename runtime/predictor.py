@@ -53,6 +53,7 @@ class Predictor:
         self.sizing = sizing
         self.graph = selection.session.graph
         """At the first size. The others differ only in their shapes."""
+        self.k, self.outputs, self.backend = self.graph.k, self.graph.output_names, selection.session.backend
         self.sizes = tuple(sizes) or (self.graph.size,)
         self._placement = placement
         self._sessions: dict[tuple[Size, int | None], Session] = {(self.graph.size, None): selection.session}
@@ -94,18 +95,6 @@ class Predictor:
             raise InputError("Give either K or a latency budget, not both.")
         selection.announce(sizes)
         return cls(opened, selection, sizes, placement, sizing, bit_depth)
-
-    @property
-    def k(self) -> int:
-        return self.graph.k
-
-    @property
-    def backend(self) -> str:
-        return self.selection.session.backend
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return self.graph.output_names
 
     def __call__(
         self,

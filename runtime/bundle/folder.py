@@ -29,6 +29,9 @@ class Bundle:
         self.root = Path(root).expanduser().resolve()
         self.manifest = read_manifest(self.root)
         self.bit_depth = check_bit_depth(bit_depth) or self.manifest.model.bit_depth
+        self.ks = sorted({graph.k for graph in self.manifest.graphs})
+        self.default_k = DEFAULT_K if DEFAULT_K in self.ks else self.ks[-1]
+        self.sizes = list(dict.fromkeys(graph.size for graph in self.manifest.graphs))
         self._verified: dict[str, tuple[int, int]] = {}
         names = [*self.manifest.files, *filter(None, (self.manifest.head, self.manifest.fusion))]
         for graph in self.manifest.graphs:
@@ -69,18 +72,6 @@ class Bundle:
     def graph_digest(self, graph: Graph) -> str:
         """Identifies a graph together with its weights."""
         return digest_of(*(self.manifest.files[name].sha256 for name in (graph.path, *graph.weights)))
-
-    @property
-    def ks(self) -> list[int]:
-        return sorted({graph.k for graph in self.manifest.graphs})
-
-    @property
-    def sizes(self) -> list[Size]:
-        return list(dict.fromkeys(graph.size for graph in self.manifest.graphs))
-
-    @property
-    def default_k(self) -> int:
-        return DEFAULT_K if DEFAULT_K in self.ks else self.ks[-1]
 
     def k_and_size(self, k: int | None, size: SizeLike | None) -> tuple[int, Size]:
         """Those asked for, or else the default K and the first size."""

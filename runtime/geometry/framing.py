@@ -13,12 +13,11 @@ from ..bundle.manifest import Graph
 from ..errors import InputError
 from .resampling import Axis, resample, resample_labels
 
-SIZINGS = ("resize", "tile")
 MAX_DENSE_BYTES = 1 << 31
 
 
 def check_sizing(sizing: str) -> str:
-    if sizing not in SIZINGS:
+    if sizing not in ("resize", "tile"):
         raise InputError(f"The sizing must be resize or tile; got {sizing!r}.")
     return sizing
 

@@ -55,6 +55,6 @@ def test_the_scripts_report_nothing(files_left_by):
 
 
 def test_openvino_is_imported_in_one_place_and_nncf_in_none():
-    pattern = re.compile(r"""^\s*(import|from) (openvino|nncf)|import_module\(["'](openvino|nncf)""", re.M)
+    pattern = re.compile(r"""^\s*(import|from) (openvino|nncf)|import_\w+\(.*["'](openvino|nncf)""", re.M)
     found = [path.name for path in sources(*LAYERS, "scripts", "tests") if pattern.search(path.read_text())]
     assert found == ["library.py"]

@@ -49,7 +49,11 @@ class OpenVinoSession(Session):
             if stored := find_compiled(folder, key):
                 compiled = core().import_model(stored.read_bytes(), "CPU", settings)
             else:
-                compiled = core().compile_model(_fixed_model(str(path), graph), "CPU", settings)
+                model: Any = str(path)
+                if graph.variable_batch:
+                    model = core().read_model(model)
+                    model.reshape(list(graph.input.shape_for(1)))
+                compiled = core().compile_model(model, "CPU", settings)
                 store_compiled(folder, key, compiled.export_model().getbuffer())
             if compiled.get_property(PRECISION_HINT) != settings[PRECISION_HINT]:
                 raise BackendUnavailable(f"OpenVINO does not run {floats.name} on this CPU.")
@@ -79,14 +83,6 @@ class OpenVinoSession(Session):
     def close(self) -> None:
         with self._lock:
             self._request, self._unread = None, {}
-
-
-def _fixed_model(path: str, graph: Graph) -> Any:
-    if not graph.variable_batch:
-        return path
-    model = core().read_model(path)
-    model.reshape(list(graph.input.shape_for(1)))
-    return model
 
 
 BACKENDS = (
