@@ -8,6 +8,10 @@ import onnxruntime
 import pytest
 
 from phasebake.runtime import BackendUnavailable, InputError, Predictor
+from phasebake.runtime.backends.backend import Backend
+from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
+from phasebake.runtime.backends.registry import BACKENDS
+from phasebake.runtime.bundle.precisions import BF16, FP32
 from phasebake.runtime.verify.agreement import relative_l2
 from tests.support.models import tiny
 
@@ -124,3 +128,32 @@ def test_ort_tensorrt_names_the_tensorrt_that_it_links(segmentation_bundle, clai
     gpu_double.__version__ = "11.4.0.106"
     with pytest.raises(BackendUnavailable, match=r"needs TensorRT 10.*has 11\.4.*tensorrt-cu13==10"):
         Predictor.load(segmentation_bundle, backend="ort-tensorrt")
+
+
+@pytest.mark.parametrize(
+    ("wrong_in", "taken", "passed_over"),
+    [
+        ({"bf16"}, "lowering", ["lowering in bf16"]),
+        ({"bf16", "fp32"}, "ort-cpu", ["lowering in bf16", "lowering"]),
+    ],
+)
+def test_auto_tries_each_arithmetic_of_a_backend_in_turn(
+    segmentation_bundle, no_gpu, monkeypatch, wrong_in, taken, passed_over
+):
+    """On any CPU: OpenVINO has two arithmetics only on some."""
+
+    class Lowering(OrtCpuSession):
+        backend = "lowering"
+
+        def __init__(self, bundle, graph, placement):
+            super().__init__(bundle, bundle.exact_graph(graph.k, graph.size))
+            self.graph, self.identity = graph, f"{graph.precision} {sorted(wrong_in)}"
+
+        def run(self, images, outputs):
+            return super().run(~images if self.graph.precision in wrong_in else images, outputs)
+
+    lowering = Backend("lowering", "cpu", "ort", Lowering, arithmetics=lambda: (BF16, FP32))
+    monkeypatch.setitem(BACKENDS, "openvino", lowering)
+    selection = Predictor.load(segmentation_bundle).selection
+    assert (selection.session.backend, selection.session.graph.precision) == (taken, "fp32")
+    assert list(selection.passed_over) == passed_over
