@@ -1,10 +1,10 @@
 """Read the value of one option, from a flag's text or from Python. options.py has what goes with what."""
 
 import math
-import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from numbers import Integral, Real
+from operator import index
 from typing import Any
 
 from phasebake.runtime.base.lists import spell_choices, split_list
@@ -29,26 +29,23 @@ def read_ks(k: int | str | Sequence[int]) -> list[int]:
 
 
 def read_phases(phases: str | Sequence[Sequence[int]]) -> tuple[Phase, ...]:
-    """Text is `dx,dy` pairs between spaces or semicolons, or `dx:dy` pairs between commas."""
-    pairs: list[Any] = []
-    if not isinstance(phases, str):
-        pairs = list(phases)
-    else:
-        pair = r"\(?\s*(-?\d{1,6})\s*[,:]\s*(-?\d{1,6})\s*\)?"
-        if re.fullmatch(r"[\s,;\[\]]*", re.sub(pair, "", phases)):
-            pairs = [(int(dx), int(dy)) for dx, dy in re.findall(pair, phases)]
-    if not pairs or not all(_is_pair(item) for item in pairs):
+    """Text is `dx,dy` pairs between spaces."""
+    listed: tuple[Phase, ...] = ()
+    with suppress(TypeError, ValueError):
+        pairs = (map(int, pair.split(",")) for pair in phases.split()) if isinstance(phases, str) else phases
+        listed = tuple((index(dx), index(dy)) for dx, dy in pairs)
+    if not listed:
         raise InputError(f'{phases!r} is not a list of phases. Write dx,dy pairs, such as "0,0 7,7".')
-    if len(pairs) > MAX_PHASES:
-        raise InputError(f"{len(pairs)} phases are too many; the limit is {MAX_PHASES}.")
-    listed = tuple((int(dx), int(dy)) for dx, dy in pairs)
+    if len(listed) > MAX_PHASES:
+        raise InputError(f"{len(listed)} phases are too many; the limit is {MAX_PHASES}.")
     if twice := [phase for phase in listed if listed.count(phase) > 1]:
         raise InputError(f"The phase {twice[0]} is listed twice.")
     return listed
 
 
 def read_sizes(size: Any) -> list[Size]:
-    items = [size] if _is_pair(size) else split_list(size)
+    is_pair = isinstance(size, Sequence) and len(size) == 2 and all(isinstance(x, Integral) for x in size)
+    items: list[Any] = [size] if is_pair else split_list(size)
     if isinstance(size, str) and len(items) == 2 and all(item.isdigit() for item in items):
         raise InputError(f"{size!r} could be one size or two. Write HEIGHTxWIDTH, such as {'x'.join(items)}.")
     sizes = list(dict.fromkeys(parse_size(item) for item in items or [size]))
@@ -121,7 +118,3 @@ def check_scale(scale: float, sizes: Sequence[Size]) -> None:
             raise InputError(
                 f"{format_size(size)} at scale {scale:g} is too large: the limit is 2048x2048 pixels in all."
             )
-
-
-def _is_pair(value: Any) -> bool:
-    return isinstance(value, Sequence) and len(value) == 2 and all(isinstance(x, Integral) for x in value)

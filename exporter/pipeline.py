@@ -2,16 +2,17 @@
 
 import inspect
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
 from pathlib import Path
-from typing import ParamSpec
+from typing import Any
+
+from torch import nn
 
 from phasebake.checks.validation import Report
 from phasebake.engines.build import build_engines
 from phasebake.engines.targets import BuildTarget, resolve_targets
 from phasebake.runtime.base.extras import require
+from phasebake.runtime.base.files import StrPath
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import Engine
 from phasebake.runtime.errors import BackendUnavailable
@@ -24,7 +25,7 @@ from .calibration import list_photos
 from .families.registry import resolve
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion
-from .model.own_module import naming_a_size_that_fits, wrap_module
+from .model.own_module import wrap_module
 from .model.sources import is_own_module, load_model
 from .option_values import read_precision
 from .options import ExportOptions
@@ -32,7 +33,6 @@ from .options import ExportOptions
 logger = logging.getLogger("phasebake")
 
 CALIBRATION_PHOTOS = 16
-Fields = ParamSpec("Fields")
 
 
 @dataclass(frozen=True)
@@ -49,34 +49,14 @@ class Exported:
         return str(self.path)
 
 
-def _called_as(
-    options_of: Callable[Fields, ExportOptions],
-) -> Callable[[Callable[[ExportOptions], Exported]], Callable[Fields, Exported]]:
-    """Give a function of the options their fields as its parameters, for `help` and type checkers too."""
-
-    def decorate(function: Callable[[ExportOptions], Exported]) -> Callable[Fields, Exported]:
-        @wraps(function)
-        def call(*args: Fields.args, **kwargs: Fields.kwargs) -> Exported:
-            return function(options_of(*args, **kwargs))
-
-        vars(call)["__signature__"] = inspect.signature(options_of).replace(return_annotation=Exported)
-        return call
-
-    return decorate
-
-
-@_called_as(ExportOptions)
-def export(options: ExportOptions) -> Exported:
+def export(backbone: StrPath | nn.Module, **keywords: Any) -> Exported:
     """Export, validate and, where a builder has a GPU to build for, build engines. See docs/export.md.
 
     `patch_size`, `task`, `mean`, `std` and `class_names` describe an nn.Module that maps normalised
     [N, 3, H, W] images to [N, C, h, w] maps. `mean` and `std` also go with any model that is already loaded.
     """
-    destination, precision, progress = (
-        options.destination,
-        read_precision(options.precision),
-        options.progress,
-    )
+    options = ExportOptions(backbone, **keywords)
+    destination, precision = options.destination, read_precision(options.precision)
     require("cpu", "Validating an export", "onnxruntime")
     check_destination(destination)
     targets, why_no_engines = _build_targets(options)
@@ -87,6 +67,7 @@ def export(options: ExportOptions) -> Exported:
             precision.name,
         )
 
+    progress = options.progress
     progress("Loading the model")
     model = load(options)
     variants = options.variants(model, targets)
@@ -102,6 +83,10 @@ def export(options: ExportOptions) -> Exported:
     return Exported(destination, report, tuple(built), why_no_engines, options.store_images)
 
 
+# So that `help` lists the keywords, which are the options' fields.
+vars(export)["__signature__"] = inspect.signature(ExportOptions).replace(return_annotation=Exported)
+
+
 def load(options: ExportOptions) -> DenseModel:
     """With the uniform mean."""
     source = resolve(options.backbone)
@@ -115,12 +100,8 @@ def load(options: ExportOptions) -> DenseModel:
             normalisation=options.normalisation,
         )
     patch = options.patch_size_of(source)
-    geometries = options.geometries(patch)
-    canvases = [variant.canvas for variant in geometries]
-    with naming_a_size_that_fits(geometries):
-        return wrap_module(
-            source, patch, canvases, options.task, options.mean, options.std, options.class_names
-        )
+    canvases = [variant.canvas for variant in options.geometries(patch)]
+    return wrap_module(source, patch, canvases, options.task, options.mean, options.std, options.class_names)
 
 
 def _build_targets(options: ExportOptions) -> tuple[list[BuildTarget], str | None]:

@@ -17,10 +17,6 @@ class DownloadNeeded(PhasebakeError):
     """A file is not in the cache, and the hub did not say whether it has one."""
 
 
-class Gated(InputError):
-    pass
-
-
 class _BarIfSlow(tqdm):
     """A small file shows no bar."""
 
@@ -33,8 +29,9 @@ def download(repo: str, name: str, revision: str | None) -> Path | None:
     try:
         return Path(huggingface_hub.hf_hub_download(repo, name, revision=revision, tqdm_class=_BarIfSlow))
     except hub_errors.GatedRepoError as error:
-        raise Gated(
-            f"{repo} is gated. Request access at https://huggingface.co/{repo}, then run `hf auth login`."
+        raise InputError(
+            f"{repo} is gated. Request access at https://huggingface.co/{repo}, then run `hf auth login`. "
+            "The short names, such as `--backbone dinov3`, are not gated."
         ) from error
     except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError) as error:
         raise no_such_model(repo) from error

@@ -1,7 +1,6 @@
 """From a short name, hub id, folder or file to a checkpoint on disk."""
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from phasebake.runtime.base.files import StrPath
 from phasebake.runtime.errors import InputError, PhasebakeError
 
-from .download import Gated, download, download_beside, download_if_any, is_cached, no_such_model
+from .download import download, download_beside, download_if_any, is_cached, no_such_model
 
 CONFIG_NAME = "config.json"
 ADAPTER_CONFIG_NAME = "adapter_config.json"
@@ -104,10 +104,7 @@ class Repository:
         return download_beside(self.folder, self.location, name, self.asked_revision)
 
 
-Name = str | os.PathLike[str]
-
-
-def split_settings(name: Name) -> tuple[Name, dict[str, str]]:
+def split_settings(name: StrPath) -> tuple[StrPath, dict[str, str]]:
     found = re.fullmatch(r"(.+?)((?::\w+=[^:]*)+)", str(name))
     if not found or Path(name).expanduser().exists():
         return name, {}
@@ -115,7 +112,7 @@ def split_settings(name: Name) -> tuple[Name, dict[str, str]]:
     return bare, dict(re.findall(r":(\w+)=([^:]*)", found[2]))
 
 
-def locate(name: Name, short_names: Mapping[str, str], revision: str | None = None) -> Repository:
+def locate(name: StrPath, short_names: Mapping[str, str], revision: str | None = None) -> Repository:
     """For an adapter it gives the base model, which carries the adapter."""
     name, settings = split_settings(name)
     found = replace(_locate(name, short_names, revision), settings=settings)
@@ -148,7 +145,7 @@ def home_of(model: Any) -> Repository | None:
     return None
 
 
-def _locate(name: Name, short_names: Mapping[str, str], revision: str | None) -> Repository:
+def _locate(name: StrPath, short_names: Mapping[str, str], revision: str | None) -> Repository:
     """A short name wins over a folder of that name; write ./NAME for the folder."""
     if isinstance(name, str) and name.lower() in short_names:
         name = short_names[name.lower()]
@@ -168,17 +165,7 @@ def _locate(name: Name, short_names: Mapping[str, str], revision: str | None) ->
             f"The backbone {str(name)!r} is not a folder, a file, a hub id (OWNER/NAME) "
             f"or one of: {', '.join(short_names)}."
         )
-    try:
-        config = _download_config(name, revision)
-    except Gated as error:
-        if alike := next(
-            (short for short in short_names if short in name and short_names[short] != name), None
-        ):
-            raise Gated(
-                f"{error} `--backbone {alike}` takes {short_names[alike]}, which is not gated."
-            ) from error
-        raise
-    if config is None:
+    if (config := _download_config(name, revision)) is None:
         raise no_such_model(name, revision)
     return Repository("hub", name, config.parent.name, config.parent, revision)
 

@@ -47,10 +47,6 @@ class Normalisation(NamedTuple):
     def is_like(self, other: "Normalisation") -> bool:
         return np.allclose(self, other, rtol=1e-3)
 
-    def as_typed(self) -> tuple[str, ...]:
-        """The mean and the deviation, as on the command line."""
-        return tuple(",".join(f"{value:g}" for value in one) for one in self)
-
     def __str__(self) -> str:
         return f"mean {self.mean} and deviation {self.std}"
 
@@ -76,7 +72,8 @@ def ask_for_normalisation(
     cause: str, repository: Repository | None, choices: Mapping[str, Normalisation]
 ) -> InputError:
     form = "add :mean={}:std={} to its name" if repository else "give --mean {} --std {}"
-    ways = (f"for {models}, {form.format(*one.as_typed())}" for models, one in choices.items())
+    typed = {models: [",".join(map("{:g}".format, rgb)) for rgb in one] for models, one in choices.items()}
+    ways = (f"for {models}, {form.format(*values)}" for models, values in typed.items())
     return InputError(f"{cause}, so how its pixels are normalised is unknown: {'; '.join(ways)}.")
 
 
@@ -90,8 +87,6 @@ def home_with_processor(model: Any) -> Repository | None:
 
 def read_image_processor(model: Any, repository: Repository | None, usual: Usual) -> Normalisation:
     """A transformers checkpoint's. `usual` stands where it has no image processor."""
-    if named := named_normalisation(repository):
-        return named
     holders = (repository.adapter, repository) if repository else (home_with_processor(model),)
     holder = next((one for one in holders if one and _has_processor(one)), None)
     if holder is None:
@@ -106,7 +101,7 @@ def read_image_processor(model: Any, repository: Repository | None, usual: Usual
         logger.warning("%s, so its family's %s is assumed. For others, %s.", cause, usual, way_out)
         return usual
 
-    def read() -> tuple[Normalisation, Callable[[Image.Image], Any]]:
+    with failing_as(f"Cannot use the image preprocessing of {holder.location}"):
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
         # It fills in whatever the file leaves out, which differs from one class to the next.
@@ -118,26 +113,20 @@ def read_image_processor(model: Any, repository: Repository | None, usual: Usual
             # Some cannot normalise bytes that they have not rescaled.
             return own(image if own.do_rescale else np.asarray(image, np.float32))["pixel_values"][0]
 
-        return Normalisation.of(mean, std, white), process
-
-    return _checked(holder.location, read)
+        return _checked(holder.location, Normalisation.of(mean, std, white), process)
 
 
 def read_timm_config(model: Any, repository: Repository | None) -> Normalisation:
-    if named := named_normalisation(repository):
-        return named
     if not getattr(model, "pretrained_cfg", None):
         raise ask_for_normalisation("This timm model has no pretrained_cfg", repository, OF_VITS)
-
-    def read() -> tuple[Normalisation, Callable[[Image.Image], Any]]:
+    location = repository.location if repository else type(model).__name__
+    with failing_as(f"Cannot use the image preprocessing of {location}"):
         from timm.data.config import resolve_model_data_config
         from timm.data.transforms_factory import create_transform
 
         own = resolve_model_data_config(model)
         transform: Any = create_transform(**own)
-        return Normalisation.of(own["mean"], own["std"]), transform
-
-    return _checked(repository.location if repository else type(model).__name__, read)
+        return _checked(location, Normalisation.of(own["mean"], own["std"]), transform)
 
 
 def _has_processor(repository: Repository) -> bool:
@@ -146,16 +135,12 @@ def _has_processor(repository: Repository) -> bool:
     return "image_processor" in repository.optional_json(NESTED_PROCESSOR_NAME)
 
 
-def _checked(
-    location: str, read: Callable[[], tuple[Normalisation, Callable[[Image.Image], Any]]]
-) -> Normalisation:
+def _checked(location: str, normalisation: Normalisation, process: Callable[[Any], Any]) -> Normalisation:
     """The reference shares these numbers with the graph, so only the library can show them wrong."""
-    with failing_as(f"Cannot use the image preprocessing of {location}"):
-        normalisation, process = read()
-        # A flat image is the same however it is resized, and its centre is clear of any padding.
-        images = [np.asarray(process(Image.new("RGB", (64, 64), colour))) for colour in _PROBE_COLOURS]
-        centres = np.array([image[:, image.shape[1] // 2, image.shape[2] // 2] for image in images])
-        levels = 255 * (centres * normalisation.std + normalisation.mean)
+    # A flat image is the same however it is resized, and its centre is clear of any padding.
+    images = [np.asarray(process(Image.new("RGB", (64, 64), colour))) for colour in _PROBE_COLOURS]
+    centres = np.array([image[:, image.shape[1] // 2, image.shape[2] // 2] for image in images])
+    levels = 255 * (centres * normalisation.std + normalisation.mean)
     if not np.allclose(levels, _PROBE_COLOURS, rtol=0, atol=0.05):
         raise InputError(
             f"The image processor of {location} does more to a pixel than normalise it with {normalisation}, "

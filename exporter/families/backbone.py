@@ -1,6 +1,7 @@
 """A backbone as its own library runs it, with the preprocessing and provenance of its weights."""
 
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from phasebake.runtime.bundle.manifest import Source
 
 from ..checkpoints.hub import Repository
 from ..checkpoints.licence import licence_of
-from ..checkpoints.preprocessing import Normalisation
+from ..checkpoints.preprocessing import Normalisation, named_normalisation
 from ..checkpoints.provenance import describe_source
 from ..vit.layers import Features, Taps
 from ..vit.weights import VitWeights
@@ -61,7 +62,8 @@ class Backbone(nn.Module):
         self.family = family
         self.model: Any = model.eval().requires_grad_(False)
         weights = checked_weights(family, model)
-        self.mean, self.std = normalisation or family.library.preprocessing(model, repository)
+        given = normalisation or named_normalisation(repository)
+        self.mean, self.std = given or family.library.preprocessing(model, repository)
         self.patch, self.width, self.heads = weights.patch, weights.width, weights.heads
         self.depth, self.prefix = len(weights.blocks), weights.leading_tokens(len(weights.blocks))
         self.source = source or _source_of(family, model, repository)
@@ -69,11 +71,11 @@ class Backbone(nn.Module):
     def weights(self) -> VitWeights:
         return self.family.convert(self.model)
 
-    @property
+    @cached_property
     def blocks(self) -> nn.ModuleList | nn.Sequential:
         return self.family.blocks(self.model)
 
-    @property
+    @cached_property
     def final_norm(self) -> nn.Module:
         return self.family.final_norm(self.model)
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from ..checkpoints.preprocessing import HALVES, Normalisation
-from .from_transformers import at_any_size, family, final_norm, library
+from .from_transformers import at_any_size, family, final_norm
 
 _OPENAIS = Normalisation((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711))
 _FOR_MATCHING_TEXT = ("text_model.", "text_projection.", "visual_projection.", "logit_", "head.")
@@ -20,11 +20,17 @@ FAMILIES = (
     family(
         "CLIP",
         ["clip", "clip_vision_model"],
-        library(_run_clip, "CLIPVisionModel", lambda _: _OPENAIS, _FOR_MATCHING_TEXT),
+        _run_clip,
+        "CLIPVisionModel",
+        lambda _: _OPENAIS,
+        _FOR_MATCHING_TEXT,
     ),
     family(
         "SigLIP",
         ["siglip", "siglip_vision_model"],
-        library(at_any_size, "SiglipVisionModel", lambda _: HALVES, _FOR_MATCHING_TEXT),
+        at_any_size,
+        "SiglipVisionModel",
+        lambda _: HALVES,
+        _FOR_MATCHING_TEXT,
     ),
 )

@@ -16,9 +16,8 @@ def _usual(model: Any) -> Usual:
     return meta.WEB_OR_SATELLITE if model.config.hidden_size in _SATELLITE_WIDTHS else IMAGENET
 
 
-_IN_TRANSFORMERS = from_transformers.library(from_transformers.last_tokens, usual=_usual)
 FAMILIES = (
-    from_transformers.family("DINOv3", ["dinov3_vit"], _IN_TRANSFORMERS, licence=LICENCE),
+    from_transformers.family("DINOv3", ["dinov3_vit"], usual=_usual, licence=LICENCE),
     from_timm.family(
         "DINOv3",
         re.compile("vit_.*dinov3").match,

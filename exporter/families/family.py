@@ -18,7 +18,7 @@ Config = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Library:
-    """What the families of one library share."""
+    """How a library loads and runs a family's models."""
 
     name: LibraryName
     load: Callable[[Repository], Any]
@@ -43,7 +43,7 @@ class Family:
     convert: Callable[[Any], VitWeights]
     blocks: Callable[[Any], nn.ModuleList | nn.Sequential]
     final_norm: Callable[[Any], nn.Module]
-    licence: str | None
+    licence: str | None = None
     """Of the original weights, where the family has one publisher."""
     short_names: Mapping[str, str] = field(default_factory=dict)
     """What `--backbone` takes in place of these hub ids."""

@@ -178,11 +178,8 @@ def _with_rotation(weights: VitWeights, rope: Any) -> VitWeights:
     kind, by_halves = type(rope).__name__, getattr(rope, "rotate_half", False)
     if kind not in ("RotaryEmbeddingCat", "RotaryEmbeddingDinoV3"):
         raise Unsupported(f"its rotary encoding is a {kind}")
-    if hasattr(rope, "periods") and (rope.normalize_coords, rope.grid_offset, rope.grid_indexing) == (
-        "separate",
-        0,
-        "ij",
-    ):
+    as_metas = ("separate", 0, "ij")
+    if hasattr(rope, "periods") and (rope.normalize_coords, rope.grid_offset, rope.grid_indexing) == as_metas:
         weights = replace(weights, rotary_frequencies=1 / rope.periods.double())
     else:
         weights = replace(weights, rotary_table=partial(_angles, rope, by_halves))

@@ -33,33 +33,10 @@ _ACTIVATIONS: dict[str, Activation] = {
 _POOLING = ("pooler", "head")
 
 
-def library(
-    run: Callable[[Any, Tensor], Tensor],
-    class_name: str = "AutoModel",
-    usual: Callable[[Any], Usual] = lambda _: IMAGENET,
-    unused: Sequence[str] = (),
-) -> Library:
-    """`usual` is asked where there is no image processor. A checkpoint may have or lack `unused` weights."""
-    return Library(
-        "transformers",
-        load=lambda repository: _without_pooling(
-            load_transformers(repository, class_name, ["mask_token", "pooler.", *unused])
-        ),
-        preprocessing=lambda model, repository: read_image_processor(model, repository, usual(model)),
-        run=run,
-        config_of=_config_of,
-        adopt=_adopt,
-        packages=("transformers",),
-    )
-
-
 def _config_of(module: Any) -> Config:
     models = sys.modules.get("transformers.modeling_utils")  # none of its models exists without it
-    return (
-        {"model_type": module.config.model_type}
-        if models and isinstance(module, models.PreTrainedModel)
-        else {}
-    )
+    is_theirs = models and isinstance(module, models.PreTrainedModel)
+    return {"model_type": module.config.model_type} if is_theirs else {}
 
 
 def _adopt(module: Any) -> Any:
@@ -97,20 +74,13 @@ def _without_pooling(model: Any) -> Any:
     return model
 
 
-def last_tokens(model: Any, views: Tensor) -> Tensor:
+def _last_tokens(model: Any, views: Tensor) -> Tensor:
     return model(pixel_values=views).last_hidden_state
-
-
-TRANSFORMERS = library(last_tokens)
 
 
 def at_any_size(model: Any, views: Tensor, **arguments: Any) -> Tensor:
     """For the models that resize their positions only when asked."""
     return model(pixel_values=views, interpolate_pos_encoding=True, **arguments).last_hidden_state
-
-
-def of_type(*model_types: str) -> Callable[[Config], bool]:
-    return lambda config: config.get("model_type") in model_types
 
 
 def blocks(model: Any) -> nn.ModuleList:
@@ -132,7 +102,7 @@ def convert(model: Any, antialias_positions: bool = False, apart: Sequence[str] 
         raise Unsupported(f"its patch_size is {config.patch_size}, and must be one number")
     state = StateDict({respell(name): tensor for name, tensor in model.state_dict().items()})
     state.drop("embeddings.mask_token", *(f"{name}." for name in _POOLING), *apart)
-    frequencies, width = rotary_frequencies(model), config.hidden_size
+    frequencies, width, eps = rotary_frequencies(model), config.hidden_size, config.layer_norm_eps
     embed = state.linear("embeddings.patch_embeddings")
 
     def tokens(*names: str) -> Tensor:
@@ -154,8 +124,8 @@ def convert(model: Any, antialias_positions: bool = False, apart: Sequence[str] 
         embed=embed,
         prefix=torch.cat([classes, tokens("register_tokens")]),
         blocks=tuple(_block(state, f"blocks.{i}", config) for i in range(config.num_hidden_layers)),
-        first_norm=state.optional_norm("first_norm", config.layer_norm_eps),
-        final_norm=state.norm("norm", config.layer_norm_eps),
+        first_norm=state.norm("first_norm", eps) if state.has("first_norm.weight") else None,
+        final_norm=state.norm("norm", eps),
         positions=positions,
         antialias_positions=antialias_positions,
         rotary_frequencies=frequencies,
@@ -195,7 +165,29 @@ def _block(state: StateDict, name: str, config: Any) -> BlockWeights:
     )
 
 
-def family(name: str, model_types: Sequence[str], host: Library = TRANSFORMERS, **fields: Any) -> Family:
-    """`fields` are those of Family that are not the usual ones."""
-    usual = {"convert": convert, "blocks": blocks, "final_norm": final_norm, "licence": None}
-    return Family(name, host, of_type(*model_types), **usual | fields)
+def family(
+    name: str,
+    model_types: Sequence[str],
+    run: Callable[[Any, Tensor], Tensor] = _last_tokens,
+    class_name: str = "AutoModel",
+    usual: Callable[[Any], Usual] = lambda _: IMAGENET,
+    unused: Sequence[str] = (),
+    **fields: Any,
+) -> Family:
+    """`usual` is asked where there is no image processor. A checkpoint may have or lack `unused` weights.
+
+    `fields` are those of Family that are not the common ones.
+    """
+    library = Library(
+        "transformers",
+        load=lambda repository: _without_pooling(
+            load_transformers(repository, class_name, ["mask_token", "pooler.", *unused])
+        ),
+        preprocessing=lambda model, repository: read_image_processor(model, repository, usual(model)),
+        run=run,
+        config_of=_config_of,
+        adopt=_adopt,
+        packages=("transformers",),
+    )
+    common = {"convert": convert, "blocks": blocks, "final_norm": final_norm}
+    return Family(name, library, lambda config: config.get("model_type") in model_types, **common | fields)

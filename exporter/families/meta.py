@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ..checkpoints.hub import Repository
-from ..checkpoints.preprocessing import IMAGENET, Normalisation, ask_for_normalisation, named_normalisation
+from ..checkpoints.preprocessing import IMAGENET, Normalisation, ask_for_normalisation
 from ..vit.weights import BlockWeights, Linear, Norm, VitWeights
 from .family import Config, Family, Library
 from .meta_file import meta_vit_of, plain_names, read_meta_file
@@ -49,11 +49,10 @@ def _adopt(model: Any) -> MetaVit:
 
 
 def _preprocessing(model: MetaVit, repository: Repository | None) -> Normalisation:
-    named = named_normalisation(repository)
-    if model.settings.may_be_satellite and not named:
+    if model.settings.may_be_satellite:
         cause = f"{repository.location if repository else 'This'} may be a satellite model"
         raise ask_for_normalisation(cause, repository, WEB_OR_SATELLITE)
-    return named or IMAGENET
+    return IMAGENET
 
 
 META = Library(
@@ -79,10 +78,8 @@ def _convert(source: Any) -> VitWeights:
     class_token, positions = model.class_token[0], None
     if model.positions is not None:
         table = model.positions[0]
-        class_token, positions = (
-            class_token + table[:1],
-            table[1:].unflatten(0, (math.isqrt(len(table) - 1), -1)),
-        )
+        class_token = class_token + table[:1]
+        positions = table[1:].unflatten(0, (math.isqrt(len(table) - 1), -1))
     return VitWeights(
         patch=model.embed.kernel_size[0],
         heads=model.settings.heads,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -99,11 +100,9 @@ def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> MetaSett
     location, given, width = repository.location, repository.settings, len(tensors[_MARKS[0]])
 
     def number(name: str, usual: Any, kind: type, allowed: Callable[[Any], bool]) -> Any:
-        try:
+        with suppress(ValueError):
             if allowed(value := kind(given.get(name, usual))):
                 return value
-        except ValueError:
-            pass
         raise InputError(f"{name}={given.get(name, usual)} does not suit {location}: see docs/models.md.")
 
     if (periods := tensors.get("rope_embed.periods")) is not None:

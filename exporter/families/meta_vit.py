@@ -94,12 +94,8 @@ class MetaVit(nn.Module):
         while state.has(f"blocks.{len(self.blocks)}.norm1.weight"):
             self.blocks.append(MetaBlock(state, f"blocks.{len(self.blocks)}", settings))
         self.norm = _norm(state, "norm", settings.eps)
-        if not rotary and math.isqrt(self._table_length) ** 2 != self._table_length:
-            raise Unsupported(f"its {self._table_length} positions are not a square")
-
-    @property
-    def _table_length(self) -> int:
-        return 0 if self.positions is None else self.positions.shape[1] - 1
+        if self.positions is not None and math.isqrt(count := self.positions.shape[1] - 1) ** 2 != count:
+            raise Unsupported(f"its {count} positions are not a square")
 
     def forward(self, views: Tensor) -> Tensor:
         patches = self.embed(views)
@@ -118,7 +114,7 @@ class MetaVit(nn.Module):
         return self.norm(tokens)
 
     def _resized(self, positions: Tensor, grid: torch.Size) -> Tensor:
-        side, settings = math.isqrt(self._table_length), self.settings
+        side, settings = math.isqrt(positions.shape[1]), self.settings
         table = positions.mT.unflatten(2, (side, side))
         if grid == (side, side):
             return table

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..checkpoints.preprocessing import OF_VITS
 from . import from_timm
-from .from_transformers import at_any_size, family, library
+from .from_transformers import at_any_size, family
 
 
 def _run_mae(model: Any, views: Tensor) -> Tensor:
@@ -18,9 +18,9 @@ def _run_mae(model: Any, views: Tensor) -> Tensor:
 
 
 FAMILIES = (
-    family("ViT", ["vit"], library(at_any_size, usual=lambda _: OF_VITS)),
-    family("DeiT", ["deit"], library(at_any_size)),
-    family("MAE", ["vit_mae"], library(_run_mae, unused=["decoder."])),
+    family("ViT", ["vit"], at_any_size, usual=lambda _: OF_VITS),
+    family("DeiT", ["deit"], at_any_size),
+    family("MAE", ["vit_mae"], _run_mae, unused=["decoder."]),
     # timm keeps its CLIP and SigLIP towers in the first of these.
     from_timm.family("ViT", from_timm.defined_in("vision_transformer", "deit")),
 )

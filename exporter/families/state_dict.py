@@ -44,9 +44,6 @@ class StateDict:
         linear, scale = self.linear(name), self.optional(layer_scale)
         return linear if scale is None else linear.times(scale)
 
-    def optional_norm(self, name: str, eps: float) -> Norm | None:
-        return self.norm(name, eps) if self.has(f"{name}.weight") else None
-
     def norm(self, name: str, eps: float) -> Norm:
         return Norm(self.take(f"{name}.weight"), self.take(f"{name}.bias"), eps)
 

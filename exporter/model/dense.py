@@ -14,6 +14,8 @@ from ..calibration import Calibration
 from ..method.baked import Baked
 from ..method.reference import marginalize
 from ..method.variant import Variant
+from ..precision.planner import make_plans, stricter_plan
+from ..precision.trial import Trial
 from ..vit.plan import Plan
 
 
@@ -23,7 +25,6 @@ class DenseModel(nn.Module, ABC):
     pixel_mean: Tensor
     pixel_std: Tensor
     fusion_name = "uniform"
-    refinable = False
 
     def __init__(self, info: ModelInfo, channels: int) -> None:
         super().__init__()
@@ -46,12 +47,19 @@ class DenseModel(nn.Module, ABC):
     @abstractmethod
     def map_size(self, canvas: Size) -> Size: ...
 
-    @abstractmethod
-    def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]: ...
+    def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]:
+        return make_plans(self, precisions, calibration)
 
     def stricter_plan(self, plan: Plan, exact: Plan, calibration: Calibration) -> Plan | None:
         """One that keeps more in FP32, if there is any."""
-        return None
+        return stricter_plan(self, plan, exact, calibration)
+
+    def trial(self, variant: Variant, plan: Plan, steady: bool = False) -> Trial:
+        """What plans are measured on. A model that lacks our ViT has none, and overrides `plans`."""
+        raise NotImplementedError
+
+    def runs_on(self, canvas: Size) -> bool:
+        return True
 
     def attention_scores(self, variant: Variant) -> int:
         """Elements in the largest attention of one image, where that is known before tracing."""

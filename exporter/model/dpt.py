@@ -10,7 +10,13 @@ from phasebake.runtime.errors import InputError
 
 from ..checkpoints.hub import Repository
 from ..checkpoints.licence import licence_of
-from ..checkpoints.preprocessing import HALVES, IMAGENET, Normalisation, read_image_processor
+from ..checkpoints.preprocessing import (
+    HALVES,
+    IMAGENET,
+    Normalisation,
+    named_normalisation,
+    read_image_processor,
+)
 from ..checkpoints.pretrained import load_transformers
 from ..checkpoints.provenance import describe_source
 from ..families.backbone import Backbone
@@ -45,7 +51,8 @@ def as_dense_model(
     config, encoder = model.config, getattr(getattr(model, "backbone", None), "config", None)
     on_dinov2 = encoder is not None and DINOV2.recognises(encoder.to_dict())
     usual = IMAGENET if on_dinov2 or config.model_type != "dpt" else HALVES
-    normalisation = normalisation or read_image_processor(model, repository, usual)
+    given = normalisation or named_normalisation(repository)
+    normalisation = given or read_image_processor(model, repository, usual)
     source = describe_source(model, repository, "transformers", licence_of(model, repository))
     segments = type(model).__name__ == "DPTForSemanticSegmentation"
     depth = None if segments else _describe_depth(config, on_dinov2, depth_range)

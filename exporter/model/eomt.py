@@ -1,6 +1,5 @@
 """transformers' EoMT, on DINOv2 or DINOv3, as a semantic segmenter."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
@@ -53,8 +52,7 @@ def as_dense_model(
             "its accuracy, and export that."
         )
     licence = _LICENCES[MODEL_TYPES.index(model.config.model_type)]
-    host = from_transformers.library(lambda model, views: _run(model, views).last_hidden_state)
-    family = from_transformers.family("EoMT", MODEL_TYPES, host, convert=_convert, licence=licence)
+    family = from_transformers.family("EoMT", MODEL_TYPES, _last_tokens, convert=_convert, licence=licence)
     return _Eomt(Backbone(family, model, repository, normalisation), _QueryHead(model))
 
 
@@ -80,6 +78,10 @@ def _run(model: Any, views: Tensor) -> Any:
         return model(pixel_values=views)
 
 
+def _last_tokens(model: Any, views: Tensor) -> Tensor:
+    return _run(model, views).last_hidden_state
+
+
 def _class_scores(class_logits: Tensor, mask_logits: Tensor, canvas: Size) -> Tensor:
     """As transformers' post-processing. The masks are enlarged before the sigmoid, which sharpens them."""
     masks = F.interpolate(mask_logits, canvas, mode="bilinear").sigmoid()
@@ -88,8 +90,6 @@ def _class_scores(class_logits: Tensor, mask_logits: Tensor, canvas: Size) -> Te
 
 
 class _Eomt(HeadedBackbone):
-    refinable = False
-
     def forward(self, views: Tensor) -> Tensor:
         result, canvas = _run(self.backbone.model, views), (views.shape[2], views.shape[3])
         return _class_scores(result.class_queries_logits, result.masks_queries_logits, canvas)
@@ -108,11 +108,8 @@ class _QueryHead(Head):
             )
         self.class_names = tuple(config.id2label[index] for index in range(self.channels))
         self.patch: int = config.patch_size
-        self.classify, self.embed_masks, self.upscale = (
-            model.class_predictor,
-            model.mask_head,
-            model.upscale_block,
-        )
+        self.classify, self.embed_masks = model.class_predictor, model.mask_head
+        self.upscale = model.upscale_block
 
     def forward(self, features: list[Features]) -> Tensor:
         patches, queries = (tokens.to(self.classify.weight.dtype) for tokens in features[0])
@@ -121,9 +118,6 @@ class _QueryHead(Head):
         return _class_scores(
             self.classify(queries), masks, self.map_size((patches.shape[1], patches.shape[2]))
         )
-
-    def bake(self, dtype: torch.dtype) -> nn.Module:
-        return self if dtype == torch.float32 else copy.deepcopy(self).to(dtype)
 
     def map_size(self, grid: Size) -> Size:
         return grid[0] * self.patch, grid[1] * self.patch

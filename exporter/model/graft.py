@@ -32,26 +32,21 @@ class CannotGraft(InputError):
 class Held:
     """A backbone inside a module."""
 
-    path: str
+    model: nn.Module
     family: Family
 
-    def weights(self, module: nn.Module) -> VitWeights:
-        return checked_weights(self.family, module.get_submodule(self.path))
-
-    def parts(self, module: nn.Module) -> tuple[nn.Module, list[nn.Module]]:
-        """Its patch embedding, and its blocks."""
-        backbone = module.get_submodule(self.path)
-        return patch_embedding(backbone), list(self.family.blocks(backbone))
+    def weights(self) -> VitWeights:
+        return checked_weights(self.family, self.model)
 
 
 def held_backbone(module: nn.Module) -> Held | None:
     """The outermost that converts. Where there are some and none does, it raises the last one's cause."""
     refusal = None
-    for path, part in module.named_modules():
+    for part in module.modules():
         if (family := family_of(part)) and any(isinstance(layer, nn.Conv2d) for layer in part.modules()):
             try:
                 checked_weights(family, part)
-                return Held(path, family)
+                return Held(part, family)
             except Unsupported as error:
                 refusal = CannotGraft(error.reason)
     if refusal:
@@ -70,12 +65,12 @@ class Graft:
     wrapper: type | None
     """Some libraries' blocks return their tokens in a list or a tuple."""
 
-    def vit(self, module: nn.Module, plan: Plan) -> Vit:
-        return Vit(self.held.weights(module), self.canvas, Taps((self.depth - 1,), normed=False), plan)
+    def vit(self, plan: Plan) -> Vit:
+        return Vit(self.held.weights(), self.canvas, Taps((self.depth - 1,), normed=False), plan)
 
     def run(self, module: nn.Module, views: Tensor, streams_of: Callable[[Tensor], Sequence[Tensor]]) -> Any:
         """`streams_of` takes the backbone's input, and gives each block's output."""
-        embed, blocks = self.held.parts(module)
+        embed, blocks = patch_embedding(self.held.model), self.held.family.blocks(self.held.model)
         streams: list[Tensor] = []
 
         def output(index: int, *_: Any, **__: Any) -> Any:
@@ -104,7 +99,7 @@ def _forward_replaced(block: nn.Module, forward: Callable[..., Any]) -> Generato
 def probe(module: nn.Module, held: Held, canvas: Size) -> Graft:
     """Watch one run, then see that our ViT in the blocks' place gives the same result."""
     views, others = torch.randn(2, 1, 3, *canvas, generator=torch.Generator().manual_seed(0))
-    embed, blocks = held.parts(module)
+    embed, blocks = patch_embedding(held.model), list(held.family.blocks(held.model))
     sizes: list[torch.Size] = []
     calls: list[tuple[nn.Module, type]] = []
     with ExitStack() as hooks:
@@ -120,7 +115,7 @@ def probe(module: nn.Module, held: Held, canvas: Size) -> Graft:
     allowed = max(_SAME * expected.norm(), _ROOM * (module(views * (1 + _NUDGE)) - expected).norm())
     module(others)  # so that nothing which it kept from an earlier run can pass for new
     with suppress(Exception):  # the module is the caller's
-        vit = graft.vit(module, Plan(FP32))
+        vit = graft.vit(Plan(FP32))
         if (graft.run(module, views, partial(block_outputs, vit)) - expected).norm() <= allowed:
             return graft
     raise CannotGraft("it reads from inside the backbone's blocks, or changes what they take or do")

@@ -1,17 +1,12 @@
 """A user's module with a known backbone inside: that becomes our ViT, and the rest is traced."""
 
-from collections.abc import Sequence
-
 from torch import Tensor, nn
 
 from phasebake.runtime.base.sizes import Size, format_size
-from phasebake.runtime.bundle.precisions import Precision
 from phasebake.runtime.errors import InputError
 
-from ..calibration import Calibration
 from ..method.variant import Variant
 from ..precision.narrowing import NarrowProducts
-from ..precision.planner import make_plans, stricter_plan
 from ..precision.trial import PhaseByPhase, Trial
 from ..vit.plan import Plan
 from .dense import DenseModel
@@ -55,14 +50,8 @@ class GraftedModule(DenseModel):
         baked = self.bake_map(variant.canvas, plan)
         return _WholeTrial(self.info, variant, baked.vit, baked, steady)
 
-    def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]:
-        return make_plans(self, precisions, calibration)
-
-    def stricter_plan(self, plan: Plan, exact: Plan, calibration: Calibration) -> Plan | None:
-        return stricter_plan(self, plan, exact, calibration)
-
     def attention_scores(self, variant: Variant) -> int:
-        weights, (height, width) = self._held.weights(self.whole.traced), self.graft(variant.canvas).canvas
+        weights, (height, width) = self._held.weights(), self.graft(variant.canvas).canvas
         tokens = len(weights.prefix) + height * width // weights.patch**2
         return weights.heads * variant.phases_at_once * tokens**2
 
@@ -71,7 +60,7 @@ class _OnOurVit(nn.Module):
     def __init__(self, module: nn.Module, graft: Graft, plan: Plan) -> None:
         super().__init__()
         self.module, self.graft, self.dtype = module, graft, plan.dtype_of(plan.head)
-        self.vit = graft.vit(module, plan)
+        self.vit = graft.vit(plan)
 
     def forward(self, views: Tensor) -> Tensor:
         narrow = NarrowProducts(self.dtype)

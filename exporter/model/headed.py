@@ -1,21 +1,18 @@
 """A known backbone with a head."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import ModelInfo
-from phasebake.runtime.bundle.precisions import Precision
 
-from ..calibration import Calibration
 from ..families.backbone import Backbone
 from ..method.baked_refinement import BakedRefinement, RefinedMap
 from ..method.refinement import Refinement
 from ..method.variant import UNSHIFTED, Variant
-from ..precision.planner import make_plans, stricter_plan
 from ..precision.trial import PhaseByPhase, SteadyChoice, Trial
 from ..vit.layers import Vit
 from ..vit.plan import Plan
@@ -25,8 +22,6 @@ from .heads.head import Head
 
 
 class HeadedBackbone(DenseModel):
-    refinable = True
-
     def __init__(self, backbone: Backbone, head: Head) -> None:
         info = ModelInfo(
             source=backbone.source,
@@ -80,17 +75,8 @@ class HeadedBackbone(DenseModel):
         vit, head = self.bake_vit(variant.canvas, plan), self.bake_features_to_map(plan)
         return PhaseByPhase(self.info, variant, vit, head, steady)
 
-    def runs_on(self, canvas: Size) -> bool:
-        return True
-
     def map_size(self, canvas: Size) -> Size:
         return self.head.map_size((canvas[0] // self.backbone.patch, canvas[1] // self.backbone.patch))
-
-    def plans(self, precisions: Sequence[Precision], calibration: Calibration) -> dict[Precision, Plan]:
-        return make_plans(self, precisions, calibration)
-
-    def stricter_plan(self, plan: Plan, exact: Plan, calibration: Calibration) -> Plan | None:
-        return stricter_plan(self, plan, exact, calibration)
 
     def attention_scores(self, variant: Variant) -> int:
         tokens, zoomed = self.backbone.prefix + math.prod(variant.grid), variant.zoomed_tokens

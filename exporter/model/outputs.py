@@ -1,5 +1,6 @@
 """What each task accepts from a module that is traced whole."""
 
+from contextlib import suppress
 from itertools import chain
 
 import torch
@@ -10,23 +11,16 @@ from phasebake.runtime.bundle.manifest import ModelInfo
 from phasebake.runtime.errors import InputError
 
 
-class FailsOnCanvas(InputError):
-    def __init__(self, canvas: Size, error: Exception, smaller: Size | None) -> None:
-        super().__init__(f"The module fails on a {format_size(canvas)} canvas: {error}")
-        self.smaller = smaller
-        """A canvas of one patch less, if it runs on that."""
-
-
 @torch.no_grad()
 def checked_shape(module: nn.Module, canvas: Size, info: ModelInfo) -> torch.Size:
     """[1, C, h, w] of the module's map on a canvas."""
-    patch = info.patch_size
     try:
         output = module(_noise(canvas))
     except Exception as error:  # the module is the caller's, and may raise anything
-        near = ((canvas[0] - down, canvas[1] - across) for down in (patch, 0) for across in (patch, 0))
-        smaller = next((size for size in near if _shape_on(module, size)), None)
-        raise FailsOnCanvas(canvas, error, smaller) from error
+        raise InputError(
+            f"The module fails on a {format_size(canvas)} canvas, which is the size plus the phases' shift, "
+            f"rounded up to whole patches: {error}"
+        ) from error
     if not isinstance(output, Tensor) or not (output.ndim == 4 or output.shape == (1, *canvas)):
         got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise InputError(f"The module must return one [N, C, h, w] tensor; it returned {got}.")
@@ -36,7 +30,7 @@ def checked_shape(module: nn.Module, canvas: Size, info: ModelInfo) -> torch.Siz
         raise InputError(
             f"{returned} in {maps.dtype}. Phases are averaged, so return logits, and not labels."
         )
-    if output.ndim == 4 and _is_channels_last(module, maps.shape, canvas, patch):
+    if output.ndim == 4 and _is_channels_last(module, maps.shape, canvas, info.patch_size):
         raise InputError(
             f"{returned}, with the channels last. Return [N, C, h, w]: add .permute(0, 3, 1, 2)."
         )
@@ -70,17 +64,11 @@ def _is_channels_last(module: nn.Module, shape: torch.Size, canvas: Size, patch:
     if first and not last:
         return False
     # The axis that grows with the image is its width.
-    wider = _shape_on(module, (canvas[0], canvas[1] + 2 * patch))
-    if wider and len(wider) == 4 and wider != shape:
-        return wider[3] == shape[3]
+    with suppress(Exception):  # it may take one size only
+        wider = module(_noise((canvas[0], canvas[1] + 2 * patch))).shape
+        if len(wider) == 4 and wider != shape:
+            return wider[3] == shape[3]
     return last and not first
-
-
-def _shape_on(module: nn.Module, canvas: Size) -> torch.Size | None:
-    try:
-        return module(_noise(canvas)).shape
-    except Exception:  # it may take one size only
-        return None
 
 
 def _noise(canvas: Size) -> Tensor:

@@ -1,12 +1,11 @@
 """Make a DenseModel of the user's own module."""
 
 import logging
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from torch import nn
 
-from phasebake.runtime.base.sizes import Size, format_size
+from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import ModelInfo, Task, class_count
 from phasebake.runtime.errors import InputError
 
@@ -22,11 +21,9 @@ from ..checkpoints.preprocessing import (
 from ..checkpoints.provenance import describe_source
 from ..families.backbone import patch_embedding
 from ..families.registry import family_of, is_backbone
-from ..method.variant import Variant
 from .dense import DenseModel
 from .graft import CannotGraft, held_backbone
 from .grafted import GraftedModule
-from .outputs import FailsOnCanvas
 from .wrapped import WrappedModule
 
 logger = logging.getLogger("phasebake")
@@ -100,21 +97,3 @@ def patch_size_in(module: nn.Module) -> int | None:
     """That of the backbone that it holds."""
     backbone = _backbone_in(module)
     return None if backbone is None else patch_embedding(backbone).stride[0]
-
-
-@contextmanager
-def naming_a_size_that_fits(variants: Sequence[Variant]) -> Generator[None]:
-    """For a module that takes one canvas only, and is tried on these variants' canvases."""
-    try:
-        yield
-    except FailsOnCanvas as error:
-        if error.smaller is None:
-            raise
-        across, down = (max(phase[axis] for one in variants for phase in one.phases) for axis in (0, 1))
-        height, width = (
-            int(side / variants[0].scale) for side in (error.smaller[0] - down, error.smaller[1] - across)
-        )
-        raise InputError(
-            f"{error} It runs at {format_size(error.smaller)}. A canvas is the size and the phases' shift, "
-            f"rounded up to whole patches, so export with size='{height}x{width}'."
-        ) from error

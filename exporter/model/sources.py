@@ -72,10 +72,6 @@ def load_model(
     return HeadedBackbone(loaded, load_head(Path(head).expanduser(), loaded, depth_range, depth_average))
 
 
-def check_head_options(head: StrPath | None, _: None) -> None:
-    check_head_file(head)
-
-
 def check_head_file(head: StrPath | None) -> None:
     if head is not None and not Path(head).expanduser().is_file():
         raise InputError(f"There is no head file {head}.")

@@ -242,7 +242,7 @@ def test_a_newer_head_file_asks_for_an_upgrade(tiny_backbone, tmp_path):
         load_model(tiny_backbone, tmp_path / "h")
 
 
-def test_the_depth_range_is_never_guessed_or_overridden(tiny_head, tmp_path):
+def test_the_depth_range_is_never_guessed_or_overridden(tmp_path):
     original = Original(Case("dinov2", "depth", (1,), class_token=True), blocks=2)
     head = original.save(tmp_path / "head.pth")
     with pytest.raises(InputError, match="Give --depth-range"):
@@ -252,5 +252,3 @@ def test_the_depth_range_is_never_guessed_or_overridden(tiny_head, tmp_path):
     (tmp_path / "own").write_bytes(model.files()["head"])
     with pytest.raises(InputError, match=r"made for 0\.001 to 10 m"):
         load_model(original.vit, tmp_path / "own", depth_range=(0.001, 80))
-    with pytest.raises(InputError, match="need a depth head"):
-        load_model(original.vit, tiny_head, depth_range=RANGE)

@@ -33,8 +33,8 @@ def test_options_read_as_people_type_them():
     assert ExportOptions("x", size="360X480, 512 x 512,224").sizes == [(360, 480), (512, 512), (224, 224)]
     for size in ((360, 480), [[360, 480]]):
         assert ExportOptions("x", size=size).sizes == [(360, 480)]
-    for text in ("0,0 7,3", "0,0;7,3", "0:0,7:3", "(0, 0), (7, 3)", "[(0,0),(7,3)]"):
-        assert ExportOptions("x", phases=text).listed_phases == ((0, 0), (7, 3))
+    for phases in (" 0,0  7,3", [[0, 0], (7, 3)]):
+        assert ExportOptions("x", phases=phases).listed_phases == ((0, 0), (7, 3))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_options_read_as_people_type_them():
     [
         ({"k": 3}, "K must be among"),
         ({"phases": "0,0 0,0"}, "listed twice"),
-        ({"phases": "0,0,7"}, "not a list of phases"),
+        *(({"phases": bad}, "not a list of phases") for bad in ("0,0,7", "", "0,0;7,3", [(0.5, 0)], 7)),
         ({"size": "9000x9000"}, "too large"),
         ({"size": "360,480"}, "one size or two"),
         ({"size": "big"}, "HEIGHTxWIDTH"),
@@ -143,6 +143,11 @@ def test_what_the_kind_of_model_tells_is_refused_before_its_weights(model_type, 
 def test_what_does_not_suit_the_model_is_refused(make, keywords, message):
     with pytest.raises(InputError, match=message):
         variants_of(tiny.make_backbone(make) if isinstance(make, str) else make(), **keywords)
+
+
+def test_a_segmentation_head_takes_no_depth_range(tiny_backbone, tiny_head):
+    with pytest.raises(InputError, match="need a depth model, and this gives segmentation"):
+        variants_of(tiny_backbone, head=tiny_head, depth_range="1,10")
 
 
 def test_only_classes_that_compete_are_refined(tiny_backbone, tiny_head, depth_head, tmp_path):

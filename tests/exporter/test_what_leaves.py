@@ -124,9 +124,9 @@ def test_an_output_that_its_task_cannot_mean_is_refused(tmp_path, module, task, 
         export(module, patch_size=14, task=task, k=1, size=size, out=tmp_path / "b")
 
 
-def test_a_fixed_size_module_is_told_the_size_that_fits(tmp_path):
+def test_a_fixed_size_module_is_told_its_canvas(tmp_path):
     fixed, options = Module(2, lambda m: m + torch.ones(3, 4)), QUICK | {"patch_size": 14, "k": [1, 2]}
-    with pytest.raises(InputError, match=r"It runs at 42x56.*size='35x49'"):
+    with pytest.raises(InputError, match="fails on a 56x70 canvas, which is the size plus"):
         export(fixed, out=tmp_path / "b", **options)
     assert load(ExportOptions(fixed, **options | {"size": "35x49"})).map_size((42, 56)) == (3, 4)
 

@@ -16,13 +16,13 @@ from ...method.variant import Variant
 from ...vit.layers import Affine, Features
 from ...vit.plan import Plan
 from ...vit.weights import Linear
-from ..headed import HeadedBackbone
-from .fusion_file import FusionSettings
 from .graph import FusionStage, baked_linear
 from .trained import Cached, Prediction, TrainedFusion, sample_aligned, zeroed
 
 WORKING_STRIDE = 4
 EMBEDDING_WIDTH = 16
+# Every gate may close at once, and the result is then the mean.
+GATE_FLOOR = 1e-3
 
 
 class PhaseScorer(nn.Module):
@@ -64,9 +64,9 @@ class PhaseAttention(TrainedFusion[PhaseScorer]):
     fusion_name = "attention"
     hidden: ClassVar[tuple[int, int]] = (1024, 256)
 
-    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: FusionSettings) -> None:
-        super().__init__(model, phases, settings)
-        self.learned = PhaseScorer(len(self.head.taps.layers), self.backbone.width, len(phases), self.hidden)
+    def add_weights(self) -> None:
+        taps, width = len(self.head.taps.layers), self.backbone.width
+        self.learned = PhaseScorer(taps, width, len(self.phases), self.hidden)
 
     @staticmethod
     def weigh(scores: Tensor) -> Tensor:
@@ -110,10 +110,20 @@ class PhaseAttention(TrainedFusion[PhaseScorer]):
         with torch.no_grad():
             # A segmentation head is linear, so it may follow the sampling.
             taps = zip(stack[:, None].chunk(len(features), dim=-1), self.learned.gain, features, strict=True)
-            logits = self.head_maps([Features(x * gain, tap.class_token) for x, gain, tap in taps])[
-                :, :, 0
-            ].mT
-        return Prediction(values, fused, stack, logits)
+            logits = self.head_maps([Features(x * gain, tap.class_token) for x, gain, tap in taps])
+        return Prediction(values, fused, stack, logits[:, :, 0].mT)
+
+
+class LearnedReliability(PhaseAttention):
+    """Non-competitive: each phase gets a gate of its own, where attention has a softmax."""
+
+    fusion_name = "reliability"
+    hidden = (256, 64)
+
+    @staticmethod
+    def weigh(scores: Tensor) -> Tensor:
+        gates = scores.sigmoid() + GATE_FLOOR
+        return gates / gates.sum(dim=0, keepdim=True)
 
 
 class _BakedAttention(FusionStage):

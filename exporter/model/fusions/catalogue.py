@@ -11,14 +11,13 @@ from phasebake.runtime.errors import InputError
 from ...method.variant import Variant, phase_set
 from ..dense import DenseModel
 from ..headed import HeadedBackbone
-from .attention import PhaseAttention
+from .attention import LearnedReliability, PhaseAttention
 from .base import Fusion
 from .embedding_average import EmbeddingAverage
 from .fusion_file import FusionSettings, head_digest, read_fusion
 from .gated_residual import GatedResidual
 from .lattice import Lattice
 from .local_variance import LocalVariance
-from .reliability import LearnedReliability
 from .trained import TrainedFusion
 from .tuning import TunedAttention, TunedSpatialAttention
 
@@ -38,7 +37,7 @@ TRAINED: dict[str, type[TrainedFusion]] = {
 
 
 def is_uniform(fusion: StrPath) -> bool:
-    return _name_of(fusion) == UNIFORM
+    return str(fusion) == UNIFORM
 
 
 def fusion_k(fusion: StrPath) -> int | None:
@@ -53,12 +52,11 @@ def apply_fusion(model: DenseModel, fusion: StrPath, variants: Sequence[Variant]
         return model
     if path := _file_of(fusion):
         return _load(model, path, variants)
-    kind = UNTRAINED[_name_of(fusion)]
+    kind = UNTRAINED[str(fusion)]
     return kind(_suited(model, kind))
 
 
 def trained_kind(name: str, k: int) -> type[TrainedFusion]:
-    name = _name_of(name)
     if name == UNIFORM or name in UNTRAINED:
         raise InputError(f"{name} has nothing to train. Use `phasebake export --fusion {name}`.")
     if name not in TRAINED:
@@ -78,12 +76,8 @@ def new_fusion(
         return kind(_suited(model, kind), phase_set(k, model.info.patch_size), settings).requires_grad_(False)
 
 
-def _name_of(fusion: StrPath) -> str:
-    return str(fusion).strip().lower().replace("_", "-")
-
-
 def _file_of(fusion: StrPath) -> Path | None:
-    name, path = _name_of(fusion), Path(fusion).expanduser()
+    name, path = str(fusion), Path(fusion).expanduser()
     if name == UNIFORM or name in UNTRAINED:
         return None
     if path.is_file():
@@ -92,9 +86,7 @@ def _file_of(fusion: StrPath) -> Path | None:
         raise InputError(
             f"{name} must be trained first. Give the file that `phasebake fit-fusion --fusion {name}` writes."
         )
-    raise InputError(
-        f"The fusion {str(fusion)!r} is neither a file nor one of: {', '.join([UNIFORM, *UNTRAINED])}."
-    )
+    raise InputError(f"The fusion {name!r} is neither a file nor one of: {', '.join([UNIFORM, *UNTRAINED])}.")
 
 
 def _suited(model: DenseModel, kind: type[Fusion]) -> HeadedBackbone:

@@ -5,21 +5,15 @@ It gives each phase a confidence, and a residual in log depth with a gate. A lea
 calibrate the result. Training starts from the uniform mean.
 """
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-from phasebake.runtime.bundle.manifest import Phase
 
 from ...method.align import Align, AlignEach
 from ...method.reference import align_each, at_stride
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ...vit.plan import Plan
-from ..headed import HeadedBackbone
-from .fusion_file import FusionSettings
 from .graph import FusionStage, baked_linear
 from .trained import Cached, Prediction, TrainedFusion, sample_aligned, zeroed
 
@@ -59,9 +53,8 @@ class GatedResidual(TrainedFusion[DepthGate]):
     fusion_name = "gated-residual"
     tasks = ("depth",)
 
-    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: FusionSettings) -> None:
-        super().__init__(model, phases, settings)
-        self.learned = DepthGate(self.backbone.width, len(phases))
+    def add_weights(self) -> None:
+        self.learned = DepthGate(self.backbone.width, len(self.phases))
 
     def fuse(self, images: Tensor, variant: Variant) -> Tensor:
         by_phase = list(self.features_by_phase(images, variant))

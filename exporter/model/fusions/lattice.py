@@ -13,7 +13,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from phasebake.runtime.bundle.manifest import Phase
 from phasebake.runtime.errors import InputError
 
 from ...method.align import Separable, centres, interpolation_matrix, to_output
@@ -21,7 +20,6 @@ from ...method.reference import align_each, at_stride
 from ...method.variant import Variant
 from ...vit.layers import Features
 from ...vit.plan import Plan
-from ..headed import HeadedBackbone
 from ..heads.segmentation import SegmentationHead
 from .fusion_file import FusionSettings
 from .graph import FusionStage
@@ -59,8 +57,7 @@ class Lattice(TrainedFusion[LatticeFilter]):
     fusion_name = "lattice"
     ks = (1, 2, 4)
 
-    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: FusionSettings) -> None:
-        super().__init__(model, phases, settings)
+    def add_weights(self) -> None:
         kernel = self.settings.kernel or 0
         if kernel % 2 == 0:
             raise InputError(f"--kernel must be odd; got {kernel}.")

@@ -60,11 +60,7 @@ def make_safe(fusion: Bakes, plans: dict[Precision, Plan], calibration: Calibrat
             return f"its own error in true {plan.precision.name} arithmetic was {error:.1e}"
         return None
 
-    safe = dict(plans)
-    for precision, plan in narrow.items():
-        if reason := objection(plan):
-            safe[precision] = _widen(plan, reason)
-    return safe
+    return plans | {p: _widen(plan, reason) for p, plan in narrow.items() if (reason := objection(plan))}
 
 
 def _widen(plan: Plan, reason: str) -> Plan:

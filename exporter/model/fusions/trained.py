@@ -55,6 +55,11 @@ class TrainedFusion(Fusion, Generic[Learned]):
         # A bundle keeps the head as it was given, so that the fusion file still fits it.
         self._given_files = model.files()
         self._tuned_paths: dict[str, str] = {}
+        self.add_weights()
+
+    @abstractmethod
+    def add_weights(self) -> None:
+        """Make `learned`, and copy whatever else training changes."""
 
     @property
     def defaults(self) -> FusionSettings:

@@ -2,19 +2,16 @@
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from phasebake.runtime.base.sizes import Size
-from phasebake.runtime.bundle.manifest import Phase
 from phasebake.runtime.errors import InputError
 
 from ...checkpoints.tensor_file import tensor_digest
 from ...method.variant import Variant
 from ...vit.layers import Features
-from ..headed import HeadedBackbone
 from .attention import PhaseAttention
 from .fusion_file import FusionSettings
 from .trained import Cached
@@ -23,8 +20,8 @@ from .trained import Cached
 class TunedAttention(PhaseAttention):
     fusion_name = "tuned-attention"
 
-    def __init__(self, model: HeadedBackbone, phases: Sequence[Phase], settings: FusionSettings) -> None:
-        super().__init__(model, phases, settings)
+    def add_weights(self) -> None:
+        super().add_weights()
         used, count = max(self.head.taps.layers) + 1, self.settings.tuned_blocks or 0
         if count >= used:
             raise InputError(

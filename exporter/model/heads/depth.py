@@ -8,7 +8,7 @@ from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Depth, DepthAverage
 
 from ...vit.layers import Features, Taps
-from .head_file import HeadRecord, TrainedOn, head_to_bytes
+from .head_file import TrainedOn
 from .linear import LinearHead
 
 # docs/accuracy.md compares the two.
@@ -50,7 +50,7 @@ class DepthHead(LinearHead):
         trained_on: TrainedOn | None = None,
     ) -> None:
         super().__init__(weight, bias, batch_norm, taps, class_token)
-        self.depth_range, self.upsample, self.trained_on = depth_range, upsample, trained_on
+        self.upsample, self.trained_on = upsample, trained_on
         self.average: DepthAverage = average or DEFAULT_AVERAGE
         self.depth = Depth(unit="metres", range=depth_range, average=self.average)
         self.to_depth = BinsToDepth(depth_range, len(weight))
@@ -67,23 +67,11 @@ class DepthHead(LinearHead):
         return self.to_depth(F.interpolate(logits, scale_factor=self.upsample, mode="bilinear"))
 
     def bake(self, dtype: torch.dtype) -> nn.Module:
-        logits = self.bake_logits(dtype)
+        logits = super().bake(dtype)
         return logits if self.average == "logits" else _BakedDepth(logits, self.to_depth, self.upsample)
 
     def map_size(self, grid: Size) -> Size:
         return grid if self.average == "logits" else (grid[0] * self.upsample, grid[1] * self.upsample)
-
-    def to_bytes(self) -> bytes:
-        record = HeadRecord(
-            task="depth",
-            backbone=self.trained_on,
-            layers=self.taps.layers,
-            normed=self.taps.normed,
-            class_token=self.class_token,
-            depth_range=self.depth_range,
-            upsample=self.upsample,
-        )
-        return head_to_bytes(record, self.tensors())
 
 
 class _BakedDepth(nn.Module):

@@ -1,5 +1,6 @@
 """What the exporter needs of a head."""
 
+import copy
 from abc import ABC, abstractmethod
 
 import torch
@@ -32,9 +33,9 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def forward(self, features: list[Features]) -> Tensor: ...
 
-    @abstractmethod
     def bake(self, dtype: torch.dtype) -> nn.Module:
         """The same function, written for export. It takes FP32 features; `dtype` is safe for its products."""
+        return self if dtype == torch.float32 else copy.deepcopy(self).to(dtype)
 
     def map_size(self, grid: Size) -> Size:
         return grid
@@ -55,6 +56,3 @@ class Descriptors(Head):
 
     def forward(self, features: list[Features]) -> Tensor:
         return features[0].patches.permute(0, 3, 1, 2).contiguous()
-
-    def bake(self, dtype: torch.dtype) -> nn.Module:
-        return self

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from ...vit.layers import Affine, Features, Taps
 from ...vit.weights import Linear
 from .head import Head
+from .head_file import HeadRecord, head_to_bytes
 
 BATCH_NORM_EPS = 1e-5
 BATCH_NORM_PARTS = ("running_mean", "running_var", "weight", "bias")
@@ -18,6 +19,7 @@ class LinearHead(Head):
     weight: Tensor
     bias: Tensor
     batch_norm: Tensor | None
+    upsample = 1
 
     def __init__(
         self, weight: Tensor, bias: Tensor, batch_norm: Tensor | None, taps: Taps, class_token: bool = False
@@ -27,6 +29,9 @@ class LinearHead(Head):
         self.register_buffer("weight", weight.flatten(1).float())
         self.register_buffer("bias", bias.float())
         self.register_buffer("batch_norm", None if batch_norm is None else batch_norm.float())
+
+    def forward(self, features: list[Features]) -> Tensor:
+        return self.logits(features)
 
     def logits(self, features: list[Features]) -> Tensor:
         """[B, C, rows, columns]"""
@@ -50,7 +55,7 @@ class LinearHead(Head):
         gain = gain / (variance + BATCH_NORM_EPS).sqrt()
         return Linear(weight * gain, bias + weight @ (shift - mean * gain))
 
-    def bake_logits(self, dtype: torch.dtype) -> nn.Module:
+    def bake(self, dtype: torch.dtype) -> nn.Module:
         folded = self.folded()
         if not self.class_token:
             return _BakedLogits(Affine(folded, dtype), None)
@@ -63,8 +68,19 @@ class LinearHead(Head):
             Affine(Linear(token, torch.zeros_like(folded.bias)), dtype),
         )
 
-    def tensors(self) -> dict[str, Tensor]:
-        return dict(self.named_buffers(recurse=False))
+    def to_bytes(self) -> bytes:
+        record = HeadRecord(
+            task="depth" if self.depth else "segmentation",
+            backbone=self.trained_on,
+            layers=self.taps.layers,
+            normed=self.taps.normed,
+            class_token=self.class_token,
+            class_names=self.class_names,
+            labelling=self.labelling,
+            depth_range=self.depth.range if self.depth else None,
+            upsample=self.upsample,
+        )
+        return head_to_bytes(record, dict(self.named_buffers(recurse=False)))
 
 
 class _BakedLogits(nn.Module):

@@ -1,10 +1,9 @@
 """The neck and head of a DPT or Depth Anything model, as a head on its DINOv2."""
 
-import copy
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Depth
@@ -22,28 +21,9 @@ class NeckHead(Head):
     def __init__(self, model: Any, taps: Taps, depth: Depth) -> None:
         super().__init__()
         self.taps, self.depth, self._width = taps, depth, model.backbone.config.hidden_size
-        self.decoder = _Decoder(model.neck, model.head, model.config.model_type == "depth_anything")
+        self.neck, self.head = model.neck, model.head
+        self._head_takes_grid = model.config.model_type == "depth_anything"
         self._map_sizes: dict[Size, Size] = {}
-
-    def forward(self, features: list[Features]) -> Tensor:
-        return self.decoder(features)
-
-    def bake(self, dtype: torch.dtype) -> nn.Module:
-        return self.decoder if dtype == torch.float32 else copy.deepcopy(self.decoder).to(dtype)
-
-    @torch.no_grad()
-    def map_size(self, grid: Size) -> Size:
-        if grid not in self._map_sizes:
-            blank = Features(torch.zeros(1, *grid, self._width), torch.zeros(1, self._width))
-            *_, height, width = self([blank] * len(self.taps.layers)).shape
-            self._map_sizes[grid] = height, width
-        return self._map_sizes[grid]
-
-
-class _Decoder(nn.Module):
-    def __init__(self, neck: nn.Module, head: nn.Module, head_takes_grid: bool) -> None:
-        super().__init__()
-        self.neck, self.head, self.head_takes_grid = neck, head, head_takes_grid
 
     def forward(self, features: list[Features]) -> Tensor:
         dtype, grid = next(self.neck.parameters()).dtype, features[0].patches.shape[1:3]
@@ -52,4 +32,12 @@ class _Decoder(nn.Module):
             for tap in features
         ]
         maps = self.neck(sequences, *grid)
-        return (self.head(maps, *grid) if self.head_takes_grid else self.head(maps))[:, None]
+        return (self.head(maps, *grid) if self._head_takes_grid else self.head(maps))[:, None]
+
+    @torch.no_grad()
+    def map_size(self, grid: Size) -> Size:
+        if grid not in self._map_sizes:
+            blank = Features(torch.zeros(1, *grid, self._width), torch.zeros(1, self._width))
+            *_, height, width = self([blank] * len(self.taps.layers)).shape
+            self._map_sizes[grid] = height, width
+        return self._map_sizes[grid]

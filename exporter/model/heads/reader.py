@@ -47,8 +47,6 @@ def load_head(
     # The weights are the same, and a head file may name them by a path, which no bundle may hold.
     trained_on = record.backbone and record.backbone.model_copy(update={"location": backbone.source.location})
     if record.task == "segmentation":
-        if depth_range or depth_average:
-            raise InputError(f"--depth-range and --depth-average need a depth head; {path} segments.")
         return SegmentationHead(
             weight, bias, batch_norm, taps, record.class_names, trained_on, record.labelling
         )

@@ -1,12 +1,11 @@
 """A linear segmentation head."""
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from phasebake.runtime.bundle.manifest import Labelling
 
-from ...vit.layers import Features, Taps
-from .head_file import HeadRecord, TrainedOn, head_to_bytes
+from ...vit.layers import Taps
+from .head_file import TrainedOn
 from .linear import LinearHead
 
 
@@ -26,20 +25,3 @@ class SegmentationHead(LinearHead):
         super().__init__(weight, bias, batch_norm, taps)
         self.channels, self.class_names, self.trained_on = len(weight), class_names, trained_on
         self.labelling = labelling
-
-    def forward(self, features: list[Features]) -> Tensor:
-        return self.logits(features)
-
-    def bake(self, dtype: torch.dtype) -> nn.Module:
-        return self.bake_logits(dtype)
-
-    def to_bytes(self) -> bytes:
-        record = HeadRecord(
-            task="segmentation",
-            backbone=self.trained_on,
-            layers=self.taps.layers,
-            normed=self.taps.normed,
-            class_names=self.class_names,
-            labelling=self.labelling,
-        )
-        return head_to_bytes(record, self.tensors())

@@ -47,7 +47,7 @@ def test_round_trip_leaves_the_model_alone(tiny_backbone, heads, tmp_path, name,
 
 def test_names(model):
     assert apply_fusion(model, "uniform", []) is model
-    assert apply_fusion(model, "Local_Variance", []).fusion_name == "local-variance"
+    assert apply_fusion(model, "local-variance", []).fusion_name == "local-variance"
     assert fusion_k("uniform") is fusion_k("embedding-average") is None
     with pytest.raises(InputError, match="must be trained first"):
         fusion_k("lattice")

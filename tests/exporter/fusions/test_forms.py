@@ -9,7 +9,7 @@ from phasebake.exporter.precision.arithmetic import TrueArithmetic
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.verify.agreement import relative_l2
-from phasebake.training.fusions.cache import StreamCache
+from phasebake.training.cache import ActivationCache
 from tests.support.fusion_cases import EVERY_TASK, SIZE, disturbed, fresh, photos, variant_for
 from tests.support.models import tiny
 
@@ -107,8 +107,10 @@ def test_lattice_puts_each_sample_where_it_lies(tiny_head, patch):
 def test_training_sees_what_the_reference_gives(tmp_path, heads, name, task, kind):
     model = load_model(tiny.save_backbone(tiny.make_backbone(kind), tmp_path / "backbone"), heads[task])
     fusion, variant = disturbed(model, name, 4), variant_for(model, 4)
-    cache = StreamCache(tmp_path, model, fusion.cached_layers)
-    cached = fusion.condense(cache.read(cache.fill(photos()[0].numpy(), variant), variant), variant)
+    cache = ActivationCache(tmp_path, model.backbone, torch.device("cpu"))
+    cached = fusion.condense(
+        cache.streams(cache.fill(photos()[0].numpy(), variant, fusion.cached_layers)), variant
+    )
     pixels = torch.cartesian_prod(*map(torch.arange, SIZE))[::7]
     expected = fusion.fuse(photos(), variant)[0, :, pixels[:, 0], pixels[:, 1]].T
     # Attention trains on pixels but runs at stride 4, which blurs it a little.
