@@ -10,12 +10,12 @@ import numpy as np
 import psutil
 
 from phasebake.common.progress import Progress, no_progress
+from phasebake.engines.inventory import intact_engines
 from phasebake.runtime.backends.backend import Backend
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.registry import BACKENDS, named_backend
 from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.engine_store import intact_engines
 from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.bundle.precisions import PRECISIONS
 from phasebake.runtime.errors import BackendUnavailable, InputError
@@ -87,18 +87,19 @@ def validate(
     references_for: Callable[[Graph], Sequence[Reference]] | None = None,
     tolerance: float | None = None,
     true_arithmetic: bool = False,
+    known: Sequence[Check] = (),
     progress: Progress = no_progress,
 ) -> Report:
     """`auto` checks each graph on the first GPU backend that runs it, or else on each CPU backend that does.
 
-    A named backend must work.
+    A named backend must work. The graphs of `known` checks are not run again.
     """
     named, placement = named_backend(backend), placement or Placement()
     if tolerance is not None and not 0 < tolerance < float("inf"):
         raise InputError(f"--tolerance must be a positive number, not {tolerance}.")
     bundle.verify()
     engines = intact_engines(bundle, placement.cache_dir)
-    checks: list[Check] = []
+    checks = list(known)
     passed_over: dict[str, str] = {}
 
     def check(graph: Graph, checker: Backend) -> Check:
@@ -129,7 +130,7 @@ def validate(
     checkers = (
         [named] if named else [b for b in BACKENDS.values() if b.emulate or b.is_tried_unnamed(placement)]
     )
-    for graph in bundle.manifest.graphs:
+    for graph in (one for one in bundle.manifest.graphs if all(one != old.graph for old in known)):
         before = len(checks)
         for checker in checkers:
             try:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from phasebake.runtime.backends.registry import AUTO, BACKENDS
-from phasebake.runtime.base.lists import spell_choices
 from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.errors import spell_choices
 
 BACKEND_CHOICES = f"{spell_choices([AUTO, *BACKENDS])}."
 PRECISION_CHOICES = f"{spell_choices(PRECISIONS)}."

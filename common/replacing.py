@@ -1,9 +1,14 @@
 """What a command may write over."""
 
+import json
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from phasebake.runtime.base.scratch import clear_leftovers
+from phasebake.runtime.bundle.engine_store import ENGINE_FOLDER
+from phasebake.runtime.bundle.manifest import FORMAT, FORMAT_VERSION, MANIFEST_NAME
 from phasebake.runtime.errors import InputError
 
 
@@ -19,3 +24,18 @@ def check_replaceable(flag: str, path: Path, kind: str, is_kind: Callable[[Path]
 def first_bytes(path: Path, count: int = 4096) -> bytes:
     with path.open("rb") as file:
         return file.read(count)
+
+
+def files_of_bundle(root: Path) -> set[str]:
+    """What a folder's manifest lists, even a damaged bundle's. Nothing if the folder is no bundle."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        fields = json.loads((root / MANIFEST_NAME).read_bytes())
+        if fields["format"] == FORMAT and fields["format_version"] <= FORMAT_VERSION:
+            return {MANIFEST_NAME, *fields["files"]}
+    return set()
+
+
+def is_engine_file(name: Path) -> bool:
+    """Whether a path inside a bundle is one that a build writes."""
+    is_ours = re.fullmatch(r"(k\d+-|timing-|\.partial-).*\.(plan|json|cache|lock)", name.name)
+    return name.parent == Path(ENGINE_FOLDER) and bool(is_ours)

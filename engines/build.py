@@ -20,7 +20,6 @@ from phasebake.runtime.bundle.engine_store import (
     EngineKey,
     EngineRecord,
     engines_in,
-    list_engines,
     this_platform,
 )
 from phasebake.runtime.bundle.manifest import Graph
@@ -29,6 +28,7 @@ from phasebake.runtime.errors import BundleError, InputError, PhasebakeError
 from phasebake.runtime.machine.libraries import BUILDERS
 
 from . import worker
+from .inventory import list_engines
 from .limits import MAX_ELEMENTS, describe_excess, has_element_limit
 from .targets import BuildTarget
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from phasebake.common.lists import split_list
 from phasebake.runtime.base.extras import require
-from phasebake.runtime.base.lists import split_list
 from phasebake.runtime.bundle.engine_store import ANY_AMPERE_OR_LATER
 from phasebake.runtime.bundle.manifest import Record
 from phasebake.runtime.bundle.precisions import PRECISIONS

@@ -7,12 +7,12 @@ from numbers import Integral, Real
 from operator import index
 from typing import Any
 
-from phasebake.runtime.base.lists import spell_choices, split_list
+from phasebake.common.lists import split_list
 from phasebake.runtime.base.sizes import Size, format_size, parse_size
 from phasebake.runtime.bundle.folder import SUPPORTED_K
 from phasebake.runtime.bundle.manifest import Phase, Task
 from phasebake.runtime.bundle.precisions import PRECISIONS, Precision
-from phasebake.runtime.errors import InputError
+from phasebake.runtime.errors import InputError, spell_choices
 
 from .method.variant import ZOOM
 

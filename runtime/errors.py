@@ -1,6 +1,6 @@
 """Errors whose message is meant for the user. The command prints it without a traceback."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 
 
@@ -41,3 +41,9 @@ def library_errors(library: str, action: str, kind: type[PhasebakeError] = Phase
         raise
     except Exception as error:
         raise kind(f"{library} could not {action}: {' '.join(str(error).split())}") from error
+
+
+def spell_choices(names: Iterable[str]) -> str:
+    """As in "a, b or c"."""
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last

@@ -10,12 +10,11 @@ from typing import Literal
 import torch
 from safetensors import SafetensorError, safe_open
 
-from phasebake.common.replacing import check_replaceable
+from phasebake.common.replacing import check_replaceable, files_of_bundle
 from phasebake.exporter.model.fusions import fusion_file
 from phasebake.exporter.model.heads import head_file
 from phasebake.exporter.option_values import read_sizes
 from phasebake.runtime.base.sizes import Size
-from phasebake.runtime.bundle.folder import files_of_bundle
 from phasebake.runtime.errors import BackendUnavailable, InputError
 
 

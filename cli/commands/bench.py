@@ -4,10 +4,10 @@ from typing import Annotated
 import typer
 
 from phasebake.common.figures import check_figure_path
+from phasebake.common.lists import read_numbers, split_list
 from phasebake.evaluation.bench.files import check_csv_path, write_csv, write_plot
 from phasebake.evaluation.bench.run import DEFAULT_ROWS, ROW_NAMES, bench
 from phasebake.runtime.backends.placement import Placement
-from phasebake.runtime.base.lists import read_numbers, split_list
 from phasebake.runtime.base.sizes import parse_size
 from phasebake.runtime.bundle import Bundle
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from phasebake.runtime.base.lists import read_numbers, split_list
+from phasebake.common.lists import read_numbers, split_list
 from phasebake.runtime.base.sizes import parse_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError

@@ -1,9 +1,10 @@
 import os
 from typing import Any
 
+from phasebake.engines.inventory import intact_engines
 from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.engine_store import Engine, intact_engines
+from phasebake.runtime.bundle.engine_store import Engine
 from phasebake.runtime.bundle.manifest import Graph
 
 from ..options import BundleArgument, CacheDirOption, JsonOption

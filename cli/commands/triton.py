@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from phasebake.engines.serving.triton import CHOICES, later_versions, write_repository
-from phasebake.runtime.base.lists import spell_choices
 from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.errors import spell_choices
 
 from ..options import BundleArgument, CacheDirOption, ReplaceOption
 from ..output import print_table, say

@@ -12,12 +12,11 @@ import numpy as np
 from phasebake.common.replacing import check_replaceable
 from phasebake.runtime.base.extras import require
 from phasebake.runtime.base.files import atomic_path
-from phasebake.runtime.base.lists import spell_choices
 from phasebake.runtime.base.sizes import SizeLike
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.bundle.precisions import PRECISIONS
-from phasebake.runtime.errors import InputError
+from phasebake.runtime.errors import InputError, spell_choices
 
 from .metadata import metadata_of
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from phasebake.checks.validation import Report
+from phasebake.checks.validation import Check, Report
 from phasebake.common.progress import Progress
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import FORMAT_WITH_BIT_DEPTH, FORMAT_WITH_GRAPH_OPTIONS
@@ -59,7 +59,7 @@ def write_bundle(
     writer, sample = BundleWriter(folder, model), Sampler(model, in_fp64, beyond_fp32)
     unstored: dict[str, Reference] = {}
 
-    def write_and_check(precisions: Sequence[Precision]) -> Report:
+    def write_and_check(precisions: Sequence[Precision], known: Sequence[Check] = ()) -> Report:
         forms = [form for form in _forms(plans, precision) if form[0] in precisions]
         for variant in variants:
             progress(f"Tracing {variant.name}")
@@ -72,7 +72,7 @@ def write_bundle(
             reference_precision="fp64" if in_fp64 else "fp32",
             beyond_fp32=beyond_fp32,
         )
-        return check_graphs(Bundle(folder), unstored, progress)
+        return check_graphs(Bundle(folder), unstored, known, progress)
 
     def run_reference(images: np.ndarray, variant: Variant) -> Sample:
         progress(f"Running the PyTorch reference for {variant.name}")
@@ -98,7 +98,9 @@ def write_bundle(
             break
         plans[precision] = stricter
         writer.drop_graphs(precision)
-        report = write_and_check([precision])
+        report = write_and_check(
+            [precision], [c for c in report.checks if c.graph.precision != precision.name]
+        )
     accept_export(Bundle(folder), report, try_probes=plans[precision].error is None)
     return report
 

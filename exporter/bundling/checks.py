@@ -6,7 +6,7 @@ from contextlib import closing
 
 import numpy as np
 
-from phasebake.checks.validation import Report, validate
+from phasebake.checks.validation import Check, Report, validate
 from phasebake.common.progress import Progress
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.backends.session import Session
@@ -24,7 +24,9 @@ logger = logging.getLogger("phasebake")
 NEAR_GATE = 0.8
 
 
-def check_graphs(bundle: Bundle, unstored: Mapping[str, Reference], progress: Progress) -> Report:
+def check_graphs(
+    bundle: Bundle, unstored: Mapping[str, Reference], known: Sequence[Check], progress: Progress
+) -> Report:
     """Every graph, in its true arithmetic, against its stored reference and any other of that name."""
 
     def references_for(graph: Graph) -> list[Reference]:
@@ -35,6 +37,7 @@ def check_graphs(bundle: Bundle, unstored: Mapping[str, Reference], progress: Pr
         backend=OrtCpuSession.backend,
         references_for=references_for,
         true_arithmetic=True,
+        known=known,
         progress=progress,
     )
 

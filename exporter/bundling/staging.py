@@ -5,9 +5,8 @@ from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from phasebake.common.replacing import files_of_bundle, is_engine_file
 from phasebake.runtime.base.scratch import clear_leftovers, scratch_path
-from phasebake.runtime.bundle.engine_store import is_engine_file
-from phasebake.runtime.bundle.folder import files_of_bundle
 from phasebake.runtime.errors import InputError
 
 _FILE_MANAGER_LITTER = (".DS_Store", "Thumbs.db")

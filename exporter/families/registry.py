@@ -6,8 +6,7 @@ from importlib import import_module
 from torch import nn
 
 from phasebake.runtime.base.files import StrPath
-from phasebake.runtime.base.lists import spell_choices
-from phasebake.runtime.errors import InputError
+from phasebake.runtime.errors import InputError, spell_choices
 
 from ..checkpoints.adapters import without_peft_wrapper
 from ..checkpoints.hub import Repository, locate

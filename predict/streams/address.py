@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from phasebake.runtime.base.lists import spell_choices
-from phasebake.runtime.errors import InputError
+from phasebake.runtime.errors import InputError, spell_choices
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 _URL = re.compile(r"\s*(?P<scheme>[a-z][a-z0-9+.-]+):/+(?P<authority>[^/?#]*)(?P<rest>.*)", re.I | re.S)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ..base.extras import is_installed
-from ..base.lists import spell_choices
 from ..base.sizes import Size
 from ..bundle import Bundle
 from ..bundle.manifest import Graph, Target
 from ..bundle.precisions import FP32, PRECISIONS, Precision
-from ..errors import InputError
+from ..errors import InputError, spell_choices
 from ..machine.gpus import NO_GPU, has_gpu
 from .placement import Placement
 from .session import Session

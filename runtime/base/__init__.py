@@ -1,1 +1,1 @@
-"""Files, sizes, lists and extras: the small things that the runtime stands on."""
+"""Files, sizes and extras: the small things that the runtime stands on."""

@@ -1,7 +1,6 @@
 """Engines on disk: each is a plain plan with a JSON record beside it."""
 
 import platform
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from pydantic import ValidationError
 
 from ..base.files import file_sha256, user_cache
 from ..base.sizes import Size
-from ..errors import BackendUnavailable, BundleError
+from ..errors import BackendUnavailable
 from ..machine.gpus import Gpu
 from ..machine.installation import version_tuple
 from ..machine.libraries import BUILDERS, BuilderName, TensorRtLibrary
@@ -66,12 +65,6 @@ class Engine:
         return file_sha256(self.path) == self.record.sha256
 
 
-def is_engine_file(name: Path) -> bool:
-    """Whether a path inside a bundle is one that a build writes."""
-    is_ours = re.fullmatch(r"(k\d+-|timing-|\.partial-).*\.(plan|json|cache|lock)", name.name)
-    return name.parent == Path(ENGINE_FOLDER) and bool(is_ours)
-
-
 def engine_folders(bundle: Bundle, cache_dir: Path | None = None) -> list[Path]:
     return [*filter(None, [cache_dir]), bundle.root / ENGINE_FOLDER, user_cache() / ENGINE_FOLDER]
 
@@ -85,28 +78,6 @@ def engines_in(folder: Path) -> Iterator[Engine]:
             continue
         if (plan := record_path.with_suffix(".plan")).is_file():
             yield Engine(plan, record)
-
-
-def list_engines(bundle: Bundle, cache_dir: Path | None = None) -> list[Engine]:
-    """The engines that were built from this bundle's graphs and weights."""
-    digests = {bundle.graph_digest(graph) for graph in bundle.manifest.graphs}
-    engines = (engine for folder in engine_folders(bundle, cache_dir) for engine in engines_in(folder))
-    return [engine for engine in engines if engine.record.graph_digest in digests]
-
-
-def intact_engines(bundle: Bundle, cache_dir: Path | None = None) -> list[Engine]:
-    """`list_engines`, with an error for a damaged one, also where its record cannot be read."""
-    engines, folder = list_engines(bundle, cache_dir), bundle.root / ENGINE_FOLDER
-    recorded = {engine.path for engine in engines_in(folder)}
-    faults = [f"{e.path} is damaged: its SHA-256 is not its record's" for e in engines if not e.is_intact()]
-    faults += [
-        f"The engine of {path} is damaged: its plan is missing, or that record is unreadable"
-        for path in sorted(folder.glob("k[0-9]*-*.json"))
-        if path.with_suffix(".plan") not in recorded
-    ]
-    if faults:
-        raise BundleError(f"{faults[0]}. Delete it, and run: phasebake build {bundle.root}")
-    return engines
 
 
 def find_engine(

@@ -1,16 +1,14 @@
 """Open a bundle, check its files, and find a graph in it."""
 
 import json
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pydantic import ValidationError
 
 from ..base.files import StrPath, digest_of, file_sha256
-from ..base.lists import spell_choices
 from ..base.sizes import Size, SizeLike, format_size, parse_size
-from ..errors import BundleError, InputError
+from ..errors import BundleError, InputError, spell_choices
 from .consistency import contradiction_in
 from .manifest import FORMAT, FORMAT_VERSION, MANIFEST_NAME, Graph, Manifest, Target, check_bit_depth
 from .precisions import FP32
@@ -145,12 +143,3 @@ def read_manifest(root: Path) -> Manifest:
     if contradiction := contradiction_in(manifest):
         raise BundleError(f"{path} is damaged: {contradiction}. {_REMEDY}")
     return manifest
-
-
-def files_of_bundle(root: Path) -> set[str]:
-    """What a folder's manifest lists, even a damaged bundle's. Nothing if the folder is no bundle."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        fields = json.loads((root / MANIFEST_NAME).read_bytes())
-        if fields["format"] == FORMAT and fields["format_version"] <= FORMAT_VERSION:
-            return {MANIFEST_NAME, *fields["files"]}
-    return set()

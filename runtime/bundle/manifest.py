@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
 
-from ..base.lists import spell_choices
 from ..base.sizes import Size, format_size
-from ..errors import InputError
+from ..errors import InputError, spell_choices
 from .precisions import PRECISIONS, Precision
 
 MANIFEST_NAME = "manifest.json"

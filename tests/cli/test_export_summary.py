@@ -7,9 +7,9 @@ import pytest
 
 from phasebake.checks.validation import CHOICE_NOTE, Check, Report
 from phasebake.cli.export_summary import agreement_lines, print_export
+from phasebake.engines.inventory import list_engines
 from phasebake.exporter.pipeline import Exported
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.engine_store import list_engines
 from phasebake.runtime.verify.agreement import Agreement
 from tests.support import doubles
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import tensorrt_rtx
 
+from phasebake.engines.inventory import list_engines
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.engine_store import find_engine, list_engines
+from phasebake.runtime.bundle.engine_store import find_engine
 from phasebake.runtime.errors import BackendUnavailable
 from phasebake.runtime.machine.gpus import Gpu, find_gpu
 from phasebake.runtime.machine.libraries import TensorRtLibrary

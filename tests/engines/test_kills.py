@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from phasebake.engines.inventory import intact_engines
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.engine_store import intact_engines
 from tests.engines.serving.test_single_file import renamed
 from tests.engines.serving.test_triton import add_plans
 

@@ -76,7 +76,8 @@ def test_an_export_whose_graph_fails_plans_again(tmp_path):
     bundle = Bundle(exported)
     assert exported.report.passed and any("planning again" in step for step in steps)
     assert raised_places(bundle.manifest.precision_plan) == {"block 1 MLP"}
-    assert len(bundle.manifest.graphs) == 6
+    assert tuple(check.graph for check in exported.report.checks) == bundle.manifest.graphs
+    assert len(bundle.manifest.graphs) == 6 and sum("fp32 ort on" in step for step in steps) == 2
     bundle.verify()
 
 

@@ -5,7 +5,7 @@ import torch
 
 from phasebake.exporter.method.variant import Variant, phase_set
 from phasebake.exporter.model.fusions.catalogue import TRAINED, UNTRAINED, apply_fusion, new_fusion
-from phasebake.exporter.model.fusions.fusion_file import Settings
+from phasebake.exporter.model.fusions.fusion_file import FusionSettings
 from tests.support.models import tiny
 
 SIZE = (45, 62)
@@ -27,7 +27,7 @@ def fresh(model, name, k, **settings):
         return apply_fusion(model, name, [])
     if name.startswith("tuned"):
         settings = {"tuned_blocks": 1} | settings
-    return new_fusion(model, name, k, Settings(**settings))
+    return new_fusion(model, name, k, FusionSettings(**settings))
 
 
 def disturbed(model, name, k, **settings):

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from phasebake.common.lists import split_list
 from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
 from phasebake.exporter.option_values import read_precision
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.registry import named_backend
-from phasebake.runtime.base.lists import split_list
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16, FP32, INT8
 from phasebake.runtime.errors import BackendUnavailable, InputError

@@ -28,9 +28,6 @@ class FusionSettings(Record):
     tuned_blocks: PositiveInt | None = None
 
 
-Settings = FusionSettings
-
-
 class FusionRecord(Record):
     format_version: Literal[1] = FORMAT_VERSION
     name: str

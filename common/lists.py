@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from ..errors import InputError
+from phasebake.runtime.errors import InputError
 
 Number = TypeVar("Number", int, float)
 
@@ -19,9 +19,3 @@ def read_numbers(flag: str, text: str, kind: Callable[[str], Number], example: s
         return [kind(item) for item in split_list(text)]
     except ValueError:
         raise InputError(f"{flag} takes numbers between commas, such as {example}; got {text!r}.") from None
-
-
-def spell_choices(names: Iterable[str]) -> str:
-    """As in "a, b or c"."""
-    *others, last = names
-    return f"{', '.join(others)} or {last}" if others else last
