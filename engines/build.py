@@ -33,7 +33,7 @@ from .limits import MAX_ELEMENTS, describe_excess, has_element_limit
 from .targets import BuildTarget
 
 
-class Source(NamedTuple):
+class GraphToBuild(NamedTuple):
     """An ONNX file to build: a bundle's graph, or one made from it."""
 
     graph: Graph
@@ -55,7 +55,7 @@ def build_engines(
     for graph, target in jobs:
         check_size(graph, target)
     folder = cache_dir.expanduser().resolve() if cache_dir else bundle.root / ENGINE_FOLDER
-    sources = {g.path: Source(g, bundle.graph_digest(g), partial(bundle.graph_file, g)) for g in graphs}
+    sources = {g.path: GraphToBuild(g, bundle.graph_digest(g), partial(bundle.graph_file, g)) for g in graphs}
     return [cached_or_built(sources[graph.path], target, folder, force, progress) for graph, target in jobs]
 
 
@@ -80,7 +80,7 @@ def check_size(graph: Graph, target: BuildTarget) -> None:
 
 
 def cached_or_built(
-    source: Source, target: BuildTarget, folder: Path, force: bool, progress: Progress
+    source: GraphToBuild, target: BuildTarget, folder: Path, force: bool, progress: Progress
 ) -> Engine:
     key = EngineKey(
         graph_digest=source.digest, platform=this_platform(), **target.model_dump(exclude={"device"})
@@ -105,7 +105,7 @@ def cached_or_built(
         ) from error
 
 
-def _build(source: Source, target: BuildTarget, key: EngineKey, plan: Path) -> Engine:
+def _build(source: GraphToBuild, target: BuildTarget, key: EngineKey, plan: Path) -> Engine:
     graph, record_path = source.graph, plan.with_suffix(".json")
     timing = plan.with_name(f"timing-{digest_of(target.model_dump_json(exclude={'device'}))[:12]}.cache")
     with atomic_path(plan) as unfinished:

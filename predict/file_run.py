@@ -14,7 +14,7 @@ from phasebake.runtime.images.loading import load_image
 from .inputs import find_inputs, is_video
 from .overlap import groups_ahead
 from .pipeline import Picture, PredictionPipeline
-from .report import Pace, PredictionReport
+from .report import PredictionReport, Throughput
 from .results.drafts import Draft, unfinished_until_whole
 from .results.naming import name_jobs, results_folder
 from .results.products import Products
@@ -102,7 +102,7 @@ class FileRun:
             progress(f"{step}: frame {count}{length}, {rate:.1f} a second")
 
         with unfinished_until_whole(draft), read_video(job.source, predictor.bit_depth) as video:
-            pace = Pace(report)
+            pace = Throughput(report)
             frames = ((stamp, pipeline.prepare(frame)) for stamp, frame in video.frames)
             with (
                 groups_ahead(frames, predictor.graph.batch) as batches,

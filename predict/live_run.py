@@ -11,7 +11,7 @@ from phasebake.common.progress import Progress
 from phasebake.runtime.errors import InputError, PhasebakeError
 
 from .pipeline import Picture, PredictionPipeline
-from .report import Pace, PredictionReport
+from .report import PredictionReport, Throughput
 from .results.drafts import Draft, kept_if_cut_short
 from .results.naming import results_folder
 from .results.records import Job
@@ -100,7 +100,7 @@ class LiveRun:
             pace.count_frame()
             count_losses(round(1e3 * (time.monotonic() - first.time)) - stamp)
 
-        pace = Pace(report)
+        pace = Throughput(report)
         with FrameWriter(draft, timing, written) as writer:
             pipeline.run(batches(), writer.write, is_video=True)
         count_losses()

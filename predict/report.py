@@ -45,7 +45,7 @@ class PredictionReport:
             logger.error("error: %s", error)
 
 
-class Pace:
+class Throughput:
     """Counts frames, and now and then reports their number and how many come a second."""
 
     def __init__(self, report: Callable[[int, float], None]) -> None:

@@ -17,7 +17,7 @@ from phasebake.runtime.bundle.engine_store import Engine
 from phasebake.runtime.bundle.manifest import FLOAT_NCHW, Graph
 from phasebake.runtime.errors import InputError
 
-from ..build import Source, cached_or_built, check_size, intact, standard_engines
+from ..build import GraphToBuild, cached_or_built, check_size, intact, standard_engines
 from ..targets import BuildTarget
 from .config_folder import HEADING, ConfigFolder, write_folders
 from .nvinfer_model import end_in_probabilities, parsed_classes, products_spoiled_by_tf32
@@ -110,7 +110,7 @@ def _build(
     check_size(graph, target)
     with temporary_folder("an ONNX file") as folder:
         (path := folder / "model.onnx").write_bytes(model)
-        source = Source(graph, hashlib.sha256(model).hexdigest(), lambda: path)
+        source = GraphToBuild(graph, hashlib.sha256(model).hexdigest(), lambda: path)
         return cached_or_built(source, target, (cache_dir or user_cache()) / "deepstream", False, progress)
 
 

@@ -25,7 +25,7 @@ CHECKPOINT_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Row:
+class MethodRow:
     opener: Opener
     kind: Kind
     method: Method
@@ -43,7 +43,7 @@ class Row:
     def title(self) -> str:
         return f"{self.name()} on {self.opener.backend.name}"
 
-    def controls(self, kinds: Sequence[Kind]) -> list["Row"]:
+    def controls(self, kinds: Sequence[Kind]) -> list["MethodRow"]:
         """Other uses of this row's time."""
         if self.method.k == 1 and not self.method.refine:
             return []
@@ -59,7 +59,7 @@ class Row:
             "uniform": [("uniform", UNIFORM)] if own.refine else [],
             "refined": [("refined", REFINED), ("enlarged", REFINED)] if refinable else [],
         }
-        return [Row(self.opener, *control) for kind in kinds for control in possible[kind]]
+        return [MethodRow(self.opener, *control) for kind in kinds for control in possible[kind]]
 
     def score(self) -> tuple[Size, str, np.ndarray]:
         """The size that ran, what ran it, and the statistics. A damaged file is measured again."""
@@ -86,7 +86,7 @@ class Row:
                     saved = time.monotonic()
             return size, session.where, np.stack(rows)
 
-    def latency(self, size: Size, baseline: "Row | None") -> tuple[float | None, float | None]:
+    def latency(self, size: Size, baseline: "MethodRow | None") -> tuple[float | None, float | None]:
         """Its milliseconds, and their ratio to the baseline's, with which it is timed in turn."""
         if self.opener.emulated:  # its time says nothing of any hardware
             return None, None
@@ -111,11 +111,11 @@ def table_of(
     openers: Sequence[Opener], controls: Sequence[Kind], skipped: list[NotScored]
 ) -> list[MethodScores]:
     """Each subject's own graphs and their controls, against the plain K=1 of the first."""
-    plain = Row(openers[0], "phases", PLAIN)
-    scored: dict[Row, np.ndarray] = {}
+    plain = MethodRow(openers[0], "phases", PLAIN)
+    scored: dict[MethodRow, np.ndarray] = {}
     table = []
     for opener in openers:
-        own = [Row(opener, "phases", opener.own_method(k)) for k in opener.subject.ks]
+        own = [MethodRow(opener, "phases", opener.own_method(k)) for k in opener.subject.ks]
         # The controls match the cost of K=4, or else of the largest K.
         matched, scorer = next((row for row in own if row.method.k == 4), own[-1]), opener.subject.scorer
         for row in dict.fromkeys([plain] * (opener is plain.opener) + own + matched.controls(controls)):

@@ -1,7 +1,7 @@
 """Run what an export wrote, and refuse it if it is wrong."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 import numpy as np

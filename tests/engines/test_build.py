@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from phasebake.common.progress import no_progress
-from phasebake.engines.build import Source, build_engines, cached_or_built
+from phasebake.engines.build import GraphToBuild, build_engines, cached_or_built
 from phasebake.engines.kernel_counts import count_kernels
 from phasebake.engines.targets import BuildTarget, resolve_targets
 from phasebake.exporter import export
@@ -73,7 +73,7 @@ def test_every_product_is_fp16_and_every_attention_is_fused(built):
 def test_a_network_that_is_not_fp16_is_refused(descriptor_bundle, tmp_path):
     bundle, (target,) = Bundle(descriptor_bundle), resolve_targets(gpus="sm86")
     exact = bundle.find_graph(4, (60, 90), "fp32", "portable")
-    mislabelled = Source(
+    mislabelled = GraphToBuild(
         exact.model_copy(update={"precision": "fp16"}), "0", lambda: bundle.graph_file(exact)
     )
     with pytest.raises(PhasebakeError, match="has no fp16 product"):
