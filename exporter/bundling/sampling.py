@@ -1,6 +1,7 @@
 """Reduce the reference's outputs to the fixed sample that a bundle stores."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from phasebake.runtime.bundle.precisions import FP16
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import Sample, relative_l2
 
-from ..method.reference import labels_of
+from ..method.reference import labels_of, marginalize, views
 from ..method.refinement import Refinement
 from ..method.variant import Variant
 from ..model.dense import DenseModel
@@ -23,6 +24,7 @@ DENSE_VALUES_PER_IMAGE = 1 << 18
 POSITION_RANGE = (128, 8192)
 LABEL_POSITIONS = 16384
 SIGNATURE_CHANNELS = 8
+CHANNELS_AT_ONCE = 12
 # Ties can go other ways than the one that is tried, and the sample sees more of some than of others.
 TIE_FACTOR = 4
 MOST_CHOICE_GAIN = 4
@@ -110,6 +112,12 @@ def _sample_image(
         faults = [
             _at(refinement.on_output(error)[0], watched)[None] for error in correction_faults(correction)
         ]
+    elif (
+        type(model) is HeadedBackbone
+        and model.info.task == "descriptors"
+        and "variance" not in variant.outputs
+    ):
+        refinement, (outputs, by_phase) = None, _few_channels_at_a_time(model, image, variant, watched)
     else:
         refinement, outputs = None, model.reference(image, variant, observe)
     dense = outputs["dense"][0]
@@ -138,6 +146,32 @@ def _sample_image(
         sample["shifted_labels"] = labels_of((here + shifted)[..., count:], 1)
         sample["dropped_labels"] = labels_of((here + dropped)[..., count:], 1)
     return sample
+
+
+class _Answered:
+    """The model, where its maps of the views are known."""
+
+    finish = None
+
+    def __init__(self, model: DenseModel, maps: Sequence[Tensor]) -> None:
+        self.pixel_mean, self.pixel_std, self._maps = model.pixel_mean, model.pixel_std, iter(maps)
+
+    def __call__(self, _: Tensor, /) -> Tensor:
+        return next(self._maps)
+
+
+def _few_channels_at_a_time(
+    model: DenseModel, image: Tensor, variant: Variant, watched: Tensor
+) -> tuple[dict[str, Tensor], list[Tensor]]:
+    """The reference, and each phase at `watched`. A whole canvas of descriptors would take gigabytes."""
+    parts = [model(view).split(CHANNELS_AT_ONCE, dim=1) for view in views(model, image, variant)]
+    seen: list[Tensor] = []
+    means = [
+        marginalize(_Answered(model, maps), image, variant, lambda one: seen.append(_at(one[0], watched)))
+        for maps in zip(*parts, strict=True)
+    ]
+    by_phase = [torch.cat(seen[phase :: len(parts)]) for phase in range(len(parts))]
+    return {"dense": torch.cat([mean["dense"] for mean in means], dim=1)}, by_phase
 
 
 def _dropped_phase_errors(model: DenseModel, by_phase: list[Tensor]) -> Tensor:

@@ -15,7 +15,7 @@ _PRODUCTS = (torch.addmm, *_MATRIX_PRODUCTS, F.linear, F.conv2d, torch.conv_tran
 # A tensor core adds this many terms exactly, and then rounds to its accumulator.
 TERMS_AT_ONCE = 16
 # So many sums stay in the cache, and so many logits in memory.
-_SUMS_PER_THREAD, _COLUMNS_AT_ONCE, _LOGITS_AT_ONCE = 1 << 17, 512, 1 << 23
+_SUMS_PER_THREAD, _COLUMNS_AT_ONCE, _LOGITS_AT_ONCE = 1 << 18, 512, 1 << 23
 
 
 class TrueArithmetic(TorchFunctionMode):

@@ -1,6 +1,7 @@
 """Measure, in FP32, how large each tensor of the baked ViT gets, by watching its own forward pass."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
@@ -35,7 +36,7 @@ class StageRange:
     rotary: bool = False
 
     def see(self, name: str, *tensors: Tensor) -> None:
-        peaks = [float(max(-t.min(), t.max()).nan_to_num(float("inf"), float("inf"))) for t in tensors]
+        peaks = [float(torch.stack(t.aminmax()).abs().max().nan_to_num(math.inf, math.inf)) for t in tensors]
         setattr(self, name, max(getattr(self, name), *peaks))
 
 
