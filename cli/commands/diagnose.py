@@ -4,7 +4,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from phasebake.common.figures import check_figure_path
+from phasebake.common.figures import check_figure_path, save_figure
 from phasebake.runtime.base.extras import require_exporter
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.errors import InputError
@@ -32,10 +32,10 @@ def command(
     with steps() as progress:
         progress("Importing PyTorch")
         from phasebake.evaluation.diagnose.diagnosis import diagnose
-        from phasebake.evaluation.diagnose.panels import plot_diagnosis
+        from phasebake.evaluation.diagnose.panels import draw_diagnosis
 
         found = diagnose(opened, image, k, progress)
-        plot_diagnosis(found, out)
+        save_figure(draw_diagnosis(found), out)
     print(f"Mean phase variance at K={found.k}: {found.variance.mean():.4g}")
     if found.model.task == "segmentation":
         print(f"The phases disagree on the label of {(found.disagreement > 0).mean():.1%} of the pixels.")

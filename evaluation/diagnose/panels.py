@@ -1,13 +1,11 @@
 """The picture that `diagnose` writes."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 
-from phasebake.common.figures import save_figure
 from phasebake.predict.pictures import drawing
 from phasebake.runtime.geometry.resampling import argmax_labels
 
@@ -21,7 +19,7 @@ _DISAGREEMENT_TITLES = {
 }
 
 
-def plot_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
+def draw_diagnosis(diagnosis: Diagnosis) -> Figure:
     height, width = diagnosis.image.shape[:2]
     rows = 3 if diagnosis.refined else 2
     figure = Figure(figsize=(15, rows * min(7, max(1.5, 4.8 * height / width)) + 1.6), layout="constrained")
@@ -69,7 +67,7 @@ def plot_diagnosis(diagnosis: Diagnosis, path: Path) -> None:
         colours = diagnosis.model.class_colours
         show(last[0][1], refined.name, drawing.overlay(image, _labels(refined.dense), colours))
         show(last[0][2], *_changed_labels(diagnosis, refined.dense, "refinement"))
-    save_figure(figure, path)
+    return figure
 
 
 def _labels(dense: np.ndarray) -> np.ndarray:

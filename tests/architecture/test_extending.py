@@ -31,6 +31,8 @@ for arguments in json.loads(sys.argv[1]):
 print(json.dumps(printed))
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def extended(tmp_path):

@@ -108,7 +108,8 @@ def scores(bundle, images, labels, **options):
     return row.scores, row.breakdown
 
 
-def test_a_bundle_reads_and_draws_in_the_users_colours(cli, tiny_backbone, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_bundle_reads_and_draws_in_the_users_colours(cli, tiny_backbone, tmp_path):
     write_scenes(tmp_path, 3)
     for path in (tmp_path / "labels").iterdir():
         mask = np.array(Image.open(path))
@@ -134,14 +135,13 @@ def test_a_bundle_reads_and_draws_in_the_users_colours(cli, tiny_backbone, tmp_p
     colour = COLOURS[first["index"]]
     assert first["colour"] == f"#{bytes(colour).hex()}"
 
-    shown = []
-    monkeypatch.setattr(panels, "save_figure", lambda figure, _: shown.extend(figure.axes))
-    panels.plot_diagnosis(diagnose(bundle, images / "0.png", k=2), tmp_path / "d.png")
+    shown = panels.draw_diagnosis(diagnose(bundle, images / "0.png", k=2)).axes
     pictures = [panel.images[0].get_array() for panel in shown if panel.get_title() in ("", "K=1", "K=2")]
     pictures += [np.asarray(Image.open(tmp_path / f"0.{kind}.png")) for kind in ("overlay", "legend")]
     assert [(picture == colour).all(axis=2).any() for picture in pictures] == [True] * 5
 
 
+@pytest.mark.slow
 def test_camvid_in_colour_gives_exactly_the_head_and_scores_of_its_indices(
     shared_data, tiny_backbone, tmp_path
 ):

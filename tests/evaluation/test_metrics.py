@@ -7,7 +7,6 @@ from scipy.spatial.distance import cdist
 from skimage.transform import ProjectiveTransform
 from sklearn import metrics as sk
 
-from phasebake.data import homography
 from phasebake.data.homography import Described, matching_statistics
 from phasebake.evaluation import metrics
 
@@ -93,21 +92,20 @@ def test_the_interval_agrees_with_scipys_paired_bootstrap():
 
 
 @pytest.mark.parametrize("factor", [1, -0.01], ids=["normalised", "negative-last-entry"])
-def test_matching_agrees_with_a_brute_force_search(factor, monkeypatch):
-    monkeypatch.setattr(homography, "QUERY_COUNT", 300)
+def test_matching_agrees_with_a_brute_force_search(factor):
     random = np.random.default_rng(0)
     matrix = np.array([[1.05, 0.03, 4], [-0.02, 0.98, -1], [2e-4, 1e-4, 1]])
-    first = ndimage.gaussian_filter(random.normal(size=(8, 15, 20)), (0, 2, 2)).astype(np.float32)
-    second = np.roll(first, 1, axis=2)[:, :14] * random.uniform(0.5, 2, (14, 20)).astype(np.float32)
+    first = ndimage.gaussian_filter(random.normal(size=(8, 25, 40)), (0, 2, 2)).astype(np.float32)
+    second = np.roll(first, 1, axis=2)[:, :24] * random.uniform(0.5, 2, (24, 40)).astype(np.float32)
 
-    # 300 queries on 60x80 pixels lie 4 apart, which is at the centres of the cells.
-    centres = np.array([(4 * x + 1.5, 4 * y + 1.5) for y, x in np.ndindex(15, 20)])
+    # 1000 queries on 100x160 pixels lie 4 apart, which is at the centres of the cells.
+    centres = np.array([(4 * x + 1.5, 4 * y + 1.5) for y, x in np.ndindex(25, 40)])
     nearest = cdist(first.reshape(8, -1).T, second.reshape(8, -1).T, "cosine").argmin(axis=1)
     targets = ProjectiveTransform(matrix)(centres)
-    in_view = ((targets >= 0) & (targets <= (79, 55))).all(axis=1)
+    in_view = ((targets >= 0) & (targets <= (159, 95))).all(axis=1)
     errors = np.hypot(*(centres[nearest] - targets)[in_view].T)
     expected = [100 * np.mean(errors <= threshold) for threshold in (3, 5, 10)]
 
-    found = matching_statistics(Described(first, (60, 80)), Described(second, (56, 80)), factor * matrix)
+    found = matching_statistics(Described(first, (100, 160)), Described(second, (96, 160)), factor * matrix)
     assert 0 < expected[0] < expected[1] < 100
     assert found == pytest.approx([*expected, 1])

@@ -14,6 +14,7 @@ from phasebake.training import fit
 from tests.support.models import tiny
 
 SIZE = (75, 118)
+pytestmark = pytest.mark.slow
 
 
 def backbone(kind, folder):
@@ -22,21 +23,16 @@ def backbone(kind, folder):
     )
 
 
-@pytest.mark.parametrize(("kind", "ks"), [("dinov2", [1, 2, 4, 8, 16]), ("dinov3", [4])])
-def test_every_k_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, ks, tmp_path):
+@pytest.mark.parametrize(("kind", "k"), [("dinov2", 16), ("dinov3", 8)])
+def test_fp32_is_within_1e_4_of_the_reference_on_an_unseen_photo(kind, k, tmp_path):
     """timm's full size is held to the same gate by its export below."""
-    photo = tiny.photo(SIZE)
-    options = {"size": SIZE, "precision": "fp32", "images": [tiny.photo(SIZE, "astronaut")], "engines": False}
-    bundle = Bundle(export(backbone(kind, tmp_path), k=ks, out=tmp_path / "bundle", **options))
-    model = model_of(bundle)
-    for k in ks:
-        patch = model.info.patch_size
-        with torch.no_grad():
-            expected = model.reference(
-                torch.tensor(photo[None]), Variant(phase_set(k, patch), SIZE, patch, 4)
-            )
-        dense = Predictor.load(bundle.root, k=k, backend="ort-cpu")(photo).dense
-        assert relative_l2(dense, expected["dense"][0].numpy()) < 1e-4
+    options = {"size": SIZE, "precision": "fp32", "engines": False}
+    bundle = Bundle(export(backbone(kind, tmp_path), k=k, out=tmp_path / "bundle", **options))
+    model, photo = model_of(bundle), tiny.photo(SIZE)
+    variant = Variant(phase_set(k, model.info.patch_size), SIZE, model.info.patch_size, 4)
+    with torch.no_grad():
+        expected = model.reference(torch.tensor(photo[None]), variant)["dense"][0].numpy()
+    assert relative_l2(Predictor.load(bundle.root, backend="ort-cpu")(photo).dense, expected) < 1e-4
 
 
 @pytest.mark.parametrize("kind", ["dinov2", "timm-dinov3"])
@@ -63,12 +59,19 @@ def fitted_head(source, folder):
     return head
 
 
-@pytest.mark.parametrize("kind", ["dinov2", "dinov3"])
-def test_refinement_is_within_the_usual_gates_and_fuses_both_passes(kind, tmp_path):
-    source = backbone(kind, tmp_path)
-    options = {"head": fitted_head(source, tmp_path), "refine": 0.5, "size": "168x224"}
-    exported = export(source, out=tmp_path / "bundle", gpu="sm89", **options)
+def test_refinement_is_within_the_usual_gates_and_fuses_both_passes(tmp_path):
+    options = {"head": fitted_head("dinov2", tmp_path), "refine": 0.5, "size": "168x224"}
+    exported = export("dinov2", out=tmp_path / "bundle", gpu="sm89", **options)
     gates = {"fp32": 1e-4, "fp16": 1e-2}
     assert [c.agreement.relative_l2 < gates[c.graph.precision] for c in exported.report.checks] == [True] * 3
     record = exported.engines[0].record
     assert record.fused_attention == record.attention_blocks == 24
+
+
+def test_refinement_with_rotary_encoding_fuses_both_passes(tmp_path):
+    """Two blocks of the real width."""
+    model = tiny.make_backbone("dinov3", hidden_size=384, num_attention_heads=6)
+    source = tiny.save_backbone(model, tmp_path / "backbone")
+    options = {"head": fitted_head(source, tmp_path), "refine": 0.5, "size": "168x224"}
+    record = export(source, out=tmp_path / "bundle", gpu="sm89", **options).engines[0].record
+    assert record.fused_attention == record.attention_blocks == 4

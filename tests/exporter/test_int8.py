@@ -127,6 +127,7 @@ def test_uneven_dead_and_constant_channels_keep_a_product_close(unsigned):
     assert product.weight.abs().max() == 63
 
 
+@pytest.mark.slow
 def test_rotary_swiglu_and_views_one_by_one(tmp_path, caplog):
     backbone = tiny.save_backbone(tiny.make_backbone("dinov3-swiglu"), tmp_path / "backbone")
     exported = export(backbone, k=2, size="256x256", precision="int8", out=tmp_path / "bundle", engines=False)
@@ -151,6 +152,7 @@ def test_a_module_is_refused(tmp_path):
         export(tiny.PatchMean(14), patch_size=14, size="28x42", precision="int8", out=tmp_path / "bundle")
 
 
+@pytest.mark.slow
 def test_it_builds_an_engine_with_int8_products(int8_bundle, cli, tmp_path):
     assert cli("build", int8_bundle, "--gpu", "sm89", "--cache-dir", tmp_path).status == 0
     record = json.loads(next(tmp_path.glob("*.json")).read_text())

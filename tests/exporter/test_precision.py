@@ -84,6 +84,7 @@ def test_an_overflow_goes_unseen_on_the_cpu_except_in_true_arithmetic(segmentati
     assert overflows(true_arithmetic=True)
 
 
+@pytest.mark.slow
 def test_a_module_that_overflows_only_on_an_unseen_image_is_refused(tmp_path):
     class BrightIsLarge(nn.Module):
         def forward(self, images):
@@ -100,6 +101,7 @@ def test_a_module_that_overflows_only_on_an_unseen_image_is_refused(tmp_path):
     assert export(BrightIsLarge(), precision="fp32", **options).report.passed
 
 
+@pytest.mark.slow
 def test_bf16_exports_within_its_gate_and_builds(tmp_path):
     model = tiny.make_backbone("dinov3", hidden_size=128)
     exported = export(model, k=2, size=SIZE, precision="bf16", out=tmp_path / "b", gpu="sm89")

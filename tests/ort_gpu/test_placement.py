@@ -11,6 +11,8 @@ from tests.ort_gpu.library import FIND_COPIES
 from tests.released.frozen import FROZEN
 from tests.support.models import planted, tiny
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_node_on_the_cpu_is_found(ort_gpu, tmp_path):
     header = '<ir_version: 9, opset_import: ["": 18]>'

@@ -9,6 +9,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
+pytestmark = pytest.mark.slow
+
 
 def majors(pins):
     found = {int(major) for name in pins for major in re.findall(r"-cu(\d\d)\b", name)}

@@ -15,6 +15,8 @@ from PIL import Image
 from tests.architecture.sources import LAYERS, ROOT
 from tests.support.models import tiny
 
+pytestmark = pytest.mark.slow
+
 
 def run(*command, cwd):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}

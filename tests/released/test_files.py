@@ -57,6 +57,7 @@ def test_a_bundle_opens_validates_and_gives_its_stored_results(release, name, cl
 
 
 @pytest.mark.parametrize(("release", "name"), EXPORTED_AGAIN, ids=short_id)
+@pytest.mark.slow
 def test_a_head_or_fusion_exports_to_the_results_that_it_gave(release, name, cli, copy):
     assert cli("export", *freeze.EXPORT_FLAGS, *freeze.EXPORTS[name], "--out", "again").status == 0
     assert cli("predict", "again", "photo.png", *freeze.PREDICT_FLAGS, "--out", "now").status == 0

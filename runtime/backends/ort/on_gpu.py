@@ -127,8 +127,8 @@ class OrtGpuSession(Session):
         try:
             self.run(np.zeros(self.graph.images_shape, np.uint8), [])
         except PhasebakeError as error:
-            advice = f" {remedy(driver_version())}" if "cudnn" in str(error).lower() else ""
-            raise BackendUnavailable(f"{error}{advice}") from error
+            advice = f"A CUDA library may be missing. {remedy(driver_version())}"
+            raise BackendUnavailable(f"{error} {advice}") from error
 
     def close(self) -> None:
         with self._lock:
