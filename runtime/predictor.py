@@ -184,8 +184,7 @@ class Predictor:
 
     def _session(self, size: Size, rolling_phase: int | None = None) -> Session:
         """Opened on first use, on the backend and in the precision already chosen."""
-        backend, bundle = BACKENDS[self.backend], self.bundle
-        if os.getpid() != self._process and not backend.runs_in_forks:
+        if os.getpid() != self._process and not BACKENDS[self.backend].runs_in_forks:
             raise PhasebakeError(
                 f"{self.backend} cannot run in a forked process. Start workers with multiprocessing's "
                 '"spawn" method, and load a predictor in each.'
@@ -194,6 +193,7 @@ class Predictor:
             if not self._sessions:
                 raise PhasebakeError("This predictor is closed.")
             if (size, rolling_phase) not in self._sessions:
+                backend, bundle = BACKENDS[self.backend], self.bundle
                 graph = backend.graph_in(bundle, self.k, size, self.graph.precision, rolling_phase)
                 self._sessions[size, rolling_phase] = open_proved(bundle, backend, graph, self._placement)
             return self._sessions[size, rolling_phase]

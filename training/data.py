@@ -28,8 +28,9 @@ class DataOptions(LabelOptions):
             _check_learnable(data)
         return data
 
-    def for_model(self, model: DenseModel) -> LabelledImages:
+    def for_model(self, model: DenseModel, depth_range: tuple[float, float] | None) -> LabelledImages:
         info = model.info
+        self.check_suit(info.task, depth_range)
         if not info.depth and model.channels == 1:
             raise InputError(
                 "A fusion trains on a logit for each class, and this head has one. Run `phasebake fit`."

@@ -1,13 +1,18 @@
-"""Try a few of another plan's layers in a trial, without running again the blocks that come before them."""
+"""Try a few of another plan's layers in a trial, without running again the stages that come before them."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack
+from itertools import product
+from typing import get_args
 
 import torch
 from torch import Tensor, nn
 
+from ..vit.plan import STEM, Part, path_of
 from .trial import Trial
+
+Outputs = Tensor | tuple[Tensor, ...]
 
 
 class Swapper:
@@ -15,16 +20,16 @@ class Swapper:
 
     def __init__(self, images: Tensor) -> None:
         self._images = images
-        self._outputs: dict[int, list[Tensor]] = defaultdict(list)
+        self._outputs: dict[str, list[Outputs]] = defaultdict(list)
 
     @torch.no_grad()
     def run(self, trial: Trial, layers: Mapping[str, nn.Module]) -> Tensor:
         """`layers` go by their paths in the ViT."""
         vit, unchanged = trial.vit, {}
-        for index, block in enumerate(vit.blocks):
-            if "stem" in layers or any(path.startswith(f"blocks.{index}.") for path in layers):
+        for path in map(path_of, product(range(len(vit.blocks)), get_args(Part))):
+            if path_of(STEM) in layers or any(swapped.startswith(path) for swapped in layers):
                 break
-            unchanged[f"blocks.{index}"] = _Remembered(block, self._outputs[index])
+            unchanged[path] = _Remembered(vit.get_submodule(path), self._outputs[path])
         with ExitStack() as swaps:
             for path, layer in (unchanged | dict(layers)).items():
                 swaps.callback(vit.set_submodule, path, vit.get_submodule(path))
@@ -33,17 +38,16 @@ class Swapper:
 
 
 class _Remembered(nn.Module):
-    """Only a block's first call is sure to come before every swapped layer."""
+    """Only a stage's first call is sure to come before every swapped layer."""
 
-    def __init__(self, block: nn.Module, outputs: list[Tensor]) -> None:
+    def __init__(self, stage: nn.Module, outputs: list[Outputs]) -> None:
         super().__init__()
-        self.block, self.outputs, self.was_called = block, outputs, False
+        self.stage, self.outputs, self.was_called = stage, outputs, False
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, *inputs: Tensor) -> Outputs:
         if self.was_called:
-            return self.block(*inputs)
+            return self.stage(*inputs)
         self.was_called = True
         if not self.outputs:
-            self.outputs.extend(output.contiguous() for output in self.block(*inputs))
-        # Copies, since a user's module may write into them.
-        return tuple(output.clone() for output in self.outputs)
+            self.outputs.append(self.stage(*inputs))
+        return self.outputs[0]

@@ -107,7 +107,7 @@ def test_a_swapped_layer_gives_what_baking_it_gives_and_earlier_blocks_run_once(
     wide = Plan(FP16, Stage(wide=True), blocks, Stage(wide=True))
     trial, narrow = (model.trial(variant, plan, steady=True) for plan in (wide, Plan(FP16)))
     swapper, calls = Swapper(image), []
-    trial.vit.blocks[0].register_forward_hook(lambda *_: calls.append(1))
+    trial.vit.blocks[0].mlp.register_forward_hook(lambda *_: calls.append(1))
     for place in ((2, "mlp"), STEM, (1, "attention"), (2, "attention")):
         layers = {path_of(place): narrow.vit.get_submodule(path_of(place))}
         expected = model.trial(variant, wide.with_stage(place, Stage()), steady=True)(image)

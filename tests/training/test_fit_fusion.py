@@ -161,6 +161,7 @@ def test_only_images_with_labels_are_held_out(tiny_backbone, tiny_head, labelled
         (["--k", "8"], "K for lattice must be among 1, 2, 4"),
         (["--fusion", "attention", "--k", "1"], "K for attention"),
         (["--fusion", "gated-residual"], "needs a head for depth"),
+        (["--depth-range", "0.001,10"], "are for depth"),
         (["--kernel", "4"], "must be odd"),
         (["--kernel", "99"], "from 1 to 15"),
         (["--fusion", "attention", "--train-head"], "--train-head does not apply"),

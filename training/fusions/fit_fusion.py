@@ -105,7 +105,7 @@ def fit_fusion(
         recipe = recipe_for(fused, changes)
         progress("Checking the labels")
         given = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth)
-        data = given.for_model(fused)
+        data = given.for_model(fused, metres)
         variant = Variant(fused.phases, one_size or own_size(data), model.info.patch_size)
         training, held = _split(data, hold_out)
         cache.check_room([variant] * len(data), fused.cached_layers)

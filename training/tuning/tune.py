@@ -161,7 +161,7 @@ def _read_data(
     model = HeadedBackbone(backbone, load_head(head, backbone, depth_range))
     if task not in (None, model.info.task):
         raise InputError(f"{head} is a head for {model.info.task}, not {task}.")
-    return given.for_model(model)
+    return given.for_model(model, depth_range)
 
 
 def split_for_search(labelled: Sequence[int], share: float) -> HeldOutSplit:

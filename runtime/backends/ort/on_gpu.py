@@ -127,7 +127,9 @@ class OrtGpuSession(Session):
         try:
             self.run(np.zeros(self.graph.images_shape, np.uint8), [])
         except PhasebakeError as error:
-            advice = f"A CUDA library may be missing. {remedy(driver_version())}"
+            advice = (
+                f"The GPU may lack memory. If a CUDA library is missing instead: {remedy(driver_version())}"
+            )
             raise BackendUnavailable(f"{error} {advice}") from error
 
     def close(self) -> None:
