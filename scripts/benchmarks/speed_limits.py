@@ -22,7 +22,7 @@ from phasebake.exporter.calibration import fill_size
 from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 
-from .subject import bundle_in, export_seconds, flops_of
+from .subject import bundle_in, flops_of, run_export
 
 SMALL, LARGE = (360, 480), (1024, 2048)
 # Runs alone, so that its peak memory is that of a user's program.
@@ -98,9 +98,11 @@ def large(work: Path) -> None:
         )
 
 
-def export(work: Path, runs: int = 5) -> None:
-    seconds = [export_seconds(work / "timed", "--size", "360x480") for _ in range(runs)]
-    print(f"export: median {np.median(seconds):.0f} s, from {min(seconds):.0f} to {max(seconds):.0f} s")
+def export(work: Path) -> None:
+    for backbone in ("facebook/dinov2-small", "facebook/dinov2-base"):
+        started = time.perf_counter()
+        run_export(work / "timed", "--backbone", backbone)
+        print(f"{backbone}: {time.perf_counter() - started:.0f} s", flush=True)
 
 
 def main() -> None:

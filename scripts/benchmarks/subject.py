@@ -5,7 +5,6 @@ The head's weights are random, which changes no timing.
 
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import torch
@@ -34,19 +33,17 @@ def write_head(path: Path, width: int = WIDTH, classes: int = CLASSES) -> Path:
     return path
 
 
-def export_seconds(folder: Path, *flags: str, classes: int = CLASSES) -> float:
-    """The whole command, from a new process."""
-    head = write_head(folder.parent / "head.pth", classes=classes)
-    options = ["--backbone", "dinov2", "--head", str(head), "--no-engines", "--out", str(folder), *flags]
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "phasebake.cli", "export", *options], check=True, stdout=sys.stderr)
-    return time.perf_counter() - started
+def run_export(folder: Path, *flags: str) -> None:
+    """The whole command, in a new process."""
+    command = [sys.executable, "-m", "phasebake.cli", "export", "--no-engines", "--out", str(folder), *flags]
+    subprocess.run(command, check=True, stdout=sys.stderr)
 
 
 def bundle_in(folder: Path, *flags: str, classes: int = CLASSES) -> Bundle:
     """Exported on first use. Delete the folder to export it again."""
     if not folder.is_dir():
-        export_seconds(folder, *flags, classes=classes)
+        head = write_head(folder.parent / "head.pth", classes=classes)
+        run_export(folder, "--backbone", "dinov2", "--head", str(head), *flags)
     return Bundle(folder)
 
 
