@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
@@ -11,7 +12,9 @@ from phasebake.checks.validation import validate
 from phasebake.exporter import export
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.sources import load_model
+from phasebake.exporter.passes.lower import lower
 from phasebake.exporter.precision.ranges import Ranges
+from phasebake.exporter.tracing.trace import trace
 from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.backends.ort.on_cpu import OrtCpuSession
 from phasebake.runtime.bundle import Bundle
@@ -68,6 +71,12 @@ def test_without_its_plan_a_graph_is_wrong_and_export_refuses_it(tmp_path):
     with pytest.raises(CheckFailed, match=r"does not match PyTorch.*No bundle was written"):
         export(model, k=1, size=SIZE, out=tmp_path / "refused", engines=False)
     assert not list(tmp_path.iterdir())
+
+    variant = Variant(((0, 0),), SIZE, 16)
+    (traced,) = trace([model.bake(variant, Plan(FP16))], variant)
+    unplanned = ReferenceEvaluator(ir.to_proto(lower(traced, "portable", FP16)))
+    with np.errstate(all="ignore"):
+        assert not np.isfinite(unplanned.run(["dense"], {"image": tiny.photo(SIZE)[None]})[0]).all()
 
 
 def test_an_overflow_goes_unseen_on_the_cpu_except_in_true_arithmetic(segmentation_bundle, tmp_path):
