@@ -1,11 +1,12 @@
 """Options that take several values: text with commas between them, or Python values."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from phasebake.runtime.errors import InputError
 
 Number = TypeVar("Number", int, float)
+Item = TypeVar("Item")
 
 
 def split_list(value: Any) -> list[Any]:
@@ -19,3 +20,9 @@ def read_numbers(flag: str, text: str, kind: Callable[[str], Number], example: s
         return [kind(item) for item in split_list(text)]
     except ValueError:
         raise InputError(f"{flag} takes numbers between commas, such as {example}; got {text!r}.") from None
+
+
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """All of them, or that many at even steps."""
+    count = min(len(items), most)
+    return [items[position * len(items) // count] for position in range(count)]

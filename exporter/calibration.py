@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from phasebake.common.listing import list_images
+from phasebake.common.lists import spread
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.images.loading import ImageLike, load_image
@@ -37,8 +38,7 @@ def list_photos(images: Photos, limit: int | None = None) -> list[ImageLike]:
         items = images if isinstance(images, Sequence) else [images]
     if not items:
         raise InputError("The list of images is empty.")
-    count = min(len(items), limit or len(items))
-    return [items[index * len(items) // count] for index in range(count)]
+    return spread(items, limit or len(items))
 
 
 def fill_size(photo: np.ndarray, size: Size) -> np.ndarray:

@@ -20,9 +20,3 @@ def split_in_runs(labelled: Sequence[int], held: int) -> HeldOutSplit:
         for position in range(held)
     ]
     return HeldOutSplit(sorted(set(labelled) - set(held_out)), held_out)
-
-
-def spread(indices: Sequence[int], most: int) -> list[int]:
-    """All of them, or that many at even steps."""
-    count = min(len(indices), most)
-    return [indices[position * len(indices) // count] for position in range(count)]

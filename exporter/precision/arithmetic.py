@@ -80,10 +80,8 @@ def _widened(value: Any) -> Any:
 
 
 def _summed_in_fp16(left: Tensor, right: Tensor) -> Tensor:
-    batch, (rows, columns) = (
-        torch.broadcast_shapes(left.shape[:-2], right.shape[:-2]),
-        (left.shape[-2], right.shape[-1]),
-    )
+    batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    rows, columns = left.shape[-2], right.shape[-1]
     if not batch:
         # So few terms are not worth sharing between threads, so each thread gets rows of its own.
         parts = torch.get_num_threads()

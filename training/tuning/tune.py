@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
+from phasebake.common.lists import spread
 from phasebake.common.progress import Progress, no_progress
 from phasebake.data.datasets import DepthData, LabelledImages
 from phasebake.exporter import option_values
@@ -28,7 +29,7 @@ from ..data import DataOptions, held_out_scorer, labelled_indices, own_size
 from ..heads.linear import HeadOptions
 from ..options import choose_device, read_one_size
 from ..recipes import RecipeChanges
-from ..split import HeldOutSplit, split_in_runs, spread
+from ..split import HeldOutSplit, split_in_runs
 from .candidates import ExportCandidate
 from .costs import Costs, work_of
 from .delivery import deliver

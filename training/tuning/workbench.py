@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phasebake.common.lists import spread
 from phasebake.common.progress import Progress
 from phasebake.evaluation.accuracy.keys import key_of
 from phasebake.evaluation.accuracy.scoring import PixelScorer
@@ -29,7 +30,7 @@ from ..fusions.learner import recipe_for, train_fusion
 from ..heads.linear import HeadOptions, train_linear_head
 from ..held_out import held_out_statistics
 from ..recipes import RecipeChanges
-from ..split import HeldOutSplit, spread
+from ..split import HeldOutSplit
 from .candidates import ExportCandidate
 
 
