@@ -59,7 +59,7 @@ class PredictionPipeline:
             image = framing.scale(image)
         elif "dense" in self._outputs(predictor.outputs):
             wanted = replace(framing, native=self.native_grid and resized)
-            check_dense_size(predictor.graph, wanted, "labels" in predictor.outputs)
+            check_dense_size(predictor.graph.channels, wanted, "labels" in predictor.outputs)
         return Picture(image, framing.image, predictor.framing(image.shape[:2]).graph)
 
     def run(

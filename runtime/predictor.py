@@ -13,6 +13,7 @@ from .backends.placement import ANYWHERE, Placement
 from .backends.registry import BACKENDS
 from .backends.session import Session, run_images
 from .base.files import StrPath
+from .base.pixels import RGB, PixelForm, is_yuv
 from .base.sizes import Size, SizeLike, parse_size
 from .bundle import Bundle
 from .bundle.manifest import check_bit_depth
@@ -20,16 +21,17 @@ from .bundle.precisions import FP32
 from .errors import InputError, PhasebakeError
 from .geometry.framing import Framing, check_dense_size, check_sizing, nearest_size
 from .geometry.resampling import argmax_labels
+from .geometry.scaling import scale
 from .geometry.tiling import tile
-from .images.loading import ImageLike, load_image
+from .images.frames import FrameLike, read_frame
 from .latencies import largest_k_within
-from .result import Result, check_unit_length, choose_outputs, make_unit_length
+from .result import Result, check_unit_length, choose_outputs, make_unit_length, restored
 from .rolling import Rolling
 from .selection import Selection, open_proved, select_session
 
 
 class DeviceImage(Protocol):
-    """RGB in GPU memory in the form of the graph's input, such as a CUDA tensor or a CuPy array."""
+    """An image in GPU memory in the form of the graph's input, such as a CUDA tensor or a CuPy array."""
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]: ...
@@ -55,8 +57,9 @@ class Predictor:
         """At the first size. The others differ only in their shapes."""
         self.k, self.outputs, self.backend = self.graph.k, self.graph.output_names, selection.session.backend
         self.sizes = tuple(sizes) or (self.graph.size,)
-        self._placement = placement
-        self._sessions: dict[tuple[Size, int | None], Session] = {(self.graph.size, None): selection.session}
+        self._input_sizes = (self.graph.frame,) if self.graph.frame else self.sizes
+        self._placement, first = placement, (self.graph.input_size, None)
+        self._sessions: dict[tuple[Size, int | None], Session] = {first: selection.session}
         self._lock, self._process = threading.Lock(), os.getpid()
 
     @classmethod
@@ -98,59 +101,77 @@ class Predictor:
 
     def __call__(
         self,
-        image: ImageLike | DeviceImage,
+        image: FrameLike | DeviceImage,
         outputs: Sequence[str] | None = None,
         *,
+        pixels: str | None = None,
+        yuv: str | None = None,
         sizing: str | None = None,
         native_grid: bool = False,
         unit_length: bool = False,
     ) -> Result:
-        """The result on the image's own grid, or with `native_grid` on the graph's."""
-        each = self.batch([image], outputs, sizing=sizing, native_grid=native_grid, unit_length=unit_length)
-        return each[0]
+        """The result on the image's own grid, or with `native_grid` on the graph's.
+
+        An array is RGB, unless `pixels` names another form, such as "bgr" or "nv12".
+        """
+        shaping: dict[str, Any] = {"sizing": sizing, "native_grid": native_grid, "unit_length": unit_length}
+        return self.batch([image], outputs, pixels=pixels, yuv=yuv, **shaping)[0]
 
     def batch(
         self,
-        images: Iterable[ImageLike | DeviceImage],
+        images: Iterable[FrameLike | DeviceImage],
         outputs: Sequence[str] | None = None,
         *,
+        pixels: str | None = None,
+        yuv: str | None = None,
         sizing: str | None = None,
         native_grid: bool = False,
         unit_length: bool = False,
     ) -> list[Result]:
         """One result for each image, in order. The images may differ in size."""
-        one_array = isinstance(images, np.ndarray) and images.ndim < 4 and images.dtype == np.uint8
+        if yuv is None and is_yuv(str(pixels).lower()):
+            yuv = self.graph.yuv  # said once, at the export
+        form = PixelForm.named(pixels or RGB.name, yuv)
+        rank = 2 if form.name in ("nv12", "grey") else 3
+        one_array = isinstance(images, np.ndarray) and images.ndim <= rank and images.dtype == np.uint8
         if one_array or isinstance(images, str | PathLike) or not isinstance(images, Iterable):
             raise InputError("`batch` takes a list of images. For one image, call the predictor itself.")
         names = choose_outputs(outputs, self.outputs)
         tiled = check_sizing(self.sizing if sizing is None else sizing) == "tile"
+        if tiled and self.graph.frame:
+            raise InputError("This bundle scales its frames, so it cannot tile. Export it without --frame.")
         if unit_length:
             check_unit_length(self.model.task)
+        at_once = tiled or outputs is not None or "labels" not in names
         results: dict[int, Result] = {}
         waiting: dict[Size, list[tuple[int, Framing, np.ndarray]]] = {}
         for index, given in enumerate(images):
             if hasattr(given, "__cuda_array_interface__"):
                 if unit_length:
                     raise InputError("unit_length works on the host. Normalise a device result yourself.")
-                results[index] = self._run_on_device(cast(DeviceImage, given), names)
+                results[index] = self._run_on_device(cast(DeviceImage, given), form, names)
                 continue
-            image = load_image(cast(ImageLike, given), self.bit_depth)
-            framing = self.framing(image.shape[:2])
+            image = read_frame(given, pixels, yuv, self.bit_depth)
+            framing = self.framing(image.size)
             if native_grid and not tiled:  # tiles keep the image's scale, so the two grids are one
                 framing = replace(framing, native=True)
-            if "dense" in names:
-                check_dense_size(self.graph, framing, "labels" in self.outputs)
+            if "dense" in names and at_once:
+                check_dense_size(self.graph.channels, framing, "labels" in self.outputs)
             if tiled and framing.image != framing.graph:
                 session, model = self._session(framing.graph), self.model
                 relative = model.task == "depth" and not (model.depth and model.depth.unit == "metres")
-                maps = tile(image, session, names, model.patch_size, framing.stride, relative)
+                maps = tile(
+                    scale(image, image.size), session, names, model.patch_size, framing.stride, relative
+                )
                 results[index] = Result(maps, framing.cell_size)
                 continue
-            waiting.setdefault(framing.graph, []).append((index, framing, framing.apply(image)))
+            waiting.setdefault(framing.graph, []).append(
+                (index, framing, framing.apply(image, self.graph.form))
+            )
             if len(waiting[framing.graph]) == self.graph.batch:
-                results |= self._run_framed(waiting.pop(framing.graph), names)
+                results |= self._run_framed(waiting.pop(framing.graph), names, at_once)
         for group in waiting.values():
-            results |= self._run_framed(group, names)
+            results |= self._run_framed(group, names, at_once)
         if unit_length:
             for result in results.values():
                 make_unit_length(result)
@@ -166,8 +187,8 @@ class Predictor:
         return Rolling(self.model, self.k, self.framing, self._session, self.bit_depth)
 
     def framing(self, size: Size) -> Framing:
-        """Which of the bundle's sizes an image of this size runs at, and how `resize` scales it."""
-        return Framing(size, nearest_size(size, self.sizes), self.bundle.manifest.output_stride)
+        """Which of the bundle's inputs an image of this size goes to, and how `resize` scales it."""
+        return Framing(size, nearest_size(size, self._input_sizes), self.bundle.manifest.output_stride)
 
     def close(self) -> None:
         if os.getpid() != self._process:  # the sessions, and perhaps the lock, are the parent's
@@ -198,15 +219,20 @@ class Predictor:
                 self._sessions[size, rolling_phase] = open_proved(bundle, backend, graph, self._placement)
             return self._sessions[size, rolling_phase]
 
-    def _run_on_device(self, image: DeviceImage, names: tuple[str, ...]) -> Result:
-        """Resizing would need a host copy, so the session refuses any size but its own."""
+    def _run_on_device(self, image: DeviceImage, form: PixelForm, names: tuple[str, ...]) -> Result:
+        """Converting or resizing would need a host copy, so only the graph's own input will do."""
+        if form != self.graph.form:
+            raise InputError(
+                f"A device image is not converted: this one is given as {form}, and the bundle takes "
+                f"{self.graph.form}. Name the form with pixels=, or export with the camera's --input."
+            )
         shape = tuple(image.__cuda_array_interface__["shape"])
-        shape = shape[-2:] if self.graph.planar else shape[-3:-1]
-        session = self._session(next((size for size in self.sizes if size == shape), self.sizes[0]))
-        return Result(session.run_on_device(image, names), self.framing(session.graph.size).cell_size)
+        fitting = (size for size in self._input_sizes if self.graph.batch_axes(shape, size) is not None)
+        size = next(fitting, self._input_sizes[0])
+        return Result(self._session(size).run_on_device(image, names), self.framing(size).cell_size)
 
     def _run_framed(
-        self, group: Sequence[tuple[int, Framing, np.ndarray]], names: tuple[str, ...]
+        self, group: Sequence[tuple[int, Framing, np.ndarray]], names: tuple[str, ...], at_once: bool
     ) -> dict[int, Result]:
         indices, framings, images = zip(*group, strict=True)
         # An earlier phasebake's graph gives label 0 everywhere for one logit.
@@ -219,6 +245,6 @@ class Predictor:
         if relabel:
             runs = [maps | {"labels": argmax_labels(maps["dense"], 1)} for maps in runs]
         return {
-            i: Result(framing.restore(maps, names), framing.cell_size)
+            i: restored(framing, maps, names, at_once)
             for i, framing, maps in zip(indices, framings, runs, strict=True)
         }

@@ -13,8 +13,8 @@ from .geometry.framing import Framing, check_dense_size
 from .geometry.motion import cell_means, changed_cells, is_cut, stillness
 from .geometry.resampling import argmax_labels
 from .geometry.tiling import PATCH_REACH
-from .images.loading import ImageLike, load_image
-from .result import Result, check_unit_length, choose_outputs, make_unit_length
+from .images.frames import FrameLike, read_frame
+from .result import Result, check_unit_length, choose_outputs, make_unit_length, restored
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,24 @@ class Rolling:
 
     def __call__(
         self,
-        frame: ImageLike,
+        frame: FrameLike,
         outputs: Sequence[str] | None = None,
         *,
+        pixels: str | None = None,
+        yuv: str | None = None,
         native_grid: bool = False,
         unit_length: bool = False,
     ) -> Result:
         names = choose_outputs(outputs, self.outputs)
         if unit_length:
             check_unit_length(self._task)
-        image = load_image(frame, self._bit_depth)
-        framing = replace(self._framing(image.shape[:2]), native=native_grid)
-        if "dense" in names:
-            check_dense_size(self._session(framing.graph, 0).graph, framing, "labels" in self.outputs)
+        image = read_frame(frame, pixels, yuv, self._bit_depth)
+        framing = replace(self._framing(image.size), native=native_grid)
+        at_once = outputs is not None or "labels" not in names
+        if "dense" in names and at_once:
+            check_dense_size(
+                self._session(framing.graph, 0).graph.channels, framing, "labels" in self.outputs
+            )
         self._take(framing, framing.apply(image))
         shape, maps = self._frames[-1].dense.shape, {}
         if "dense" in names or framing.resamples:
@@ -71,7 +76,7 @@ class Rolling:
             maps["labels"] = argmax_labels(planes, shape[0])
         else:
             deque(planes, maxlen=0)
-        result = Result(framing.restore(maps, names), framing.cell_size)
+        result = restored(framing, maps, names, at_once)
         if unit_length:
             make_unit_length(result)
         return result

@@ -12,9 +12,10 @@ from pathlib import Path
 from phasebake.common.progress import Progress, no_progress
 from phasebake.common.temporary import temporary_folder
 from phasebake.runtime.base.files import user_cache
+from phasebake.runtime.base.pixels import FLOAT_NCHW
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import Engine
-from phasebake.runtime.bundle.manifest import FLOAT_NCHW, Graph
+from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.errors import InputError
 
 from ..build import GraphToBuild, cached_or_built, check_size, intact, standard_engines

@@ -11,7 +11,7 @@ from ..errors import InputError
 
 
 def as_input(graph: Graph, images: np.ndarray) -> np.ndarray:
-    """uint8 [N, H, W, 3] images in the form that the graph takes."""
+    """A session's images as the tensor that its graph takes."""
     if graph.planar:
         return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32)
     return np.ascontiguousarray(images)
@@ -36,7 +36,7 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
-        """Run uint8 [N, H, W, 3] images to completion, and return new arrays.
+        """Run uint8 images of the graph's `images_shape` to completion, and return new arrays.
 
         N is the graph's batch, or fewer if that is variable.
         """
@@ -54,7 +54,7 @@ class Session(ABC):
 def run_images(
     session: Session, images: Sequence[np.ndarray], names: Sequence[str]
 ) -> list[dict[str, np.ndarray]]:
-    """Run up to one batch of images of the graph's size. The last is repeated to fill a fixed batch."""
+    """Run up to one batch of images in the graph's size and form. The last fills a fixed batch."""
     batch = len(images) if session.graph.variable_batch else session.graph.batch
     stacked = images[0][None] if batch == 1 else np.stack([*images, *[images[-1]] * (batch - len(images))])
     maps = session.run(np.ascontiguousarray(stacked), names)

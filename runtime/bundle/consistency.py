@@ -3,7 +3,9 @@
 import math
 
 from ..base.files import digest_of
+from ..base.pixels import RGB
 from ..base.sizes import format_size
+from ..errors import InputError
 from .manifest import Graph, Manifest, class_count
 
 
@@ -20,6 +22,9 @@ def seal_of(manifest: Manifest) -> str:
                 for g in manifest.graphs
             }
         ),
+        *sorted(
+            {repr((g.frame, g.pixels, g.yuv)) for g in manifest.graphs if g.frame or g.pixels != RGB.name}
+        ),
     )
 
 
@@ -33,10 +38,15 @@ def contradiction_in(manifest: Manifest) -> str | None:
 
 
 def _in_geometry(graph: Graph, stride: int) -> str | None:
-    form = ("float32", (graph.batch, 3, *graph.size)) if graph.planar else ("uint8", graph.images_shape)
+    try:
+        form = ("uint8", graph.images_shape)
+    except InputError:
+        return f"{graph.path} names no known form of pixels"
+    if graph.planar:
+        form = ("float32", (graph.batch, 3, *graph.input_size))
     if (graph.input.dtype, graph.input.shape) != form:
         return f"the size and batch of {graph.path} are not those of its input"
-    size = math.ceil(graph.size[0] / stride), math.ceil(graph.size[1] / stride)
+    size = math.ceil(graph.input_size[0] / stride), math.ceil(graph.input_size[1] / stride)
     for output in graph.outputs:
         if output.shape[-2:] != size or len(output.shape) != len(output.layout):
             return f"an output_stride of {stride} gives {format_size(size)}, and {graph.path} does not"

@@ -4,18 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
 
+from ..base.pixels import FLOAT_NCHW, RGB, UINT8_NHWC, PixelForm
 from ..base.sizes import Size, format_size
 from ..errors import InputError, spell_choices
 from .precisions import PRECISIONS, Precision
 
 MANIFEST_NAME = "manifest.json"
 FORMAT = "phasebake-bundle"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """The newest that is read. A bundle is written in the oldest format that holds it."""
 FORMAT_WITH_GRAPH_OPTIONS = 2
 """The first whose graphs can have `scale`, `refine`, `variable_batch` or a planar input."""
 FORMAT_WITH_BIT_DEPTH = 3
-UINT8_NHWC, FLOAT_NCHW = INPUT_FORMS = ("uint8-nhwc", "float-nchw")
+FORMAT_WITH_FRAMES = 4
+"""The first whose graphs can have a `frame`, or other `pixels` than RGB."""
 
 Task = Literal["segmentation", "depth", "descriptors", "dense"]
 LibraryName = Literal["transformers", "timm", "torch"]
@@ -157,6 +159,10 @@ class Graph(Record):
     rolling_phase: int | None = None
     """Set on a graph that runs only that one of K's phases, on K's canvas."""
     size: Size
+    frame: tuple[PositiveInt, PositiveInt] | None = None
+    """It takes frames of this size, fits them to `size` itself, and gives maps on the frame's grid."""
+    pixels: str = RGB.name
+    yuv: str | None = None
     canvas: Size
     batch: PositiveInt
     variable_batch: bool = False
@@ -180,7 +186,22 @@ class Graph(Record):
 
     @property
     def input_form(self) -> str:
-        return FLOAT_NCHW if self.planar else UINT8_NHWC
+        """As `--input` names it."""
+        return FLOAT_NCHW if self.planar else UINT8_NHWC if self.form == RGB else self.pixels
+
+    @property
+    def form(self) -> PixelForm:
+        """Of the images that a session takes. It makes planar floats of them itself."""
+        return PixelForm(self.pixels, self.yuv)
+
+    @property
+    def input_text(self) -> str:
+        frames = f" frames of {format_size(self.frame)}" if self.frame else ""
+        return f"{self.input_form if self.form == RGB else self.form}{frames}"
+
+    @property
+    def input_size(self) -> Size:
+        return self.frame or self.size
 
     @property
     def batch_sizes(self) -> range:
@@ -191,9 +212,15 @@ class Graph(Record):
         return f"1 to {self.batch}" if self.variable_batch else str(self.batch)
 
     @property
-    def images_shape(self) -> tuple[int, int, int, int]:
-        """Of a full batch as a session takes it, whatever the input's form."""
-        return self.batch, *self.size, 3
+    def images_shape(self) -> tuple[int, ...]:
+        """Of a full batch as a session takes it."""
+        return self.batch, *self.form.shape(self.input_size)
+
+    def batch_axes(self, shape: tuple[int, ...], size: Size) -> tuple[int, ...] | None:
+        """What comes before one image of that size in an input's shape, or None if it does not end in one."""
+        own = (3, *size) if self.planar else self.form.shape(size)
+        ends = [own, size] if self.pixels == "grey" else [own]
+        return next((shape[: -len(end)] for end in ends if shape[-len(end) :] == end), None)
 
     @property
     def channels(self) -> int | None:
@@ -213,7 +240,7 @@ class Graph(Record):
 
 class Manifest(Record):
     format: Literal["phasebake-bundle"] = FORMAT
-    format_version: Literal[1, 2, 3] = 1
+    format_version: Literal[1, 2, 3, 4] = 1
     model: ModelInfo
     channel_order: Literal["RGB"] = "RGB"
     output_stride: PositiveInt

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 
 import numpy as np
-from PIL import Image
 
+from ..base.pixels import RGB, PixelForm
 from ..base.sizes import Size, format_size
-from ..bundle.manifest import Graph
 from ..errors import InputError
+from ..images.frames import Frame
 from .resampling import Axis, resample, resample_labels
+from .scaling import scale
 
 MAX_DENSE_BYTES = 1 << 31
 
@@ -75,48 +76,49 @@ class Framing:
     @property
     def resamples(self) -> bool:
         """False where cropping the graph's maps is enough."""
-        return self.image != self.graph and not all(axis.crop for axis in self._axes)
+        return self.image != self.graph and not all(axis.crop for axis in self.axes)
 
-    def scale(self, image: np.ndarray) -> np.ndarray:
-        height, width = self.scaled
-        if (height, width) == self.image:
-            return image
-        # Pillow widens the filter as it shrinks, so fine detail is averaged and does not alias.
-        return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
+    def scale(self, image: np.ndarray | Frame) -> np.ndarray:
+        """To RGB, which an array is already."""
+        return scale(image if isinstance(image, Frame) else Frame.of(image), self.scaled)
 
-    def apply(self, image: np.ndarray) -> np.ndarray:
-        return reflect_to(self.scale(image), self.graph)
+    def apply(self, image: np.ndarray | Frame, form: PixelForm = RGB) -> np.ndarray:
+        """The graph's input, in its form. A frame that is so already is not touched."""
+        if isinstance(image, Frame) and self.image == self.graph and image.has_channels_of(form):
+            return image.packed(form)
+        return Frame.encode(reflect_to(self.scale(image), self.graph), form).packed(form)
 
     def restore(self, maps: Mapping[str, np.ndarray], names: Sequence[str]) -> dict[str, np.ndarray]:
         """The named maps on `grid`. Labels follow the logits, where `maps` has them."""
         if self.image == self.graph:
             return {name: maps[name] for name in names}
         return {
-            name: resample_labels(maps[name], maps.get("dense"), *self._axes)
+            name: resample_labels(maps[name], maps.get("dense"), *self.axes)
             if name == "labels"
-            else resample(maps[name], *self._axes)
+            else resample(maps[name], *self.axes)
             for name in names
         }
 
-    @cached_property
-    def _axes(self) -> tuple[Axis, Axis]:
-        wanted, held = self.grid, output_size(self.graph, self.stride)
-
-        def along(axis: int) -> Axis:
-            centres = np.arange(wanted[axis]) + 0.5
-            return Axis.at(
-                centres if self.native else centres * self._covered(axis) / wanted[axis], held[axis]
-            )
-
-        return along(0), along(1)
+    @property
+    def axes(self) -> tuple[Axis, Axis]:
+        """Where each row and column of `grid` is read in the graph's maps."""
+        held = output_size(self.graph, self.stride)
+        spans = self.grid if self.native else (self._covered(0), self._covered(1))
+        rows, columns = map(_evenly, self.grid, spans, held)
+        return rows, columns
 
     def _covered(self, axis: int) -> float:
         """How many of the graph's cells the image spans."""
         return output_size(self.graph, self.stride)[axis] * self.scaled[axis] / self.graph[axis]
 
 
-def check_dense_size(graph: Graph, framing: Framing, has_labels: bool) -> None:
-    length = 4 * (graph.channels or 0) * math.prod(framing.grid)
+@lru_cache(maxsize=16)
+def _evenly(count: int, span: float, samples: int) -> Axis:
+    return Axis.at((np.arange(count) + 0.5) * span / count, samples)
+
+
+def check_dense_size(channels: int | None, framing: Framing, has_labels: bool) -> None:
+    length = 4 * (channels or 0) * math.prod(framing.grid)
     if length > MAX_DENSE_BYTES:
         labels = 'Ask for labels alone (outputs=["labels"], or no --npy), or scale' if has_labels else "Scale"
         raise InputError(

@@ -1,12 +1,16 @@
 """Read maps at fractional positions, bilinearly."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from .bands import Band, across, cut_into_bands, down
+
 # Values handled at a time: few enough to stay in the CPU's cache.
 BLOCK = 1 << 18
+BAND = 16
 
 
 @dataclass(frozen=True)
@@ -28,30 +32,41 @@ class Axis:
     def __len__(self) -> int:
         return len(self.low)
 
-    @property
+    @cached_property
     def crop(self) -> slice | None:
         """The slice that does the same, if one does."""
         if self.share.any() or (np.diff(self.low) != 1).any():
             return None
         return slice(int(self.low[0]), int(self.low[-1]) + 1)
 
-    def read(self, planes: np.ndarray, axis: int) -> np.ndarray:
-        low, high = planes.take(self.low, axis), planes.take(self.high, axis)
-        high -= low
-        high *= self.share[:, None] if axis == -2 else self.share
-        high += low
-        return high
+    @cached_property
+    def bands(self) -> list[Band]:
+        weights = np.stack([1 - self.share, self.share], axis=1)
+        return cut_into_bands(np.stack([self.low, self.high], axis=1), weights, BAND)
+
+    @cached_property
+    def runs(self) -> np.ndarray:
+        """[length, runs] outputs. A run lies between two samples, and a short one repeats its last."""
+        starts = np.flatnonzero(np.diff(self.low, prepend=-1))
+        counts = np.diff(starts, append=len(self))
+        # The first sample also serves the outputs before it. Its long run is cut, so that it pads no other.
+        length = int(counts[1:].max(initial=1))
+        firsts = np.union1d(starts, np.arange(0, counts[0], length))
+        return np.minimum(firsts + np.arange(length)[:, None], np.append(firsts[1:], len(self)) - 1)
 
 
 def resample(maps: np.ndarray, rows: Axis, columns: Axis) -> np.ndarray:
     """A new float32 [..., rows, columns] array."""
     if rows.crop and columns.crop:
         return maps[..., rows.crop, columns.crop].copy()
-    planes = maps.reshape(-1, *maps.shape[-2:])
+    planes, (height, width) = maps.reshape(-1, *maps.shape[-2:]), maps.shape[-2:]
     result = np.empty((len(planes), len(rows), len(columns)), np.float32)
-    step = max(1, BLOCK // (len(rows) * len(columns)))
+    step = max(1, BLOCK // (height * len(columns)))
     for first in range(0, len(planes), step):
-        result[first : first + step] = rows.read(columns.read(planes[first : first + step], -1), -2)
+        lines = planes[first : first + step].reshape(-1, width)
+        wide = np.empty((len(lines), len(columns)), np.float32)
+        across(columns.bands, lines, wide)
+        down(rows.bands, wide.reshape(-1, height, len(columns)), result[first : first + step])
     return result.reshape(*maps.shape[:-2], len(rows), len(columns))
 
 
@@ -78,48 +93,69 @@ def resample_labels(labels: np.ndarray, logits: np.ndarray | None, rows: Axis, c
     """
     if rows.crop and columns.crop:
         return labels[rows.crop, columns.crop].copy()
-    decide, cost = (_voter(labels), 16) if logits is None else (_scorer(logits), len(logits))
+    # NumPy takes whole rows far faster than single elements.
+    result = np.ascontiguousarray(np.ascontiguousarray(labels.T).take(columns.low, 0).T).take(rows.low, 0)
     right = np.pad(labels, ((0, 0), (0, 1)), "edge")
     both = np.pad(right, ((0, 1), (0, 0)), "edge")
     mixed = (labels != right[:, 1:]) | (labels != both[1:, :-1]) | (labels != both[1:, 1:])
-    result = labels.take(columns.low, 1).take(rows.low, 0)
-    undecided = mixed.take(columns.low, 1)
-    band, step = max(1, BLOCK // len(columns)), max(1, BLOCK // (4 * cost))
-    for top in range(0, len(rows), band):
-        ys, xs = np.nonzero(undecided[rows.low[top : top + band]])
-        for first in range(0, len(ys), step):
-            y, x = top + ys[first : first + step], xs[first : first + step]
-            result[y, x] = decide(*_neighbours(rows, columns, y, x, labels.shape[1]))
+    tops, lefts = rows.low[rows.runs[0]], columns.low[columns.runs[0]]
+    cells = np.flatnonzero(mixed.take(tops, 0).take(lefts, 1))
+    logits = None if logits is None else np.ascontiguousarray(logits)
+    step = max(1, BLOCK // max(len(rows.runs) * len(columns.runs), 64 if logits is None else len(logits)))
+    for first in range(0, len(cells), step):
+        row, column = np.divmod(cells[first : first + step], len(lefts))
+        ys, xs = rows.runs.take(row, 1), columns.runs.take(column, 1)
+        corners = _corners(tops[row], lefts[column], labels.shape)
+        near = labels.take(corners)
+        classes, scores = _scores(near, logits, corners)
+        pair = np.searchsorted(classes, [near.min(axis=0), near.max(axis=0)]).astype(labels.dtype)
+        winners = _winners(scores, pair, rows.share[ys], columns.share[xs])
+        result.ravel()[ys[:, None] * len(columns) + xs] = classes.take(winners)
     return result
 
 
-Decider = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From the [n, 4] flat indices and weights of n pixels' neighbours to their labels."""
+def _corners(top: np.ndarray, left: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """[4, n] flat places."""
+    bottom, right = np.minimum(top + 1, shape[0] - 1), np.minimum(left + 1, shape[1] - 1)
+    return np.stack([row * shape[1] + column for row in (top, bottom) for column in (left, right)])
 
 
-def _neighbours(
-    rows: Axis, columns: Axis, y: np.ndarray, x: np.ndarray, width: int
+def _scores(
+    near: np.ndarray, logits: np.ndarray | None, corners: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    vertical = ((rows.low[y], 1 - rows.share[y]), (rows.high[y], rows.share[y]))
-    horizontal = ((columns.low[x], 1 - columns.share[x]), (columns.high[x], columns.share[x]))
-    indices = [row * width + column for row, _ in vertical for column, _ in horizontal]
-    weights = [down * across for _, down in vertical for _, across in horizontal]
-    return np.stack(indices, axis=1), np.stack(weights, axis=1)
+    """The classes that may win, and their [classes, 4, n] scores at the corners."""
+    if logits is None:
+        classes = np.unique(near)
+        return classes, (near == classes[:, None, None]).astype(np.float32)
+    scores = logits.reshape(len(logits), -1).take(corners, 1)
+    if len(scores) == 1:
+        scores = np.concatenate([np.zeros_like(scores), scores])
+    return np.arange(len(scores), dtype=near.dtype), scores
 
 
-def _scorer(logits: np.ndarray) -> Decider:
-    if len(logits) == 1:
-        return lambda indices, weights: (weights * logits.ravel()[indices]).sum(axis=1) > 0
-    by_pixel = np.ascontiguousarray(logits.reshape(len(logits), -1).T)
-    return lambda indices, weights: (weights[:, None] @ by_pixel.take(indices, 0))[:, 0].argmax(axis=1)
+def _winners(scores: np.ndarray, pair: np.ndarray, lower: np.ndarray, further: np.ndarray) -> np.ndarray:
+    """[y, x, n]: the best class inside n cells, at [y, n] and [x, n] shares of the way down and across.
 
+    `pair` is two classes that win at corners. Only one that beats their mean at a corner can beat them both.
+    """
 
-def _voter(labels: np.ndarray) -> Decider:
-    flat = labels.ravel()
+    def inside(values: np.ndarray, which: np.ndarray | slice) -> np.ndarray:
+        top, bottom = values[::2, None] + (values[1::2] - values[::2])[:, None] * further[:, which]
+        return top + (bottom - top) * lower[:, None, which]
 
-    def vote(indices: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        near = flat[indices]
-        votes = sum((near == near[:, [corner]]) * weights[:, [corner]] for corner in range(4))
-        return near[np.arange(len(near)), np.argmax(votes, axis=1)]
-
-    return vote
+    cells = np.arange(scores.shape[2])
+    first, second = (np.ascontiguousarray(scores[one, :, cells].T) for one in pair)
+    lead = inside(second - first, slice(None))
+    winners = pair[0] + (lead > 0) * (pair[1] - pair[0])
+    rivals = (scores > (first + second) / 2).any(axis=1)
+    rivals[pair, cells] = False
+    which = np.flatnonzero(rivals.any(axis=0))
+    rivals, lead = rivals[:, which], np.maximum(lead[..., which], 0)
+    while len(which):  # few cells have one, and fewer two
+        rival = rivals.argmax(axis=0)
+        ahead = inside(scores[rival, :, which].T - first[:, which], which)
+        winners[..., which] = np.where(ahead > lead, rival, winners[..., which])
+        rivals[rival, np.arange(len(which))] = False
+        more = rivals.any(axis=0)
+        which, rivals, lead = which[more], rivals[:, more], np.maximum(ahead, lead)[..., more]
+    return winners

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..backends.session import Session, run_images
 from ..base.sizes import Size
+from ..images.frames import Frame
 from .depth_guide import DepthGuide
 from .framing import Framing, output_size, reflect_to
 from .resampling import Axis, argmax_labels, resample, resample_labels
@@ -133,4 +134,5 @@ def _run_in_batches(
     session: Session, images: Iterator[np.ndarray], names: Sequence[str]
 ) -> Iterator[dict[str, np.ndarray]]:
     while group := list(islice(images, session.graph.batch)):
-        yield from run_images(session, group, names)
+        form = session.graph.form
+        yield from run_images(session, [Frame.encode(image, form).packed(form) for image in group], names)

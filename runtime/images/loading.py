@@ -102,6 +102,9 @@ def _decode(image: Image.Image, name: str, bit_depth: int | None) -> np.ndarray:
 
 def _checked(array: np.ndarray) -> np.ndarray:
     if array.size == 0 or array.shape[2:] != (3,) or array.dtype != np.uint8:
-        raise InputError(f"An image must be uint8 H x W x 3 RGB, not empty; got {array.dtype} {array.shape}.")
+        raise InputError(
+            f"An image must be uint8 H x W x 3 RGB, not empty; got {array.dtype} {array.shape}. "
+            "For any other form, name it with pixels=."
+        )
     check_pixels(array.shape[:2], "the image")
     return array

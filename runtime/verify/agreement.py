@@ -18,6 +18,7 @@ SIGNATURE_GATE = 0.5
 # Variance is a difference of nearly equal maps, squared.
 VARIANCE_GATE_FACTOR = 10
 MIN_TELLING_LABELS = 24
+LOST_PHASE = "a phase is missing from the mean"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Sample:
     dense: np.ndarray  # float32 [I, C, n]
     signature_channels: np.ndarray  # int32 [c]
     shift_signatures: np.ndarray  # float32 [I, 2, c, n]: change per input pixel, across and down
-    phase_signatures: np.ndarray  # float32 [I, faults, c, n]: change if a phase, or the correction, is lost
+    phase_signatures: np.ndarray  # float32 [I, faults, c, n]: change under each other fault, as a lost phase
     variance: np.ndarray | None = None  # float32 [I, n]
     label_positions: np.ndarray | None = None  # int32 [m]
     labels: np.ndarray | None = None  # int32 [I, m]
@@ -93,7 +94,7 @@ def compare(
     sample: Sample,
     precision: str,
     tolerance: float | None = None,
-    refined: bool = False,
+    signed_faults: str = LOST_PHASE,
 ) -> Agreement:
     """Judge what `take_sample` gave for each of the sample's images."""
     gates = PRECISIONS[precision]
@@ -134,11 +135,7 @@ def compare(
     if shift is not None and shift > signature_gate:
         failures.append(f"edges are misaligned by {shift:.1f} px")
     if loss is not None and loss > signature_gate:
-        failures.append(
-            "the correction or a phase is missing or misplaced"
-            if refined
-            else "a phase is missing from the mean"
-        )
+        failures.append(signed_faults)
     if "variance" in outputs and sample.variance is not None:
         # Where the phases agree the variance is rounding noise, so the map's own scale sets a floor.
         floor = gate**2 * np.linalg.norm(np.square(sample.dense, dtype=np.float64).sum(axis=1))

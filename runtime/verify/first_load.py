@@ -8,14 +8,17 @@ from safetensors.numpy import load_file
 
 from ..backends.session import Session
 from ..base.files import digest_of, user_cache, write_atomic
+from ..base.pixels import PixelForm
+from ..base.sizes import Size
 from ..bundle import Bundle
 from ..bundle.manifest import Graph
 from ..bundle.precisions import FP32, PRECISIONS
 from ..errors import BundleError, CheckFailed
-from .agreement import Agreement, Sample, compare, relative_l2, take_sample, worst_of
+from ..images.frames import Frame
+from .agreement import LOST_PHASE, Agreement, Sample, compare, relative_l2, take_sample, worst_of
 
 Reference = tuple[np.ndarray, Sample]
-"""uint8 [I, H, W, 3] images, and the reference's outputs for them."""
+"""I images as a session takes them, and the reference's outputs for them."""
 PART_BATCH = 3
 # Two runs of one image round alike, so they are held far closer than each is to the reference.
 LEAK_SHARE_OF_GATE = 0.1
@@ -23,9 +26,15 @@ LEAK_SHARE_OF_GATE = 0.1
 
 def stored_reference(bundle: Bundle, graph: Graph) -> Reference:
     images = load_file(bundle.file(graph.reference_input))["images"]
-    if images.shape[1:3] != graph.size:
+    size = graph.form.size_of(images.shape[1:])
+    if size is None or (size != graph.size and not graph.frame):
         raise BundleError(f"The manifest is damaged: the size of {graph.path} is not its reference's.")
-    return images, Sample.read(bundle.file(graph.reference))
+    return enlarged(images, graph.form, graph.input_size), Sample.read(bundle.file(graph.reference))
+
+
+def enlarged(images: np.ndarray, form: PixelForm, size: Size) -> np.ndarray:
+    """Frames are stored small. Each byte at full size is a stored one, so every reader gets the same."""
+    return np.stack([Frame.of(image, form).packed(form, size) for image in images])
 
 
 def check_session(session: Session, reference: Reference, tolerance: float | None = None) -> Agreement:
@@ -68,9 +77,18 @@ def _verdicts(session: Session, reference: Reference, count: int, tolerance: flo
             by_image[index] = take_sample({name: array[slot] for name, array in outputs.items()}, sample)
             if len(by_image) == len(images):
                 taken = [by_image[image] for image in range(len(images))]
-                verdicts.append(compare(taken, sample, graph.precision, tolerance, bool(graph.refine)))
+                verdicts.append(compare(taken, sample, graph.precision, tolerance, _signed_faults(graph)))
         del outputs
     return verdicts
+
+
+def _signed_faults(graph: Graph) -> str:
+    """What the graph's stored signatures stand for."""
+    lost = "the correction or a phase is missing or misplaced" if graph.refine else LOST_PHASE
+    if graph.form.name == "grey" or (graph.form.name == "rgb" and not graph.frame):
+        return lost
+    misread = "the frame's channels, matrix or range are misread" if graph.yuv else "red and blue are swapped"
+    return f"{misread}, or {lost}" if graph.refine or graph.k > 1 else misread
 
 
 def prove_once(bundle: Bundle, session: Session) -> None:

@@ -38,7 +38,7 @@ def link_outside(root):
         (lambda root: (root / "graphs/weights-fp32.bin").write_bytes(b"short"), "has 5 bytes"),
         (flip_a_bit, "SHA-256"),
         (link_outside, "outside the bundle"),
-        (edit_manifest(lambda m: m.update(format_version=4)), "newer bundle.*Upgrade"),
+        (edit_manifest(lambda m: m.update(format_version=5)), "newer bundle.*Upgrade"),
         (edit_manifest(lambda m: m.pop("graphs")), "graphs: Field required"),
         (edit_manifest(lambda m: m["graphs"][0].update(path="../elsewhere.onnx")), "outside the bundle"),
         (edit_manifest(lambda m: m["graphs"][0].update(weights=["/elsewhere.bin"])), "outside the bundle"),

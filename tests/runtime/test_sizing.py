@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from phasebake.exporter import export
 from phasebake.runtime import InputError, Predictor
+from phasebake.runtime.base.pixels import RGB
 from phasebake.runtime.bundle.manifest import TensorSpec
 from phasebake.runtime.geometry.framing import Framing, nearest_size
 from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample, resample_labels
@@ -41,7 +42,7 @@ class Echo:
             "labels": {"dtype": "uint8", "shape": (batch, *self.shape), "layout": "NHW"},
         }
         tensors = [TensorSpec(name=name, **specs[name]) for name in outputs]
-        self.graph = SimpleNamespace(size=size, batch=batch, variable_batch=False, outputs=tensors)
+        self.graph = SimpleNamespace(size=size, batch=batch, variable_batch=False, form=RGB, outputs=tensors)
 
     def run(self, images, names):
         assert images.shape == (self.graph.batch, *self.graph.size, 3)
@@ -242,4 +243,4 @@ def test_any_size_comes_back_at_its_own(segmenter, descriptor_bundle, sizing, si
 def test_a_dense_map_past_the_limit_is_refused_with_the_way_out(segmenter):
     image = np.broadcast_to(np.uint8(0), (10_500, 10_500, 3))
     with pytest.raises(InputError, match=r'limit is 2 GiB.*outputs=\["labels"\]'):
-        segmenter(image)
+        segmenter(image, ["dense", "labels"])

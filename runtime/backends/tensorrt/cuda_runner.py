@@ -69,7 +69,11 @@ class CudaRunner:
 
     def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
         graph, count = self._graph, len(images)
-        if count not in graph.batch_sizes or images.shape[1:] != (*graph.size, 3) or images.dtype != np.uint8:
+        if (
+            count not in graph.batch_sizes
+            or images.shape[1:] != graph.images_shape[1:]
+            or images.dtype != np.uint8
+        ):
             raise InputError(f"Expected uint8 {graph.images_shape}; got {images.dtype} {images.shape}.")
         with self._turn() as enqueue:
             source = self._pinned_buffer(self._input.name)

@@ -65,9 +65,13 @@ def read_interface(array: Any, graph: Graph, device: int) -> tuple[int, int | No
     """A device image's address, any stream that it says produces it, and its batch axis if it has one."""
     interface, spec = array.__cuda_array_interface__, graph.input
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
-    leading = shape[:-3]
-    fits = len(leading) < 2 and math.prod(leading) in graph.batch_sizes and shape[-3:] == spec.shape[1:]
-    if not fits or dtype != spec.dtype:
+    leading = graph.batch_axes(shape, graph.input_size)
+    if (
+        leading is None
+        or len(leading) > 1
+        or math.prod(leading) not in graph.batch_sizes
+        or dtype != spec.dtype
+    ):
         wanted = spec.shape[1:] if 1 in graph.batch_sizes else spec.shape
         more = f", or up to {graph.batch} such" if graph.variable_batch else ""
         raise InputError(
