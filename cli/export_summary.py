@@ -1,15 +1,17 @@
 """The few lines that an export ends with."""
 
+import math
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from phasebake.checks.validation import Report
+from phasebake.runtime.base.pixels import RGB
 from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.engine_store import Engine
-from phasebake.runtime.bundle.manifest import Manifest, method_name
+from phasebake.runtime.bundle.manifest import Graph, Manifest, method_name
 from phasebake.runtime.bundle.precisions import PRECISIONS
 
 from .tables import gate_text, print_caveats
@@ -23,6 +25,8 @@ def print_export(exported: "Exported") -> None:
     source = manifest.model.source
     print(f"Wrote {path}: {manifest.model.task} from {source.location}.")
     print(_contents(manifest))
+    if (first := manifest.graphs[0]).frame or first.form != RGB:
+        print(*_frame_lines(first), sep="\n")
     if exported.holds_own_photos:
         print("Its references/ folder holds some of your photos, which whoever gets the bundle can see.")
     print(*agreement_lines(exported.report), sep="\n")
@@ -69,6 +73,14 @@ def _contents(manifest: Manifest) -> str:
     sizes = dict.fromkeys(format_size(graph.size) for graph in graphs)
     precisions = dict.fromkeys([manifest.precision, *(graph.precision for graph in graphs)])
     return f"It holds {', '.join(methods)} at {', '.join(sizes)}, in {' and '.join(precisions)}."
+
+
+def _frame_lines(graph: Graph) -> Iterator[str]:
+    keyword = "" if graph.form == RGB else f' From Python: predictor(frame, pixels="{graph.pixels}").'
+    yield f"It takes {graph.input_text}.{keyword}"
+    if graph.frame and {"dense", "labels"} <= set(graph.output_names):
+        megabytes = 4 * math.prod(graph.outputs[0].shape[1:]) / 1e6
+        yield f"Each frame's logits take {megabytes:,.1f} MB. --outputs labels leaves them out."
 
 
 def _built(engines: Sequence[Engine]) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from phasebake.runtime.backends.registry import AUTO, BACKENDS
+from phasebake.runtime.base.pixels import YUV_CODINGS
 from phasebake.runtime.bundle.precisions import PRECISIONS
 from phasebake.runtime.errors import spell_choices
 
@@ -58,6 +59,12 @@ ClassesOption = Annotated[
 BitDepthOption = Annotated[
     int | None,
     typer.Option(help="How many bits your 16-bit images use, such as 12. A head and a bundle remember it."),
+]
+YuvOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="CODING", help=f"The matrix and range of nv12 and yuyv: {spell_choices(YUV_CODINGS)}."
+    ),
 ]
 GpuOption = Annotated[
     str | None, typer.Option(help="Build with TensorRT-RTX for these GPUs, such as sm86,sm89.")

@@ -11,7 +11,9 @@ from phasebake.common.listing import list_images
 from phasebake.common.lists import spread
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.errors import InputError
+from phasebake.runtime.images.frames import Frame
 from phasebake.runtime.images.loading import ImageLike, load_image
+from phasebake.runtime.verify.first_load import enlarged
 
 from .method.variant import Variant
 
@@ -44,6 +46,23 @@ def list_photos(images: Photos, limit: int | None = None) -> list[ImageLike]:
 def fill_size(photo: np.ndarray, size: Size) -> np.ndarray:
     """Scale and centre-crop to fill the size."""
     return np.asarray(ImageOps.fit(Image.fromarray(photo), (size[1], size[0]), Image.Resampling.BICUBIC))
+
+
+def stored_form(photos: Sequence[np.ndarray], variant: Variant) -> np.ndarray:
+    """Photos as a bundle keeps them: in the graph's form, and no larger than the ViT's part of a frame."""
+    form, framing = variant.form, variant.framing
+    sides = zip(min(framing.scaled, framing.image), form.multiples, strict=True)
+    height, width = (side + -side % multiple for side, multiple in sides)
+    return np.stack([Frame.encode(fill_size(photo, (height, width)), form).packed(form) for photo in photos])
+
+
+def at_full_size(stored: np.ndarray, variant: Variant) -> np.ndarray:
+    return enlarged(stored, variant.form, variant.framing.image)
+
+
+def as_seen(inputs: np.ndarray, variant: Variant) -> np.ndarray:
+    """A graph's inputs as uint8 RGB of the variant's `size`."""
+    return np.stack([variant.framing.apply(Frame.of(image, variant.form)) for image in inputs])
 
 
 def judged_and_others(photos: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:

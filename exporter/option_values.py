@@ -17,6 +17,7 @@ from phasebake.runtime.errors import InputError, spell_choices
 from .method.variant import ZOOM
 
 MAX_PIXELS = 2048 * 2048
+FRAME_SIDES = (16, 8192)
 MAX_PHASES = 64
 SCALES = (0.25, 4)
 
@@ -56,6 +57,15 @@ def read_sizes(size: Any) -> list[Size]:
                 "Export a smaller size, and predict with --sizing tile."
             )
     return sizes
+
+
+def read_frame_size(frame: Any) -> Size:
+    size = parse_size(frame)
+    if not all(FRAME_SIDES[0] <= side <= FRAME_SIDES[1] for side in size):
+        raise InputError(
+            f"A --frame's sides run from {FRAME_SIDES[0]} to {FRAME_SIDES[1]}; got {format_size(size)}."
+        )
+    return size
 
 
 def read_precision(precision: str) -> Precision:

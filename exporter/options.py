@@ -20,18 +20,12 @@ from phasebake.common.progress import Progress, no_progress
 from phasebake.engines.limits import MAX_ELEMENTS, describe_excess, has_element_limit
 from phasebake.engines.targets import BuildTarget
 from phasebake.runtime.base.files import StrPath
-from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.base.pixels import FLOAT_NCHW, INPUT_FORMS, RGB, UINT8_NHWC, PixelForm
+from phasebake.runtime.base.sizes import Size, SizeLike, format_size
 from phasebake.runtime.bundle import DEFAULT_K
-from phasebake.runtime.bundle.manifest import (
-    FLOAT_NCHW,
-    INPUT_FORMS,
-    UINT8_NHWC,
-    DepthAverage,
-    Phase,
-    Task,
-    check_bit_depth,
-)
+from phasebake.runtime.bundle.manifest import DepthAverage, Phase, Task, check_bit_depth
 from phasebake.runtime.errors import InputError
+from phasebake.runtime.geometry.framing import Framing
 
 from .calibration import Photos
 from .checkpoints.hub import Repository, split_settings
@@ -52,6 +46,7 @@ from .option_values import (
     check_refine,
     check_scale,
     read_depth_range,
+    read_frame_size,
     read_ks,
     read_outputs,
     read_phases,
@@ -61,6 +56,7 @@ from .option_values import (
 
 logger = logging.getLogger("phasebake")
 
+DEFAULT_SIZE = 512, 512
 MAX_BATCH = 64
 MAX_DENSE_VALUES = 1 << 29
 
@@ -73,12 +69,14 @@ class ExportOptions:
     _: KW_ONLY
     head: StrPath | None = None
     k: int | str | Sequence[int] | None = None
-    size: str | Size | Sequence[str | Size] = "512x512"
+    size: str | Size | Sequence[str | Size] | None = None
+    frame: SizeLike | None = None
     precision: str = "fp16"
     output_stride: int | None = None
     batch: int = 1
     max_batch: int | None = None
     input: str = UINT8_NHWC
+    yuv: str | None = None
     images: Photos | None = None
     store_images: bool = False
     bit_depth: int | None = None
@@ -104,11 +102,23 @@ class ExportOptions:
     def __post_init__(self) -> None:
         self._check_each()
         self._check_method()
+        self._check_frame()
         self._check_others()
 
     @cached_property
     def sizes(self) -> list[Size]:
-        return read_sizes(self.size)
+        """Unless given, a frame's is its own shape, so that no token is spent on padding."""
+        if self.size is None and self.frame_size:
+            return [min(self.frame_size, Framing(self.frame_size, DEFAULT_SIZE, 1).scaled)]
+        return read_sizes(DEFAULT_SIZE if self.size is None else self.size)
+
+    @cached_property
+    def frame_size(self) -> Size | None:
+        return None if self.frame is None else read_frame_size(self.frame)
+
+    @cached_property
+    def form(self) -> PixelForm:
+        return PixelForm.named(self.input, self.yuv)
 
     @cached_property
     def listed_phases(self) -> tuple[Phase, ...] | None:
@@ -197,6 +207,17 @@ class ExportOptions:
         if self.rolling and self.ks == [1]:
             raise InputError("--rolling needs a K above 1.")
 
+    def _check_frame(self) -> None:
+        if self.frame_size and len(self.sizes) > 1:
+            raise InputError("--frame goes with one --size, since the frame cannot choose between several.")
+        for size in [self.frame_size] if self.frame_size else self.sizes:
+            self.form.shape(size)  # refuses an odd side where chroma is shared
+        if self.rolling and (self.frame_size or self.form != RGB):
+            raise InputError(
+                "--rolling averages on the host, so it cannot go with --frame or a camera's --input. "
+                "Export without them, and give the stream your frames with pixels=."
+            )
+
     def _check_others(self) -> None:
         if self.max_batch is not None and self.batch != 1:
             raise InputError("Give either --batch, for exactly that many images, or --max-batch, not both.")
@@ -267,6 +288,8 @@ class ExportOptions:
                 phase_chunk=self.phase_chunk,
                 scale=self.scale,
                 refine=self.refine,
+                frame=self.frame_size,
+                form=self.form,
             )
             for size in self.sizes
             for k in self.ks
@@ -312,12 +335,21 @@ class ExportOptions:
 
 
 def _check_tensor_sizes(model: DenseModel, variant: Variant, targets: Sequence[BuildTarget]) -> None:
-    values = variant.batch * model.channels * math.prod(variant.output_size)
-    if values > MAX_DENSE_VALUES and variant.outputs != ("labels",):
-        labels = "--outputs labels, " if model.info.task == "segmentation" else ""
+    framing = variant.framing
+    # A frame's labels are drawn from the logits at the ViT's size.
+    held = [variant.output_size] * framing.resamples + [framing.grid] * (variant.outputs != ("labels",))
+    values = variant.batch * model.channels * max(map(math.prod, held), default=0)
+    if values > MAX_DENSE_VALUES:
+        can_drop = model.info.task == "segmentation" and variant.outputs != ("labels",)
+        labels = "--outputs labels, " if can_drop else ""
         raise InputError(
             f"The dense map of {variant.name} takes {4 * values / 2**30:.1f} GiB; the limit is 2 GiB. "
             f"Use {labels}a larger --output-stride, or a smaller --size or --batch."
+        )
+    if variant.batch * math.prod(variant.form.shape(framing.image)) >= MAX_ELEMENTS:
+        raise InputError(
+            f"{variant.batch} frames of {format_size(framing.image)} pass 2^31 bytes, which TensorRT cannot "
+            "take. Use a smaller batch."
         )
     scores = variant.batch * model.attention_scores(variant)
     if scores >= MAX_ELEMENTS:

@@ -5,15 +5,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import DepthAverage, Graph
+from phasebake.runtime.images.frames import Frame
 from phasebake.runtime.images.loading import ImageLike, load_image
 from phasebake.runtime.verify.first_load import Reference, stored_reference
 
 from .bundling.sampling import Sampler
-from .calibration import fill_size
+from .calibration import at_full_size, stored_form
 from .method.variant import Variant
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion
@@ -37,7 +36,7 @@ def fresh_references(bundle: Bundle, photos: Sequence[ImageLike]) -> Callable[[G
 
     @cache
     def for_variant(variant: Variant) -> Reference:
-        images = np.stack([fill_size(photo, variant.size) for photo in pixels])
+        images = at_full_size(stored_form(pixels, variant), variant)
         return images, sample(images, variant)
 
     return lambda graph: [for_variant(Variant.of_graph(bundle, graph))]
@@ -47,18 +46,21 @@ def export_again(
     bundle: Bundle, like: Graph, out: Path, depth_average: DepthAverage | None = None, **changes: Any
 ) -> Bundle:
     """With one graph's settings and stored photos, and the uniform mean. `changes` go to `export`."""
+    framing = Variant.of_graph(bundle, like).framing
     settings = {
         "phases": like.phases,
         "size": like.size,
         "precision": like.precision,
         "output_stride": bundle.manifest.output_stride,
         "max_batch" if like.variable_batch else "batch": like.batch,
+        "frame": like.frame,
         "input": like.input_form,
+        "yuv": like.yuv,
         "phase_chunk": like.phase_chunk,
         "scale": like.scale,
         "refine": like.refine,
         "outputs": like.output_names,
-        "images": list(stored_reference(bundle, like)[0]),
+        "images": [framing.scale(Frame.of(image, like.form)) for image in stored_reference(bundle, like)[0]],
         "store_images": True,
         "bit_depth": bundle.bit_depth,
         "engines": False,

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from phasebake.runtime.base.extras import require_exporter
-from phasebake.runtime.bundle.manifest import FLOAT_NCHW, UINT8_NHWC
+from phasebake.runtime.base.pixels import FLOAT_NCHW, UINT8_NHWC
 
 from ..export_summary import print_export
-from ..options import PRECISION_CHOICES, BackboneOption, BitDepthOption, ClassesOption, GpuOption
+from ..options import PRECISION_CHOICES, BackboneOption, BitDepthOption, ClassesOption, GpuOption, YuvOption
 from ..output import steps
 from ..tables import print_checks, print_engines
 
@@ -27,7 +27,20 @@ def command(
             help="How many phases: among 1, 2, 4, 8, 16, such as 1,4.", show_default="4; 1 with --refine"
         ),
     ] = None,
-    size: Annotated[str, typer.Option(help="HEIGHTxWIDTH, or several with commas.")] = "512x512",
+    size: Annotated[
+        str | None,
+        typer.Option(
+            help="HEIGHTxWIDTH, or several with commas.",
+            show_default="512x512; with --frame, its shape within that",
+        ),
+    ] = None,
+    frame: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HxW",
+            help="Take camera frames of this size, scale them in the graph, and give maps of this size.",
+        ),
+    ] = None,
     precision: Annotated[
         str, typer.Option(help=f"{PRECISION_CHOICES} FP32 for CPUs is always included.")
     ] = "fp16",
@@ -43,8 +56,13 @@ def command(
         int | None, typer.Option(metavar="N", help="Instead of --batch: any number of images from 1 to N.")
     ] = None,
     input: Annotated[
-        str, typer.Option(help=f"{UINT8_NHWC}, or {FLOAT_NCHW} for planar RGB floats from 0 to 255.")
+        str,
+        typer.Option(
+            help=f"{UINT8_NHWC} is RGB, and {FLOAT_NCHW} planar RGB floats from 0 to 255. "
+            "A camera's: bgr, rgba, bgra, grey, nv12 or yuyv."
+        ),
     ] = UINT8_NHWC,
+    yuv: YuvOption = None,
     images: Annotated[
         Path | None,
         typer.Option(help="Your photos, to measure ranges, calibrate and validate on. They are not stored."),

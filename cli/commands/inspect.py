@@ -25,7 +25,7 @@ def command(bundle: BundleArgument, cache_dir: CacheDirOption = None, json: Json
     relative = " (relative: no scale)" if model.depth and model.depth.unit == "relative" else ""
     print(f"{model.task}{relative}, patch size {model.patch_size}, output stride {manifest.output_stride}")
     first = manifest.graphs[0]
-    print(f"Input: {first.input_form}, in batches of {first.batch_text}")
+    print(f"Input: {first.input_text}, in batches of {first.batch_text}")
     if model.bit_depth:
         print(f"16-bit images are read as {model.bit_depth} bits.")
     print(f"From {source.location}" + (f" at {source.revision}" if source.revision else ""))

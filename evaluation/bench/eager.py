@@ -128,7 +128,7 @@ class EagerModels:
         )
 
     def bake(self, graph: Graph, plan: Plan) -> nn.Module:
-        return self._model.bake(Variant.of_graph(self._bundle, graph), plan).to(self._device)
+        return self._model.bake_graph(Variant.of_graph(self._bundle, graph), plan).to(self._device)
 
     def batched(self, graph: Graph, plan: Plan, compiled: bool) -> Session:
         baked = self.bake(graph, plan)

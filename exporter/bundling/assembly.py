@@ -10,12 +10,16 @@ import numpy as np
 from phasebake.checks.validation import Check, Report
 from phasebake.common.progress import Progress
 from phasebake.runtime.bundle import Bundle
-from phasebake.runtime.bundle.manifest import FORMAT_WITH_BIT_DEPTH, FORMAT_WITH_GRAPH_OPTIONS
+from phasebake.runtime.bundle.manifest import (
+    FORMAT_WITH_BIT_DEPTH,
+    FORMAT_WITH_FRAMES,
+    FORMAT_WITH_GRAPH_OPTIONS,
+)
 from phasebake.runtime.bundle.precisions import FP32, Precision
 from phasebake.runtime.verify.agreement import Sample
 from phasebake.runtime.verify.first_load import Reference
 
-from ..calibration import fill_size, judged_and_others, stock_photos
+from ..calibration import as_seen, at_full_size, judged_and_others, stock_photos, stored_form
 from ..method.variant import Variant
 from ..model.dense import DenseModel
 from ..vit.plan import Plan
@@ -45,8 +49,10 @@ def write_bundle(
     widest = {(v.size, v.canvas): v for v in sorted(variants, key=lambda v: v.k) if v.rolling_phase is None}
     # An engine is checked on the stored photos, so the plan must hold for them too.
     planned = [*private, *stored, *others]
-    fitted = {size: np.stack([fill_size(photo, size) for photo in planned]) for size, _ in widest}
-    calibration = [(variant, fitted[variant.size]) for variant in sorted(widest.values(), key=lambda v: -v.k)]
+    by_size = {variant.size: variant for variant in variants}
+    fitted = {size: stored_form(planned, variant) for size, variant in by_size.items()}
+    seen = {size: as_seen(at_full_size(fitted[size], v), v) for size, v in by_size.items()}
+    calibration = [(variant, seen[variant.size]) for variant in sorted(widest.values(), key=lambda v: -v.k)]
     progress("Measuring ranges and planning precision")
     plans = model.plans(list(dict.fromkeys([FP32, precision])), calibration)
     in_fp64 = plans[FP32].largest_logit > FP64_REFERENCE_LOGIT
@@ -55,6 +61,7 @@ def write_bundle(
         precision.format_version,
         1 if variants[0].fits_first_format else FORMAT_WITH_GRAPH_OPTIONS,
         FORMAT_WITH_BIT_DEPTH if model.info.bit_depth else 1,
+        FORMAT_WITH_FRAMES if variants[0].is_framed else 1,
     )
     writer, sample = BundleWriter(folder, model), Sampler(model, in_fp64, beyond_fp32)
     unstored: dict[str, Reference] = {}
@@ -76,7 +83,7 @@ def write_bundle(
 
     def run_reference(images: np.ndarray, variant: Variant) -> Sample:
         progress(f"Running the PyTorch reference for {variant.name}")
-        return sample(images, variant)
+        return sample(at_full_size(images, variant), variant)
 
     for size, images in fitted.items():
         alike = [variant for variant in variants if variant.size == size]
@@ -88,7 +95,7 @@ def write_bundle(
         for variant in alike:
             name = writer.add_reference(variant, samples[variant])
             if private:
-                unstored[name] = own, of_own[variant]
+                unstored[name] = at_full_size(own, variant), of_own[variant]
     report = write_and_check(list(plans))
     for retries in count():
         if not wants_more_precision(report, also_near_gate=retries < RETRIES_NEAR_GATE):

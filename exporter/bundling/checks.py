@@ -14,6 +14,7 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.bundle.precisions import PRECISIONS
 from phasebake.runtime.errors import CheckFailed
+from phasebake.runtime.images.frames import Frame
 from phasebake.runtime.verify.first_load import Reference, stored_reference
 
 from ..calibration import probe_images
@@ -86,7 +87,8 @@ def overflows_on_probes(session: Session) -> bool:
     floats = [output.name for output in graph.outputs if output.dtype == "float32"]
     if not floats:  # labels alone cannot show it; their agreement on the photos is the only check
         return False
-    runs = (
-        session.run(np.stack([image] * graph.batch_sizes[0]), floats) for image in probe_images(graph.size)
-    )
+    even = graph.size[0] + graph.size[0] % 2, graph.size[1] + graph.size[1] % 2
+    probes = (Frame.encode(image, graph.form) for image in probe_images(even if graph.yuv else graph.size))
+    inputs = (probe.packed(graph.form, graph.input_size) for probe in probes)
+    runs = (session.run(np.stack([image] * graph.batch_sizes[0]), floats) for image in inputs)
     return not all(np.isfinite(array).all() for outputs in runs for array in outputs.values())

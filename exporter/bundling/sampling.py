@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from phasebake.runtime.bundle.precisions import FP16
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import Sample, relative_l2
 
+from ..method.frame import among_near_labels, misreadings, on_frame, picture_of
 from ..method.reference import labels_of, marginalize, views
 from ..method.refinement import Refinement
 from ..method.variant import Variant
@@ -67,15 +69,15 @@ def _with_gate_floor(sample: Sample, floor: float) -> Sample:
 
 @torch.no_grad()
 def reference_sample(model: DenseModel, images: np.ndarray, variant: Variant) -> Sample:
-    """Run the reference on uint8 [I, H, W, 3] images."""
+    """Run the reference on I images, as a session of the variant's graph takes them."""
     channels = model.channels
     count = int(np.clip(DENSE_VALUES_PER_IMAGE // channels, *POSITION_RANGE))
     fixed = {
-        "positions": sample_positions(variant.output_size, count),
+        "positions": sample_positions(variant.framing.grid, count),
         "signature_channels": torch.linspace(0, channels - 1, min(channels, SIGNATURE_CHANNELS)).long(),
     }
     if "labels" in variant.outputs:
-        fixed["label_positions"] = sample_positions(variant.output_size, LABEL_POSITIONS)
+        fixed["label_positions"] = sample_positions(variant.framing.grid, LABEL_POSITIONS)
     rows = [_sample_image(model, torch.tensor(image[None]), variant, **fixed) for image in images]
     tie_error = max(float(row.pop("tie_error", 0.0)) for row in rows)
     arrays = fixed | {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
@@ -89,7 +91,7 @@ def reference_sample(model: DenseModel, images: np.ndarray, variant: Variant) ->
 
 def _sample_image(
     model: DenseModel,
-    image: Tensor,
+    given: Tensor,
     variant: Variant,
     positions: Tensor,
     signature_channels: Tensor,
@@ -98,11 +100,13 @@ def _sample_image(
     # Without the dense map, the labels alone must show a fault, so its signatures are stored as labels.
     fault_positions = label_positions if "dense" not in variant.outputs else None
     watched = positions if fault_positions is None else torch.cat([positions, fault_positions])
+    at = partial(_at, variant)
+    image = picture_of(given, variant, variant.form) if variant.is_framed else given
     by_phase: list[Tensor] = []
     faults: list[Tensor] = []
 
     def observe(aligned: Tensor) -> None:
-        by_phase.append(_at(aligned[0], watched))
+        by_phase.append(at(aligned[0], watched))
 
     if variant.refine:
         assert isinstance(model, HeadedBackbone)
@@ -110,13 +114,9 @@ def _sample_image(
         correction = refinement.correction(refinement.doubts)
         outputs = {"dense": refinement.base + refinement.on_output(correction)}
         faults = [
-            _at(refinement.on_output(error)[0], watched)[None] for error in correction_faults(correction)
+            at(refinement.on_output(error)[0], watched)[None] for error in correction_faults(correction)
         ]
-    elif (
-        type(model) is HeadedBackbone
-        and model.info.task == "descriptors"
-        and "variance" not in variant.outputs
-    ):
+    elif _is_plain_descriptors(model) and "variance" not in variant.outputs:
         refinement, (outputs, by_phase) = None, _few_channels_at_a_time(model, image, variant, watched)
     else:
         refinement, outputs = None, model.reference(image, variant, observe)
@@ -124,9 +124,15 @@ def _sample_image(
     if not (dense.min().isfinite() and dense.max().isfinite()):
         raise CheckFailed("The PyTorch model itself gives NaN or infinity: its weights are damaged.")
 
-    here = _at(dense, watched)
+    here = at(dense, watched)
+    for wrong in misreadings(given, variant):
+        if _is_plain_descriptors(model):
+            misread = _few_channels_at_a_time(model, wrong, variant.plain(), watched[:0])[0]
+        else:
+            misread = model.reference(wrong, variant.plain())
+        faults.append((at(misread["dense"][0], watched) - here)[None])
     moves = ((1, 0), (-1, 0), (0, 1), (0, -1))
-    shifted = torch.stack([(_at(dense, watched, *move) - here) / variant.stride for move in moves])
+    shifted = torch.stack([(at(dense, watched, *move) - here) / variant.stride for move in moves])
     dropped = _dropped_phase_errors(model, by_phase) if len(by_phase) > 1 else shifted[:0]
     dropped = torch.cat([dropped, *faults])
     count = len(positions)
@@ -139,13 +145,20 @@ def _sample_image(
         sample["tie_error"] = torch.tensor(near_tie_error(refinement, outputs["dense"]))
         sample["choice_gain"] = torch.tensor(choice_gain(refinement, outputs["dense"]))
     if "variance" in outputs:
-        sample["variance"] = _at(outputs["variance"], positions)[0]
+        sample["variance"] = at(outputs["variance"], positions)[0]
     if label_positions is not None:
-        sample["labels"] = labels_of(_at(dense, label_positions), 0)
+        logits, width = at(dense, label_positions), variant.framing.grid[1]
+        if variant.keeps_to_near_labels(len(dense)):
+            logits += among_near_labels(dense, label_positions // width, label_positions % width, variant)
+        sample["labels"] = labels_of(logits, 0)
     if fault_positions is not None:
         sample["shifted_labels"] = labels_of((here + shifted)[..., count:], 1)
         sample["dropped_labels"] = labels_of((here + dropped)[..., count:], 1)
     return sample
+
+
+def _is_plain_descriptors(model: DenseModel) -> bool:
+    return type(model) is HeadedBackbone and model.info.task == "descriptors"
 
 
 class _Answered:
@@ -167,7 +180,9 @@ def _few_channels_at_a_time(
     parts = [model(view).split(CHANNELS_AT_ONCE, dim=1) for view in views(model, image, variant)]
     seen: list[Tensor] = []
     means = [
-        marginalize(_Answered(model, maps), image, variant, lambda one: seen.append(_at(one[0], watched)))
+        marginalize(
+            _Answered(model, maps), image, variant, lambda one: seen.append(_at(variant, one[0], watched))
+        )
         for maps in zip(*parts, strict=True)
     ]
     by_phase = [torch.cat(seen[phase :: len(parts)]) for phase in range(len(parts))]
@@ -180,8 +195,11 @@ def _dropped_phase_errors(model: DenseModel, by_phase: list[Tensor]) -> Tensor:
     return (model.finish(without) - model.finish(mean) if model.finish else without - mean)[..., 0]
 
 
-def _at(maps: Tensor, positions: Tensor, dx: int = 0, dy: int = 0) -> Tensor:
-    _, height, width = maps.shape
-    return maps[
-        :, (positions // width + dy).clamp(0, height - 1), (positions % width + dx).clamp(0, width - 1)
-    ]
+def _at(variant: Variant, maps: Tensor, positions: Tensor, dx: int = 0, dy: int = 0) -> Tensor:
+    """The reference's maps at flat positions of the graph's outputs."""
+    height, width = variant.framing.grid
+    rows, columns = (
+        (positions // width + dy).clamp(0, height - 1),
+        (positions % width + dx).clamp(0, width - 1),
+    )
+    return on_frame(maps, rows, columns, variant) if variant.frame else maps[:, rows, columns]

@@ -7,7 +7,7 @@ import numpy as np
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import MIN_TELLING_LABELS, Sample
 
-from ..calibration import REFERENCE_PHOTOS, fill_size, stock_photos
+from ..calibration import REFERENCE_PHOTOS, stock_photos, stored_form
 from ..method.variant import Variant
 
 # Unlike each other, so that a model of any subject may find something in one. None has a known copyright.
@@ -36,9 +36,9 @@ def telling_references(
 
     samples = {variant: sample(images, variant) for variant in variants}
     if (blind := first_blind(samples)) and others:
-        pool = [fill_size(photo, blind.size) for photo in stock_photos(others)]
+        pool = stored_form(stock_photos(others), blind)
         blindness = [-_changed_labels(sample(photo[None], blind)).min() for photo in pool]
-        images = np.stack(pool)[np.argsort(blindness, kind="stable")[:REFERENCE_PHOTOS]]
+        images = pool[np.argsort(blindness, kind="stable")[:REFERENCE_PHOTOS]]
         samples = {variant: sample(images, variant) for variant in variants}
         blind = first_blind(samples)
     if blind:

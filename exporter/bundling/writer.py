@@ -54,7 +54,7 @@ class BundleWriter:
 
     def add_variant(self, variant: Variant, forms: Sequence[Form]) -> None:
         """Trace all its forms at once, and write a graph for each of their targets."""
-        models = trace([self.model.bake(variant, plan) for _, plan, _ in forms], variant)
+        models = trace([self.model.bake_graph(variant, plan) for _, plan, _ in forms], variant)
         for traced, form in zip(models, forms, strict=True):
             self._add_form(traced, variant, *form)
 
@@ -138,5 +138,5 @@ def _spec(value: ir.Value, variant: Variant) -> TensorSpec:
     assert value.name and value.dtype
     dtype: Any = value.dtype.numpy().name
     shape = shape_with(shape_of(value), variant.batch)
-    layout = "NCHW" if variant.planar and value.name == INPUT_NAME else LAYOUTS[value.name]
+    layout = "NCHW" if variant.planar and value.name == INPUT_NAME else LAYOUTS[value.name][: len(shape)]
     return TensorSpec(name=value.name, dtype=dtype, shape=shape, layout=layout)

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from phasebake.runtime.base.pixels import RGB, PixelForm
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph, Phase
 from phasebake.runtime.errors import InputError
+from phasebake.runtime.geometry.framing import Framing
 
 UNSHIFTED: tuple[Phase, ...] = ((0, 0),)
 ZOOM = 2
@@ -38,7 +40,7 @@ class Variant:
 
     phases: tuple[Phase, ...]
     size: Size
-    """The graph's input. `view_size` is what the ViT sees of it."""
+    """The image that is shifted: the graph's input, unless it has a `frame`. The ViT sees `view_size`."""
     patch: int
     stride: int = 1
     batch: int = 1
@@ -52,6 +54,9 @@ class Variant:
     variable_batch: bool = False
     planar: bool = False
     """The graph's input is float32 [N, 3, H, W]."""
+    frame: Size | None = None
+    """The graph takes frames of this size, fits them to `size`, and brings the maps back onto them."""
+    form: PixelForm = RGB
 
     def __post_init__(self) -> None:
         # Reflection cannot reach further than the image is long.
@@ -82,22 +87,41 @@ class Variant:
             refine=graph.refine,
             variable_batch=graph.variable_batch,
             planar=graph.planar,
+            frame=graph.frame,
+            form=graph.form,
         )
 
     def graph_fields(self) -> dict[str, Any]:
         """What the manifest says of each of this variant's graphs."""
         names = ("k", "size", "canvas", "phase_chunk", "rolling_phase", "scale", "refine")
-        names += ("batch", "variable_batch")
-        return {"phases": self.active_phases} | {name: getattr(self, name) for name in names}
+        names += ("batch", "variable_batch", "frame")
+        fields = {"phases": self.active_phases, "pixels": self.form.name, "yuv": self.form.yuv}
+        return fields | {name: getattr(self, name) for name in names}
 
     def plain(self, **changes: Any) -> "Variant":
-        """The same geometry, for one image's dense map from all the phases at once."""
-        one_image = replace(self, batch=1, variable_batch=False)
+        """The same geometry, for one RGB image's dense map from all the phases at once."""
+        one_image = replace(self, batch=1, variable_batch=False, frame=None, form=RGB)
         return replace(one_image, outputs=("dense",), phase_chunk=None, rolling_phase=None, **changes)
 
     @property
     def fits_first_format(self) -> bool:
         return not (self.refine or self.scale != 1 or self.variable_batch or self.planar)
+
+    @property
+    def is_framed(self) -> bool:
+        return bool(self.frame) or self.form != RGB
+
+    @property
+    def framing(self) -> Framing:
+        """From the graph's input to `size`. Its `grid` is that of the graph's outputs."""
+        return Framing(self.frame or self.size, self.size, self.stride)
+
+    def keeps_to_near_labels(self, classes: int) -> bool:
+        """Whether a frame's pixel chooses among its four nearest labels, and not among all the classes.
+
+        At a stride the logits are too coarse for that, and few enough to be resampled whole.
+        """
+        return self.framing.resamples and self.stride == 1 and classes > 4
 
     @property
     def k(self) -> int:

@@ -12,6 +12,7 @@ from phasebake.runtime.bundle.precisions import Precision
 
 from ..calibration import Calibration
 from ..method.baked import Baked
+from ..method.baked_frame import BakedFrame
 from ..method.reference import marginalize
 from ..method.variant import Variant
 from ..precision.planner import make_plans, stricter_plan
@@ -78,3 +79,11 @@ class DenseModel(nn.Module, ABC):
         """uint8 [N, H, W, 3] images to a tuple of the variant's outputs."""
         predict, size = self.bake_map(variant.canvas, plan), self.map_size(variant.canvas)
         return Baked(self.info, variant, predict, size, plan.align_dtype, self.finish).eval()
+
+    def bake_graph(self, variant: Variant, plan: Plan) -> nn.Module:
+        """`bake`, from the graph's own input."""
+        if not variant.is_framed:
+            return self.bake(variant, plan)
+        return BakedFrame(
+            variant, lambda inner: self.bake(inner, plan), self.channels, plan.align_dtype
+        ).eval()

@@ -63,9 +63,9 @@ def _collector_paused() -> Generator[None]:
 def _trace_one(baked: nn.Module, variant: Variant) -> ir.Model:
     # torch takes a length of 1 for a constant.
     count = 2 if variant.variable_batch else variant.batch
-    example = torch.zeros(count, *variant.size, 3, dtype=torch.uint8)
+    example = torch.zeros(count, *variant.form.shape(variant.framing.image), dtype=torch.uint8)
     if variant.planar:
-        example = torch.zeros(count, 3, *variant.size)
+        example = torch.zeros(count, 3, *variant.framing.image)
     repeats = Repeats(baked)
     try:
         # Before it raises, torch prints all that it has traced.

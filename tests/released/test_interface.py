@@ -14,8 +14,10 @@ import pytest
 from PIL import Image
 
 from phasebake.exporter import export
+from phasebake.exporter.options import ExportOptions
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.backends.registry import BACKENDS
+from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle.precisions import PRECISIONS
 from scripts.benchmarks import __main__ as benchmarks
 from tests.released import freeze
@@ -42,6 +44,9 @@ def test_a_command_keeps_its_flags_and_their_defaults_and_requires_no_new_one(re
     commands = freeze.describe_commands()
     for command, then in RELEASED[release]["commands"].items():
         now = commands[command]
+        if command == "export":  # with no --frame, which is new, the size is what it was
+            assert now["--size"]["default"] is None
+            now["--size"]["default"] = format_size(*ExportOptions("dinov2").sizes)
         assert {flag: now[flag]["default"] for flag in then} == {flag: then[flag]["default"] for flag in then}
         assert all(then.get(flag, {}).get("required") for flag in now if now[flag]["required"]), command
 

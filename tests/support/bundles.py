@@ -76,6 +76,12 @@ def planar_bundle(exported_once, tiny_head):
     return exported_once("planar", head=tiny_head, precision="fp32", max_batch=2, input="float-nchw")
 
 
+@pytest.fixture(scope="session")
+def frame_bundle(exported_once, tiny_head):
+    """Five classes, K=4, 60x90, FP16, for 1 or 2 NV12 (bt709) frames of 126x224."""
+    return exported_once("frame", head=tiny_head, frame="126x224", input="nv12", yuv="bt709", max_batch=2)
+
+
 @pytest.fixture
 def leaky_bundle(planar_bundle, tmp_path):
     """Its graphs add a trace of the batch's mean to each image: too little for any other gate."""
