@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,25 @@ from phasebake.runtime.backends.session import Session
 SHORTEST_TURN_MS = 100.0
 
 
+def clock() -> float:
+    return time.perf_counter()
+
+
+class Parts(NamedTuple):
+    """Of a whole frame's time: before the graph runs, while it does, and after."""
+
+    in_ms: float
+    model_ms: float
+    out_ms: float
+
+
 @dataclass
 class Timing:
     """Milliseconds, by round and then by run."""
 
     host: list[list[float]] = field(default_factory=list)
     device: list[float] = field(default_factory=list)
+    parts: list[Parts] = field(default_factory=list)
 
     def percentile(self, percent: float) -> float:
         return float(np.percentile(np.concatenate(self.host), percent))
@@ -34,6 +48,10 @@ class Timing:
         return float(np.median(self.device)) if self.device else None
 
     @property
+    def median_parts(self) -> Parts | None:
+        return Parts(*np.median(np.array(self.parts, float), axis=0).tolist()) if self.parts else None
+
+    @property
     def round_medians(self) -> tuple[float, ...]:
         return tuple(float(np.median(runs)) for runs in self.host)
 
@@ -42,22 +60,31 @@ class Timing:
         return float(np.median(np.divide(self.round_medians, other.round_medians)))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entrant:
     session: Session
     photos: np.ndarray
     outputs: Sequence[str]
     count: int | None = None
     """The images in a run, if not a full batch."""
+    last_parts: Parts | None = None
+
+    def run(self, images: np.ndarray) -> Any:
+        return self.session.run(images, self.outputs)
+
+    def parts(self, started: float, ended: float) -> Parts | None:
+        """Of the run between those times, if it was of whole frames."""
+        return None
 
     def run_ms(self, turn: int) -> float:
         """From an image in host memory to the outputs in host memory, so no work is left in flight."""
         images = self.photos[(turn + np.arange(self.count or self.session.graph.batch)) % len(self.photos)]
-        started = time.perf_counter()
-        outputs = self.session.run(images, self.outputs)
-        elapsed = time.perf_counter() - started
+        started = clock()
+        outputs = self.run(images)
+        ended = clock()
         del outputs  # freeing them is the caller's time, not the run's
-        return elapsed * 1e3
+        self.last_parts = self.parts(started, ended)
+        return (ended - started) * 1e3
 
 
 def time_in_turn(entrants: Sequence[Entrant], rounds: int, progress: Progress = no_progress) -> list[Timing]:
@@ -73,6 +100,8 @@ def time_in_turn(entrants: Sequence[Entrant], rounds: int, progress: Progress = 
             timing.host.append([])
             for run in range(repeats[index]):
                 timing.host[-1].append(entrant.run_ms(turn + run))
+                if entrant.last_parts:
+                    timing.parts.append(entrant.last_parts)
                 if entrant.session.device_ms is not None:
                     timing.device.append(entrant.session.device_ms)
     return timings
