@@ -1,7 +1,7 @@
 """What a prediction returns."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,22 +15,17 @@ from .geometry.framing import Framing, check_dense_size
 class Result:
     """One image's outputs: NumPy arrays, or device arrays if the image was one. It owns their memory."""
 
-    def __init__(
-        self,
-        outputs: Mapping[str, Any],
-        cell_size: tuple[float, float] = (1.0, 1.0),
-        makers: Mapping[str, Callable[[], Any]] | None = None,
-    ) -> None:
-        """Each of `makers` makes one more output, when that is first read."""
-        self._made, self._makers = dict(outputs), dict(makers or {})
+    def __init__(self, outputs: Mapping[str, Any], cell_size: tuple[float, float] = (1.0, 1.0)) -> None:
+        """An output that is a `partial` is made by it, when it is first read."""
+        self._outputs = dict(outputs)
         self.cell_size = cell_size
         """The height and width, in the image's pixels, that one element of a map stands for."""
 
     @property
     def outputs(self) -> dict[str, Any]:
-        for name in list(self._makers):
+        for name in self._outputs:
             self._output(name)
-        return self._made
+        return self._outputs
 
     @property
     def dense(self) -> Any:
@@ -53,25 +48,19 @@ class Result:
         return (np.asarray(rows) + 0.5) * down - 0.5, (np.asarray(columns) + 0.5) * across - 0.5
 
     def _output(self, name: str) -> Any:
-        if make := self._makers.get(name):
-            self._made.setdefault(name, make())  # two threads that read at once get one array
-            self._makers.pop(name, None)
-        if name not in self._made:
-            raise MissingOutput(
-                f"This result has no {name}; it has {', '.join([*self._makers, *self._made])}."
-            )
-        return self._made[name]
+        if name not in self._outputs:
+            raise MissingOutput(f"This result has no {name}; it has {', '.join(self._outputs)}.")
+        if isinstance(output := self._outputs[name], partial):
+            self._outputs[name] = output = output()
+        return output
 
 
 def restored(framing: Framing, maps: Mapping[str, np.ndarray], names: Sequence[str], at_once: bool) -> Result:
     """Of a graph's own maps. Unless `at_once`, those beside the labels cost nothing until they are read."""
-    waits = not at_once and "labels" in names and framing.image != framing.graph
-    later = {
-        name: partial(_restore, framing, name, maps[name]) for name in names if waits and name != "labels"
-    }
-    return Result(
-        framing.restore(maps, [name for name in names if name not in later]), framing.cell_size, later
-    )
+    if at_once or framing.image == framing.graph:
+        return Result(framing.restore(maps, names), framing.cell_size)
+    later = {name: partial(_restore, framing, name, maps[name]) for name in names}
+    return Result(later | framing.restore(maps, ["labels"]), framing.cell_size)
 
 
 def _restore(framing: Framing, name: str, held: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from phasebake.runtime.bundle.precisions import FP16
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.verify.agreement import Sample, relative_l2
 
-from ..method.frame import among_near_labels, misreadings, on_frame, picture_of
+from ..method.frame import among_near_labels, miscoloured, misplaced, on_frame, picture_of
 from ..method.reference import labels_of, marginalize, views
 from ..method.refinement import Refinement
 from ..method.variant import Variant
@@ -24,6 +25,7 @@ from .refinement_faults import choice_gain, correction_faults, near_tie_error
 
 DENSE_VALUES_PER_IMAGE = 1 << 18
 POSITION_RANGE = (128, 8192)
+FRAMED_POSITIONS = 2048
 LABEL_POSITIONS = 16384
 SIGNATURE_CHANNELS = 8
 CHANNELS_AT_ONCE = 12
@@ -72,6 +74,8 @@ def reference_sample(model: DenseModel, images: np.ndarray, variant: Variant) ->
     """Run the reference on I images, as a session of the variant's graph takes them."""
     channels = model.channels
     count = int(np.clip(DENSE_VALUES_PER_IMAGE // channels, *POSITION_RANGE))
+    if variant.is_framed:  # it has up to seven more signatures
+        count = min(count, FRAMED_POSITIONS)
     fixed = {
         "positions": sample_positions(variant.framing.grid, count),
         "signature_channels": torch.linspace(0, channels - 1, min(channels, SIGNATURE_CHANNELS)).long(),
@@ -101,7 +105,7 @@ def _sample_image(
     fault_positions = label_positions if "dense" not in variant.outputs else None
     watched = positions if fault_positions is None else torch.cat([positions, fault_positions])
     at = partial(_at, variant)
-    image = picture_of(given, variant, variant.form) if variant.is_framed else given
+    image = picture_of(given, variant) if variant.is_framed else given
     by_phase: list[Tensor] = []
     faults: list[Tensor] = []
 
@@ -125,12 +129,9 @@ def _sample_image(
         raise CheckFailed("The PyTorch model itself gives NaN or infinity: its weights are damaged.")
 
     here = at(dense, watched)
-    for wrong in misreadings(given, variant):
-        if _is_plain_descriptors(model):
-            misread = _few_channels_at_a_time(model, wrong, variant.plain(), watched[:0])[0]
-        else:
-            misread = model.reference(wrong, variant.plain())
-        faults.append((at(misread["dense"][0], watched) - here)[None])
+    if variant.is_framed:
+        for wrong in chain(miscoloured(given, variant), misplaced(given, variant) if variant.frame else ()):
+            faults.append((at(_dense_of(model, wrong, variant), watched) - here)[None])
     moves = ((1, 0), (-1, 0), (0, 1), (0, -1))
     shifted = torch.stack([(at(dense, watched, *move) - here) / variant.stride for move in moves])
     dropped = _dropped_phase_errors(model, by_phase) if len(by_phase) > 1 else shifted[:0]
@@ -155,6 +156,12 @@ def _sample_image(
         sample["shifted_labels"] = labels_of((here + shifted)[..., count:], 1)
         sample["dropped_labels"] = labels_of((here + dropped)[..., count:], 1)
     return sample
+
+
+def _dense_of(model: DenseModel, image: Tensor, variant: Variant) -> Tensor:
+    if _is_plain_descriptors(model):
+        return _few_channels_at_a_time(model, image, variant.plain(), torch.arange(0))[0]["dense"][0]
+    return model.reference(image, variant.plain())["dense"][0]
 
 
 def _is_plain_descriptors(model: DenseModel) -> bool:

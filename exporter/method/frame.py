@@ -1,41 +1,42 @@
 """A frame's way in and its maps' way back, literally, as docs/frames.md states them. Never optimise it."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from phasebake.runtime.base.pixels import PixelForm
-
 from .variant import Variant
 
 
-def picture_of(frames: Tensor, variant: Variant, form: PixelForm, swapped: bool = False) -> Tensor:
+def picture_of(frames: Tensor, variant: Variant) -> Tensor:
     """uint8 frames as [N, H, W, 3] RGB of the variant's size, from 0 to 255 and not rounded."""
+    return _picture(_planes(frames, variant.form.name), variant.form.yuv, variant)
+
+
+def _picture(planes: list[Tensor], yuv: str | None, variant: Variant) -> Tensor:
     (height, width), size = variant.framing.scaled, variant.size
-    planes = [
+    scaled = [
         F.interpolate(plane[:, None].double(), (height, width), mode="bilinear", antialias=True)[:, 0]
-        for plane in _planes(frames, form.name, swapped)
+        for plane in planes
     ]
-    rgb = torch.stack(_from_yuv(planes, form.yuv) if form.yuv else planes, dim=-1).clamp(0, 255)
+    rgb = torch.stack(_from_yuv(scaled, yuv) if yuv else scaled, dim=-1).clamp(0, 255)
     padding = ((0, 0), (0, size[0] - height), (0, size[1] - width), (0, 0))
     # NumPy's reflection can go further than the picture is long, and torch's cannot.
     return torch.from_numpy(np.pad(rgb.numpy(), padding, "reflect"))
 
 
-def _planes(frames: Tensor, pixels: str, swapped: bool) -> list[Tensor]:
+def _planes(frames: Tensor, pixels: str) -> list[Tensor]:
     """Red, green and blue, or Y, U and V."""
     if pixels == "nv12":
         height = frames.shape[1] * 2 // 3
-        y, u, v = frames[:, :height], frames[:, height:, 0::2], frames[:, height:, 1::2]
-    elif pixels == "yuyv":
-        y, u, v = frames[..., 0], frames[:, :, 0::2, 1], frames[:, :, 1::2, 1]
-    else:
-        order = (0, 0, 0) if pixels == "grey" else (2, 1, 0) if pixels.startswith("bgr") else (0, 1, 2)
-        return [frames[..., channel] for channel in (order[::-1] if swapped else order)]
-    return [y, v, u] if swapped else [y, u, v]
+        return [frames[:, :height], frames[:, height:, 0::2], frames[:, height:, 1::2]]
+    if pixels == "yuyv":
+        return [frames[..., 0], frames[:, :, 0::2, 1], frames[:, :, 1::2, 1]]
+    order = (0, 0, 0) if pixels == "grey" else (2, 1, 0) if pixels.startswith("bgr") else (0, 1, 2)
+    return [frames[..., channel] for channel in order]
 
 
 def _from_yuv(planes: list[Tensor], coding: str) -> list[Tensor]:
@@ -67,13 +68,23 @@ def among_near_labels(logits: Tensor, rows: Tensor, columns: Tensor, variant: Va
     return (on_frame(wins, rows, columns, variant) > 0).log()
 
 
-def misreadings(frames: Tensor, variant: Variant) -> Iterator[Tensor]:
+def miscoloured(frames: Tensor, variant: Variant) -> Iterator[Tensor]:
     """The pictures that a graph would see with two channels swapped, the other matrix, or the other range."""
-    form = variant.form
-    if variant.is_framed and form.name != "grey":
-        yield picture_of(frames, variant, form, swapped=True)
+    form, planes = variant.form, _planes(frames, variant.form.name)
     if form.yuv:
+        yield _picture([planes[0], planes[2], planes[1]], form.yuv, variant)
         matrix, dash, full = form.yuv.partition("-")
-        other = "bt601" if matrix == "bt709" else "bt709"
-        for coding in (other + dash + full, matrix if full else f"{matrix}-full"):
-            yield picture_of(frames, variant, PixelForm(form.name, coding))
+        yield _picture(planes, ("bt601" if matrix == "bt709" else "bt709") + dash + full, variant)
+        yield _picture(planes, matrix if full else f"{matrix}-full", variant)
+    elif form.name != "grey":
+        yield _picture(planes[::-1], None, variant)
+
+
+def misplaced(frames: Tensor, variant: Variant) -> Iterator[Tensor]:
+    """The pictures of the frame moved by one of its pixels, each of four ways. Shared chroma stays."""
+    planes = _planes(frames, variant.form.name)
+    for axis, step in product((1, 2), (-1, 1)):
+        length = planes[0].shape[axis]
+        places = (torch.arange(length) + step).clamp(0, length - 1)
+        moved = [one.index_select(axis, places) if one.shape[axis] == length else one for one in planes]
+        yield _picture(moved, variant.form.yuv, variant)

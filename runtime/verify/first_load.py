@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from ..backends.session import Session
 from ..base.files import digest_of, user_cache, write_atomic
-from ..base.pixels import PixelForm
+from ..base.pixels import RGB, PixelForm
 from ..base.sizes import Size
 from ..bundle import Bundle
 from ..bundle.manifest import Graph
@@ -85,10 +85,8 @@ def _verdicts(session: Session, reference: Reference, count: int, tolerance: flo
 def _signed_faults(graph: Graph) -> str:
     """What the graph's stored signatures stand for."""
     lost = "the correction or a phase is missing or misplaced" if graph.refine else LOST_PHASE
-    if graph.form.name == "grey" or (graph.form.name == "rgb" and not graph.frame):
-        return lost
-    misread = "the frame's channels, matrix or range are misread" if graph.yuv else "red and blue are swapped"
-    return f"{misread}, or {lost}" if graph.refine or graph.k > 1 else misread
+    is_framed = graph.frame or graph.form != RGB
+    return f"the frame's channels, matrix, range or place are misread, or {lost}" if is_framed else lost
 
 
 def prove_once(bundle: Bundle, session: Session) -> None:

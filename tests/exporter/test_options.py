@@ -33,6 +33,10 @@ def test_options_read_as_people_type_them():
     assert ExportOptions("x", size="360X480, 512 x 512,224").sizes == [(360, 480), (512, 512), (224, 224)]
     for size in ((360, 480), [[360, 480]]):
         assert ExportOptions("x", size=size).sizes == [(360, 480)]
+    assert [ExportOptions("x", frame=frame).sizes for frame in ("1080x1920", 320)] == [
+        [(288, 512)],
+        [(320, 320)],
+    ]
     for phases in (" 0,0  7,3", [[0, 0], (7, 3)]):
         assert ExportOptions("x", phases=phases).listed_phases == ((0, 0), (7, 3))
 
@@ -48,6 +52,13 @@ def test_options_read_as_people_type_them():
         ({"size": "big"}, "HEIGHTxWIDTH"),
         ({"precision": "int4"}, "--precision must be fp16, bf16, fp32 or int8"),
         ({"input": "bgr-chw"}, "--input must be"),
+        ({"input": "nv12"}, "give --yuv"),
+        ({"input": "bgr", "yuv": "bt709"}, "is for nv12 and yuyv"),
+        ({"input": "nv12", "yuv": "bt709", "frame": "1081x1920"}, "even height and width"),
+        ({"input": "yuyv", "yuv": "bt601", "size": "224x225"}, "even width"),
+        *(({"frame": frame}, "sides run from 16 to 8192") for frame in ("0x640", "9000x640")),
+        ({"frame": "720x1280", "size": "224x224,448x448"}, "one --size"),
+        *(({"rolling": True} | one, "averages on the host") for one in ({"frame": 640}, {"input": "bgr"})),
         ({"task": "detection"}, "--task must be"),
         ({"depth_average": "bins"}, "--depth-average must be depth or logits"),
         ({"depth_range": "10,1"}, "not a depth range"),
@@ -121,6 +132,8 @@ def test_what_the_kind_of_model_tells_is_refused_before_its_weights(model_type, 
     ("make", "keywords", "message"),
     [
         ("dinov2", {"phases": "0,0 14,0"}, "outside the patch"),
+        ("dinov2", {"frame": "4320x7680", "output_stride": 1}, "limit is 2 GiB"),
+        ("dinov2", {"frame": 8192, "output_stride": 64, "max_batch": 11}, r"11 frames.*2\^31"),
         ("dinov2", {"size": "0x64"}, "too small"),
         ("dinov3", {"size": "8x8"}, "too small.*32x32"),
         ("dinov3", {"size": "16x64"}, "too small.*32x32"),
