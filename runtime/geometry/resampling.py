@@ -147,7 +147,7 @@ def _winners(scores: np.ndarray, pair: np.ndarray, lower: np.ndarray, further: n
     first, second = (np.ascontiguousarray(scores[one, :, cells].T) for one in pair)
     lead = inside(second - first, slice(None))
     winners = pair[0] + (lead > 0) * (pair[1] - pair[0])
-    rivals = (scores > (first + second) / 2).any(axis=1)
+    rivals = np.logical_or.reduce(scores > (first + second) / 2, axis=1)
     rivals[pair, cells] = False
     which = np.flatnonzero(rivals.any(axis=0))
     rivals, lead = rivals[:, which], np.maximum(lead[..., which], 0)

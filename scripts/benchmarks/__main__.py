@@ -7,7 +7,17 @@ from pathlib import Path
 
 NAMES = (
     *("accuracy", "accuracy-cpu", "accuracy-fusion", "accuracy-refinement", "accuracy-tune", "gain"),
-    *("peers", "speed-limits", "predict-limits", "batches", "families", "planted", "gates", "margins"),
+    *(
+        "peers",
+        "speed-limits",
+        "predict-limits",
+        "frames",
+        "batches",
+        "families",
+        "planted",
+        "gates",
+        "margins",
+    ),
 )
 
 
