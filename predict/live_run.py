@@ -18,7 +18,8 @@ from .results.records import Job
 from .results.writers import FrameWriter
 from .streams.address import read_address
 from .streams.stream import Arrival, LiveStream
-from .video.files import USUAL_RATE, FrameTiming, Upright, import_av
+from .video.files import USUAL_RATE, FrameTiming, import_av
+from .video.upright import Upright
 
 _MILLISECOND = Fraction(1, 1000)
 _REPORTED = ("size", "frames", "dropped_frames", "reconnections", "longest_delay_ms")
@@ -72,7 +73,7 @@ class LiveRun:
         pipeline: PredictionPipeline,
         progress: Progress,
     ) -> None:
-        upright = Upright(first.frame, str(self._address), pipeline.predictor.bit_depth)
+        upright = Upright(import_av(), first.frame, str(self._address), pipeline.predictor.bit_depth)
         rate, aspect = stream.stream_facts
         timing = FrameTiming(Fraction(rate or USUAL_RATE), _MILLISECOND, upright.pixel_aspect(aspect))
         end = first.time + (self._duration or math.inf)

@@ -2,20 +2,22 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from phasebake.runtime import Predictor, Result
+from phasebake.runtime.base.pixels import RGB
 from phasebake.runtime.base.sizes import Size, format_size
-from phasebake.runtime.geometry.framing import check_dense_size
-from phasebake.runtime.result import check_unit_length
+from phasebake.runtime.geometry.framing import Framing, check_dense_size
+from phasebake.runtime.images.frames import Frame
 
 from .overlap import behind
 from .results.products import Painter, Products
 from .results.records import model_digest
+from .video.upright import Decoded
 
 logger = logging.getLogger("phasebake")
 
@@ -24,14 +26,17 @@ Tag = TypeVar("Tag")
 
 @dataclass(frozen=True)
 class Picture:
-    """`pixels` are what the model gets; `size` is the input's own, and `graph` the one that it runs at."""
-
-    pixels: np.ndarray
+    pixels: Frame
+    """What the model gets."""
+    shown: Frame
+    """What is drawn on."""
     size: Size
+    """The input's own."""
     graph: Size
+    """The one of the bundle's sizes that it runs at."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class PredictionPipeline:
     """A predictor, with the options of one run."""
 
@@ -40,27 +45,32 @@ class PredictionPipeline:
     rolling: bool = False
     native_grid: bool = False
     unit_length: bool = False
+    _told_of_misfit: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         """Refuse what the bundle cannot do, before any work."""
         if self.rolling:
             self.predictor.rolling()
-        if self.unit_length:
-            check_unit_length(self.predictor.model.task)
+        self.predictor.batch([], unit_length=self.unit_length)
         if self.npy and "dense" not in self.predictor.outputs:
             logger.info("This bundle was exported without a dense map, so --npy writes NAME.labels.npy.")
 
-    def prepare(self, image: np.ndarray) -> Picture:
-        predictor = self.predictor
-        framing, resized = predictor.framing(image.shape[:2]), predictor.sizing == "resize"
+    def prepare(self, image: np.ndarray | Decoded) -> Picture:
+        predictor, resized = self.predictor, self.predictor.sizing == "resize"
+        own = image.planes if isinstance(image, Decoded) else Frame.of(image)
+        framing = predictor.framing(own.size)
+        pixels, shown = self._planes_or_rgb(image, framing) if isinstance(image, Decoded) else (own, own)
+        if not self._fits(pixels, framing):
+            self._tell_of_misfit(own, framing)
         only_pca = predictor.model.task in ("descriptors", "dense") and not (self.npy or self.native_grid)
         if only_pca and resized and framing.scaled < framing.image:
             # Enlarging the picture gives what enlarging hundreds of channels would, at any image size.
-            image = framing.scale(image)
+            pixels = shown = Frame.of(framing.scale(pixels))
         elif "dense" in self._outputs(predictor.outputs):
             wanted = replace(framing, native=self.native_grid and resized)
             check_dense_size(predictor.graph.channels, wanted, "labels" in predictor.outputs)
-        return Picture(image, framing.image, predictor.framing(image.shape[:2]).graph)
+        graph = predictor.graph.size if predictor.graph.frame else predictor.framing(pixels.size).graph
+        return Picture(pixels, shown, framing.image, graph)
 
     def run(
         self,
@@ -114,11 +124,36 @@ class PredictionPipeline:
             **{name: value for name, value in form.items() if value},
         }
 
+    def _planes_or_rgb(self, image: Decoded, framing: Framing) -> tuple[Frame, Frame]:
+        """For the model, and to draw on. An overlay needs RGB, which is then about as cheap to scale."""
+        planes, predictor = image.planes, self.predictor
+        fits = self._fits(planes, framing)
+        # For a frame that shrinks less, FFmpeg's conversion is the faster.
+        shrinks = predictor.sizing == "resize" and 2 * framing.scaled[0] <= framing.image[0]
+        if (fits or shrinks) and predictor.model.task != "segmentation":
+            return planes, planes
+        rgb = Frame.of(image.to_rgb())
+        return planes if fits else rgb, rgb
+
+    def _fits(self, frame: Frame, framing: Framing) -> bool:
+        return framing.image == framing.graph and frame.has_channels_of(self.predictor.graph.form)
+
+    def _tell_of_misfit(self, frame: Frame, framing: Framing) -> None:
+        graph = self.predictor.graph
+        if (graph.frame or graph.form != RGB) and not self._told_of_misfit:
+            self._told_of_misfit = True
+            logger.info(
+                "This bundle takes %s, and an input is read as %s. Any that differs is converted on the "
+                "host, which is slower.",
+                f"{format_size(framing.graph)} {graph.form}",
+                f"{format_size(frame.size)} {frame.form}",
+            )
+
     def _outputs(self, held: tuple[str, ...]) -> tuple[str, ...]:
         return held if self.npy or "labels" not in held else tuple(name for name in held if name != "dense")
 
     def _products(self, painter: Painter, picture: Picture, result: Result) -> Products:
-        products = painter(picture.pixels, result, picture.size)
+        products = painter(picture.shown, result, picture.size)
         products.facts["size"] = format_size(picture.graph)
         if self.native_grid:
             products.facts["cell_size"] = result.cell_size

@@ -10,6 +10,8 @@ from phasebake.runtime.bundle.manifest import Depth, ModelInfo
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.geometry.motion import cell_means, is_cut
 from phasebake.runtime.geometry.resampling import argmax_labels
+from phasebake.runtime.geometry.scaling import scale
+from phasebake.runtime.images.frames import Frame
 from phasebake.runtime.result import Result
 
 from ..pictures import drawing
@@ -44,7 +46,7 @@ class Painter:
         self._pca: tuple[drawing.Pca, np.ndarray] | None = None
         self._classes: set[int] = set()
 
-    def __call__(self, image: np.ndarray, result: Result, size: Size) -> Products:
+    def __call__(self, image: Frame, result: Result, size: Size) -> Products:
         """Values stay at the output stride. Pictures are enlarged to `size`, the input's own."""
         products = Products(class_colours=self._model.class_colours)
         if self._model.task == "segmentation":
@@ -58,13 +60,13 @@ class Painter:
             products.planes["variance"] = drawing.resized(colours, size)
         return products
 
-    def _add_labels(self, products: Products, image: np.ndarray, result: Result) -> None:
+    def _add_labels(self, products: Products, image: Frame, result: Result) -> None:
         labels = (
             result.labels if "labels" in result.outputs else argmax_labels(result.dense, len(result.dense))
         )
         names, colours = self._model.class_names or (), self._model.class_colours
         products.planes["labels"] = labels if labels.dtype == np.uint8 else labels.astype(np.uint16)
-        products.planes["overlay"] = drawing.overlay(image, labels, colours)
+        products.planes["overlay"] = drawing.overlay(scale(image, image.size), labels, colours)
         if new := set(np.flatnonzero(drawing.class_areas(labels)).tolist()) - self._classes:
             self._classes |= new
             products.class_legend = drawing.class_legend(sorted(self._classes), names, chosen=colours)
@@ -92,11 +94,11 @@ class Painter:
         if depth.range or not self._video:
             low, high = depth.range or (low, high)
             offset = 0.0 if metric else low
-            usual = [scale for scale in _USUAL_DEPTH_SCALES if metric and high <= scale * _WHITE]
-            scale = usual[0] if usual else (high - offset) / _WHITE or 1.0
-            levels = ((values - offset) / scale).round().clip(0, _WHITE).astype(np.uint16)
+            usual = [step for step in _USUAL_DEPTH_SCALES if metric and high <= step * _WHITE]
+            step = usual[0] if usual else (high - offset) / _WHITE or 1.0
+            levels = ((values - offset) / step).round().clip(0, _WHITE).astype(np.uint16)
             products.planes["depth" if metric else "relative-depth"] = levels
-            facts |= {"scale": scale, "offset": offset}
+            facts |= {"scale": step, "offset": offset}
         products.facts["depth"] = facts
         limits = self._steady("depth", values)
         colours = drawing.depth_colours(values, limits, depth.inverse)
@@ -112,8 +114,8 @@ class Painter:
         self._limits[kind] = low, high
         return low, high
 
-    def _pca_colours(self, image: np.ndarray, dense: np.ndarray) -> np.ndarray:
-        scene = cell_means(drawing.resized(image, (32, 32)))
+    def _pca_colours(self, image: Frame, dense: np.ndarray) -> np.ndarray:
+        scene = cell_means(scale(image, (32, 32)))
         if self._pca is None or is_cut(scene, self._pca[1]):
             self._pca = drawing.Pca.fit(dense, like=self._pca and self._pca[0]), scene
         return self._pca[0].colours(dense)

@@ -118,4 +118,6 @@ class LiveStream:
                 for frame in frames:
                     check_pixels((frame.height, frame.width), str(self.address))
                     has_begun = True
+                    if stream.codec_context.name == "rawvideo":
+                        frame.make_writable()  # a copy: it lies in a camera's memory, which closing unmaps
                     yield frame

@@ -14,19 +14,17 @@ import numpy as np
 
 from phasebake.runtime.base.extras import install_command, require
 from phasebake.runtime.errors import BackendUnavailable, InputError, PhasebakeError
-from phasebake.runtime.images.bit_depth import WHOLE, to_8_bits
 from phasebake.runtime.images.loading import check_pixels
 
 from .growing import GrowingFile
 from .promise import Promise
+from .upright import Decoded, Upright
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv"}
 )
 OLDEST_AV = 17
 USUAL_RATE = Fraction(25)
-# As with images, cameras keep fewer bits in these.
-_DEEP_FORMATS = ("gray16", "rgb48", "bgr48", "gbrp16")
 # FFmpeg's code for BT.601, the matrix by which it converts RGB unless told otherwise.
 _BT601 = 6
 # Each frame is a part of its own, which plays without the file's end. Closing makes an MP4 an ordinary one.
@@ -55,11 +53,11 @@ class FrameTiming:
 
 @dataclass(frozen=True)
 class Video:
-    """`frames` gives each frame's time stamp and its upright RGB pixels."""
+    """`frames` gives each frame's time stamp and its upright pixels."""
 
     timing: FrameTiming
     promise: Promise
-    frames: Iterator[tuple[int, np.ndarray]]
+    frames: Iterator[tuple[int, np.ndarray | Decoded]]
 
 
 @contextmanager
@@ -79,46 +77,12 @@ def read_video(path: Path, bit_depth: int | None = None) -> Generator[Video]:
         decoded = _decode(container, stream, promise, path)
         if (first := next(decoded, None)) is None:
             raise InputError(f"Cannot read {path}: it has no frames.")
-        upright = Upright(first, str(path), bit_depth)
+        upright = Upright(import_av(), first, str(path), bit_depth)
         timing = FrameTiming(
             rate, Fraction(stream.time_base), upright.pixel_aspect(stream.sample_aspect_ratio)
         )
         stamped = _stamped(chain([first], decoded), first, timing)
         yield Video(timing, promise, ((stamp, upright(frame)) for stamp, frame in stamped))
-
-
-class Upright:
-    """Frames to RGB pixels, turned and sized as the first: a stream may change size, and a file cannot."""
-
-    def __init__(self, first: Any, name: str, bit_depth: int | None) -> None:
-        self._av, self._name = import_av(), name
-        self._width, self._height, self._bit_depth = first.width, first.height, bit_depth
-        self._reformatter = self._av.video.reformatter.VideoReformatter()
-        # A player shows the pixel (x, y) at (a x + c y, b x + d y): any quarter turn, mirrored or not.
-        matrix = first.side_data.get("DISPLAYMATRIX")
-        a, b, _, c, d = [0] * 5 if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        self._transposed = abs(b) > abs(a)
-        self._steps = [-1 if step < 0 else 1 for step in ((b, c) if self._transposed else (d, a))]
-
-    def pixel_aspect(self, stated: Fraction | None) -> Fraction:
-        return Fraction(stated or 1) ** (-1 if self._transposed else 1)
-
-    def __call__(self, frame: Any) -> np.ndarray:
-        is_deep = frame.format.name.startswith(_DEEP_FORMATS)
-        try:
-            form = "rgb48le" if is_deep else "rgb24"
-            pixels = self._reformatter.reformat(frame, self._width, self._height, form).to_ndarray()
-        except self._av.FFmpegError as error:
-            raise InputError(
-                f"Cannot read {self._name}: PyAV {self._av.__version__} cannot convert its colours to RGB "
-                f"(matrix {frame.colorspace}, transfer curve {frame.color_trc}), as with logarithmic "
-                "footage. Upgrade PyAV, or convert the clip to BT.709."
-            ) from error
-        if is_deep:
-            pixels = to_8_bits(pixels, self._bit_depth, self._name)
-            self._bit_depth = self._bit_depth or WHOLE  # after one bright frame, a dark one is no doubt
-        turned = pixels.swapaxes(0, 1) if self._transposed else pixels
-        return np.ascontiguousarray(turned[:: self._steps[0], :: self._steps[1]])
 
 
 class VideoWriter:

@@ -10,6 +10,7 @@ from phasebake.predict.pictures import drawing, legend
 from phasebake.predict.results.products import Painter
 from phasebake.runtime import CheckFailed, Predictor, Result
 from phasebake.runtime.bundle.manifest import Depth
+from phasebake.runtime.images.frames import Frame
 from tests.support.models import tiny
 
 PHOTO = tiny.photo((240, 320))
@@ -25,7 +26,7 @@ def painter(segmenter):
 
 def paint(painter, **outputs):
     size = next(iter(outputs.values())).shape[-2:]
-    return painter(drawing.resized(PHOTO, size), Result(outputs), size)
+    return painter(Frame.of(drawing.resized(PHOTO, size)), Result(outputs), size)
 
 
 def test_labels_are_a_palette_png_whose_colours_the_record_names(predict, segmenter, save, tmp_path):

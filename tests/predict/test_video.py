@@ -15,14 +15,9 @@ from phasebake.predict.overlap import behind, groups_ahead
 from phasebake.predict.pipeline import Picture
 from phasebake.predict.video.files import FrameTiming, VideoWriter, read_video
 from phasebake.runtime import Predictor
-from tests.support.clips import read_clip, write_clip
+from tests.support.clips import pan, read_clip, write_clip
 from tests.support.model_runs import count_alive
-from tests.support.models import tiny
 from tests.support.rolling import SCENE, make_rolling_bundle
-
-
-def pan(length, size=(48, 64)):
-    return [np.roll(tiny.photo(size), 3 * index, axis=1) for index in range(length)]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +74,8 @@ def test_colours_survive_writing_and_hd_colours_are_read_by_their_own_matrix(tmp
         container.mux(stream.encode(av.VideoFrame.from_ndarray(planes.copy(), "yuv444p")) + stream.encode())
     for name in ("own.mp4", "hd.mp4"):
         with read_video(tmp_path / name) as video:
-            np.testing.assert_allclose(next(video.frames)[1], red, atol=3)
+            _, frame = next(video.frames)
+        np.testing.assert_allclose(frame.to_rgb() if name == "own.mp4" else frame, red, atol=3)
 
 
 def test_depth_video_holds_millimetres(predict, depth_bundle, tmp_path):
