@@ -18,6 +18,8 @@ import numpy as np
 from PIL import Image
 
 from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.geometry.scaling import scale
+from phasebake.runtime.images.frames import Frame
 
 USER, PASSWORD = "admin", "hunter2-secret"
 BITS, BAR_HEIGHT = 16, 16
@@ -28,8 +30,9 @@ _SDP = (
 _LONGEST_PAYLOAD = 1400
 
 
-def number_in(frame: np.ndarray) -> int:
+def number_in(image: np.ndarray | Frame) -> int:
     """Also through an overlay's tint."""
+    frame = scale(image, image.size) if isinstance(image, Frame) else image
     columns = ((np.arange(BITS) + 0.5) * frame.shape[1] / BITS).astype(int)
     upper, lower = (frame[row, columns].mean(axis=-1) for row in (BAR_HEIGHT // 4, 3 * BAR_HEIGHT // 4))
     return sum(1 << bit for bit in np.flatnonzero(upper > lower).tolist())
