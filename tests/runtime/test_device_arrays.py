@@ -1,10 +1,16 @@
 """Frames and results that stay on the GPU, against the doubles."""
 
+import shutil
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from phasebake.evaluation.bench.frames import Camera
 from phasebake.runtime import InputError, Predictor
 from phasebake.runtime.backends.tensorrt.device_array import DeviceArray, Pool
+from phasebake.runtime.base.pixels import PixelForm
+from phasebake.runtime.bundle import Bundle
 from tests.support import doubles
 from tests.support.models import tiny
 
@@ -20,6 +26,12 @@ def on_device(image):
     array = DeviceArray(image.shape, image.dtype.name, Pool())
     on_host(array)[...] = image
     return array
+
+
+def viewed(array, index):
+    """Part of a device array, uncopied."""
+    view = on_host(array)[index].__array_interface__
+    return SimpleNamespace(owner=array, __cuda_array_interface__=view | {"version": 3})
 
 
 class NamesItsStream:
@@ -68,6 +80,40 @@ def test_a_frame_that_is_still_being_written_is_waited_for(predictor, gpu_double
     (cuda.handles[side] if kind else cuda.default_stream).append(lambda: np.copyto(on_host(frame), IMAGE))
     result = predictor(kind(cuda, frame, side) if kind else frame)
     np.testing.assert_array_equal(on_host(result.dense), predictor(IMAGE).dense)
+
+
+def test_rows_may_have_gaps_between_them_and_nothing_else_may(predictor):
+    wide = on_device(np.pad(IMAGE, ((2, 0), (5, 33), (0, 0))))
+    result = predictor(viewed(wide, np.s_[2:, 5:95]))
+    np.testing.assert_array_equal(on_host(result.dense), predictor(IMAGE).dense)
+    for index in (np.s_[:1:-1, :90], np.s_[:60, :90, ::-1], np.s_[:60, 90:0:-1]):
+        with pytest.raises(InputError, match="evenly spaced"):
+            predictor(viewed(wide, index))
+
+
+def test_a_decoders_frames_stay_on_the_device(frame_bundle, gpu_double, tmp_path):
+    doubles.add_engines(Bundle(root := shutil.copytree(frame_bundle, tmp_path / "bundle")))
+    frames = Camera((126, 224), PixelForm("nv12", "bt709")).frames([IMAGE, IMAGE[::-1]])
+    pitched = on_device(np.pad(frames, ((0, 0), (0, 0), (0, 32))))
+    with Predictor.load(root, backend="tensorrt") as predictor:
+        expected = np.stack([predictor(frame, pixels="nv12").labels for frame in frames])
+        gpu_double.cuda.copies.clear()
+        for given, labels in (
+            (on_device(frames[1]), expected[1]),
+            (viewed(pitched, np.s_[1, :, :224]), expected[1]),
+            (viewed(pitched, np.s_[..., :224]), expected),
+        ):
+            result = predictor(given, pixels="nv12")
+            np.testing.assert_array_equal(on_host(result.labels), labels)
+        assert {copy[:2] for copy in gpu_double.cuda.copies} == {("device", "device")}
+        for given, form, message in (
+            (on_device(frames[0]), {}, "given as rgb"),
+            (on_device(frames[0]), {"pixels": "nv12", "yuv": "bt601"}, "given as nv12 .bt601"),
+            (pitched, {"pixels": "nv12"}, r"must be uint8 \(189, 224\)"),
+            (viewed(pitched, np.s_[::-1, :, :224]), {"pixels": "nv12"}, "evenly spaced"),
+        ):
+            with pytest.raises(InputError, match=message):
+                predictor(given, **form)
 
 
 def test_a_dropped_result_is_used_again_once_it_has_been_read(predictor, gpu_double):

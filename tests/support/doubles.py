@@ -139,7 +139,8 @@ class Cuda:
         return (OK,)
 
     def cudaPointerGetAttributes(self, ptr):
-        return OK, SimpleNamespace(device=0 if ptr in self.memory else -2)
+        inside = any(start <= ptr < start + size for start, (_, size, _) in list(self.memory.items()))
+        return OK, SimpleNamespace(device=0 if inside else -2)
 
     def cudaStreamCreateWithFlags(self, flags):
         return self._create([])
@@ -188,6 +189,20 @@ class Cuda:
     def cudaMemcpyAsync(self, dst, src, count, kind, stream):
         self.copies.append((self.kind_of(src, count), self.kind_of(dst, count), count))
         self.submit(stream, lambda: ctypes.memmove(dst, src, count))
+        return (OK,)
+
+    def cudaMemcpy2DAsync(self, dst, dpitch, src, spitch, width, height, kind, stream):
+        assert width <= min(dpitch, spitch)
+        kinds = (
+            self.kind_of(at, pitch * (height - 1) + width) for at, pitch in ((src, spitch), (dst, dpitch))
+        )
+        self.copies.append((*kinds, width * height))
+        rows = [(dst + row * dpitch, src + row * spitch, width) for row in range(height)]
+        self.submit(stream, lambda: [ctypes.memmove(*row) for row in rows])
+        return (OK,)
+
+    def cudaMemcpy(self, dst, src, count, kind):
+        ctypes.memmove(dst, src, count)
         return (OK,)
 
     def cudaStreamBeginCapture(self, stream, mode):

@@ -13,7 +13,7 @@ import numpy as np
 from ...bundle.manifest import Graph, TensorSpec
 from ...errors import InputError, PhasebakeError
 from ...machine.cuda import CudaError, cuda_call, cuda_release, cudart, on_device
-from .device_array import DeviceArray, Pool, read_interface
+from .device_array import DeviceArray, Pool, Source, read_interface
 
 logger = logging.getLogger("phasebake")
 
@@ -79,12 +79,13 @@ class CudaRunner:
             source = self._pinned_buffer(self._input.name)
             staged = {name: self._pinned_buffer(name) for name in outputs}
             source[:count] = images.transpose(0, 3, 1, 2) if graph.planar else images
-            self._launch(enqueue, count, source.ctypes.data, {n: staged[n].ctypes.data for n in outputs})
+            destinations = {name: staged[name].ctypes.data for name in outputs}
+            self._launch(enqueue, count, Source(source.ctypes.data), destinations)
             return {name: staged[name][:count].copy() for name in outputs}
 
     def run_on_device(self, images: Any, outputs: Sequence[str]) -> dict[str, DeviceArray]:
         with self._turn() as enqueue:
-            address, producer, leading = read_interface(images, self._graph, self.device)
+            source, producer, leading = read_interface(images, self._graph, self.device)
             specs = (self._specs[name] for name in outputs)
             results = {s.name: DeviceArray((*leading, *s.shape[1:]), s.dtype, self._pool) for s in specs}
             # These waits also let the caller finish reading the results whose memory is used again.
@@ -93,7 +94,7 @@ class CudaRunner:
             for stream in {producer or LEGACY_DEFAULT_STREAM, LEGACY_DEFAULT_STREAM}:
                 cuda_call("cudaEventRecord", self._ready, stream)
                 cuda_call("cudaStreamWaitEvent", self._stream, self._ready, 0)
-            self._launch(enqueue, math.prod(leading), address, {n: r.address for n, r in results.items()})
+            self._launch(enqueue, math.prod(leading), source, {n: r.address for n, r in results.items()})
             return results
 
     def close(self) -> None:
@@ -138,7 +139,7 @@ class CudaRunner:
         recording = self._own("cudaStreamEndCapture", "cudaGraphDestroy", self._stream)
         return self._own("cudaGraphInstantiate", "cudaGraphExecDestroy", recording, 0)
 
-    def _launch(self, enqueue: Enqueue, count: int, source: int, destinations: dict[str, int]) -> None:
+    def _launch(self, enqueue: Enqueue, count: int, source: Source, destinations: dict[str, int]) -> None:
         try:
             if count not in self._replays:
                 self._prepare(enqueue, count)
@@ -150,14 +151,19 @@ class CudaRunner:
                 enqueue(int(self._stream), count)
             cuda_call("cudaEventRecord", self._ended, self._stream)
             for name, destination in destinations.items():
-                self._copy(destination, self.addresses[name], self._specs[name], count)
+                self._copy(destination, Source(self.addresses[name]), self._specs[name], count)
         finally:  # even when interrupted, no copy may outlive the turn that owns the buffers
             cuda_call("cudaStreamSynchronize", self._stream)
         self.device_ms = cuda_call("cudaEventElapsedTime", self._started, self._ended)
 
-    def _copy(self, destination: int, source: int, spec: TensorSpec, count: int) -> None:
+    def _copy(self, destination: int, source: Source, spec: TensorSpec, count: int) -> None:
         kind, length = cudart().cudaMemcpyKind.cudaMemcpyDefault, _byte_count(spec) // spec.shape[0] * count
-        cuda_call("cudaMemcpyAsync", destination, source, length, kind, self._stream)
+        if source.rows:
+            row, pitch = source.rows
+            layout = (destination, row, source.address, pitch, row, length // row)
+            cuda_call("cudaMemcpy2DAsync", *layout, kind, self._stream)
+        else:
+            cuda_call("cudaMemcpyAsync", destination, source.address, length, kind, self._stream)
 
     def _pinned_buffer(self, name: str) -> np.ndarray:
         """Made on first use: a caller who only takes labels never pins room for the dense map."""

@@ -4,7 +4,7 @@ import math
 import weakref
 from collections import defaultdict
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,8 +61,14 @@ class DeviceArray:
         return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.address, False), "version": 3}
 
 
-def read_interface(array: Any, graph: Graph, device: int) -> tuple[int, int | None, tuple[int, ...]]:
-    """A device image's address, any stream that it says produces it, and its batch axis if it has one."""
+class Source(NamedTuple):
+    address: int
+    rows: tuple[int, int] | None = None
+    """Where there are gaps between the rows: the bytes of a row, and those from its start to the next's."""
+
+
+def read_interface(array: Any, graph: Graph, device: int) -> tuple[Source, int | None, tuple[int, ...]]:
+    """A device image's memory, any stream that it says produces it, and its batch axis if it has one."""
     interface, spec = array.__cuda_array_interface__, graph.input
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     leading = graph.batch_axes(shape, graph.input_size)
@@ -77,11 +83,17 @@ def read_interface(array: Any, graph: Graph, device: int) -> tuple[int, int | No
         raise InputError(
             f"A device image is not resized: it must be {spec.dtype} {wanted}{more}; got {dtype} {shape}."
         )
-    packed = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    strides = interface.get("strides") or packed
-    if any(length > 1 and a != b for length, a, b in zip(shape, strides, packed, strict=True)):
-        raise InputError(f"A device image must be contiguous; its strides are {strides}.")
+    row_axis = len(leading) + graph.planar
+    row = dtype.itemsize * math.prod(shape[row_axis + 1 :])
+    strides = interface.get("strides")
+    pitch = max(row, strides[row_axis]) if strides else row
+    even = [pitch * math.prod(shape[axis + 1 : row_axis + 1]) for axis in range(row_axis + 1)]
+    even += [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(row_axis + 1, len(shape))]
+    if any(length > 1 and a != b for length, a, b in zip(shape, strides or even, even, strict=True)):
+        raise InputError(
+            f"A device image's rows must each be contiguous, and evenly spaced; its strides are {strides}."
+        )
     address = interface["data"][0]
     if (owner := cuda_call("cudaPointerGetAttributes", address).device) != device:
         raise InputError(f"The image is on GPU {owner}, and the engine on GPU {device}.")
-    return address, interface.get("stream"), leading
+    return Source(address, (row, pitch) if pitch > row else None), interface.get("stream"), leading
