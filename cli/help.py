@@ -22,7 +22,7 @@ GROUPS = {
     "Check and measure": {
         "inspect": "--json",
         "validate": "--backend --images",
-        "bench": "--k --rows --csv --plot",
+        "bench": "--frame --k --rows --csv --markdown --plot",
         "eval": "--images --labels --k --controls --plot",
         "diagnose": "--out --k",
         "references": "--out --k --size",
@@ -39,7 +39,7 @@ EVERYDAY = {name: flags.split() for commands in GROUPS.values() for name, flags 
 # What stands for an option's value, where it has no `metavar` and the last word of its name would not do.
 _FLAGS_BY_METAVAR = {
     "DIR": "--out --images",
-    "FILE": "--head --classes --csv --plot",
+    "FILE": "--head --classes --csv --markdown --plot",
     "PATH": "--labels",
     "MODEL": "--backbone",
     "HxW": "--size",

@@ -14,6 +14,9 @@ BACKEND_CHOICES = f"{spell_choices([AUTO, *BACKENDS])}."
 PRECISION_CHOICES = f"{spell_choices(PRECISIONS)}."
 
 BundleArgument = Annotated[Path, typer.Argument(metavar="BUNDLE", help="A folder that `export` wrote.")]
+BundlesArgument = Annotated[
+    list[Path], typer.Argument(metavar="BUNDLE...", help="One, or several to compare.")
+]
 KOption = Annotated[
     int | None,
     typer.Option(help="How many phases: one of the bundle's K.", show_default="4, or else its largest"),

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from phasebake.checks.validation import Check, Report
-from phasebake.evaluation.bench.results import Figures, Results
+from phasebake.common.text import printable
+from phasebake.evaluation.bench import table
+from phasebake.evaluation.bench.results import Results
 from phasebake.runtime.bundle.engine_store import Engine
 
 from .output import figure, print_table, print_wrapped
@@ -57,54 +59,10 @@ def print_engines(engines: Sequence[Engine]) -> None:
 
 
 def print_benchmark(results: Results) -> None:
-    print_wrapped(", ".join(f"{part}: {value}" for part, value in results.hardware.items() if value))
-    print_wrapped(", ".join(f"{name} {version}" for name, version in results.versions.items()))
-    columns = (
-        "row",
-        "K",
-        "ms",
-        "p95",
-        "IQR",
-        "GPU ms",
-        "img/s",
-        "x eager",
-        "/ K=1",
-        "MB",
-        "GPU MB",
-        "load s",
-        "error",
-    )
-    shown = [i for i, column in enumerate(columns) if results.hardware["gpu"] or not column.startswith("GPU")]
-    for size in dict.fromkeys(row.size for row in results.rows):
-        timed = [row for row in results.rows if row.size == size]
-        images = round(timed[0].images_per_second * timed[0].median_ms / 1e3)
-        batch = f"{images} images of " if images > 1 else ""
-        print(f"\n{batch}{size}, host to host, taking {' and '.join(results.outputs)}")
-        rows = [_benchmark_row(row) for row in timed]
-        print_table([columns[i] for i in shown], ([row[i] for i in shown] for row in rows), keys=2)
-    for row in results.rows:
-        if not row.passed:
-            print(f"WRONG: {row.name} {row.precision} K={row.k} {row.size}: {'; '.join(row.failures)}")
-    for reason in dict.fromkeys(row.reason for row in results.skipped):
-        names = dict.fromkeys(row.name for row in results.skipped if row.reason == reason)
-        print(f"Not run: {', '.join(names)}: {reason}")
-    for note in results.notes:
-        print(note)
-
-
-def _benchmark_row(row: Figures) -> Sequence[object]:
-    milliseconds = ".2f" if row.median_ms < 100 else ".0f"
-    mislabelled = None if row.label_agreement is None else 1 - row.label_agreement
-    error = figure(row.relative_l2, ".1e") or figure(mislabelled, ".2%")
-    return (
-        f"{row.name} {row.precision}",
-        row.k,
-        *(figure(value, milliseconds) for value in (row.median_ms, row.p95_ms, row.iqr_ms, row.device_ms)),
-        figure(row.images_per_second, ".2f" if row.images_per_second < 100 else ".0f"),
-        figure(row.speedup_over_eager, ".2f"),
-        figure(row.ratio_to_k1, ".2f"),
-        figure(row.peak_host_mb, ".0f"),
-        figure(row.peak_gpu_mb, ".0f"),
-        figure(row.load_ms / 1e3, ".1f"),
-        error if row.passed else f"{error or 'NaN'} WRONG",
-    )
+    for line in (*table.machine_lines(results), "", *table.work_lines(results)):
+        print_wrapped(line)
+    if rows := [table.cells(results, row) for row in results.rows]:
+        columns = list(rows[0])
+        print_table(columns, (list(row.values()) for row in rows), keys=columns.index("K") + 1)
+    for line in table.caveats(results):
+        print(printable(line))

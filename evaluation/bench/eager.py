@@ -1,24 +1,24 @@
-"""The PyTorch rows, behind the same interface as the backends."""
+"""The PyTorch rows."""
 
 import copy
 import os
-from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from phasebake.common.progress import Progress
-from phasebake.exporter.calibration import Calibration
-from phasebake.exporter.method.baked import compact_labels
+from phasebake.exporter.calibration import Calibration, as_seen
 from phasebake.exporter.method.variant import UNSHIFTED, Variant
 from phasebake.exporter.model.dense import DenseModel
 from phasebake.exporter.replay import export_again, fused_model_of
 from phasebake.exporter.vit.plan import Plan, torch_dtype
 from phasebake.runtime.backends.session import Session
+from phasebake.runtime.base.pixels import RGB
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph
 from phasebake.runtime.bundle.precisions import FP32, PRECISIONS, Precision
@@ -26,7 +26,9 @@ from phasebake.runtime.errors import BackendUnavailable
 from phasebake.runtime.machine.cpu import instruction_sets
 from phasebake.runtime.verify.first_load import stored_reference
 
-Compute = Callable[[Tensor, Sequence[str]], dict[str, Tensor]]
+from .torch_framing import TorchFraming
+from .torch_session import Compute, Pipeline, TorchSession
+
 _BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 _ONEDNN_LIMITS_BELOW_BF16 = ("SSE41", "AVX", "AVX2", "VNNI", "AVX512_CORE")
 
@@ -35,55 +37,6 @@ def has_bf16_products(flags: str) -> bool:
     """On a CPU without such instructions, PyTorch emulates BF16, more slowly than FP32."""
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "ALL")).upper()
     return bool(_BF16_FLAGS & set(flags.split())) and not limit.endswith(_ONEDNN_LIMITS_BELOW_BF16)
-
-
-@contextmanager
-def without_tf32() -> Generator[None]:
-    """Convolutions use TF32 by default, which is not the FP32 that a row claims."""
-    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = allowed
-
-
-@contextmanager
-def on_threads(threads: int | None) -> Generator[None]:
-    usual = torch.get_num_threads()
-    torch.set_num_threads(threads or usual)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(usual)
-
-
-class TorchSession(Session):
-    def __init__(
-        self, name: str, graph: Graph, device: torch.device, compute: Compute, threads: int | None = None
-    ) -> None:
-        self._threads = threads
-        self.backend, self.graph, self._device, self._compute = name, graph, device, compute
-        hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
-        self.where = self.identity = f"torch {torch.__version__}, {hardware}"
-
-    @torch.inference_mode()
-    def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
-        pixels = torch.from_numpy(images).to(self._device)
-        if self._device.type == "cpu":
-            with on_threads(self._threads):
-                results = self._compute(pixels, outputs)
-        else:
-            with torch.cuda.device(self._device), without_tf32():
-                started, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-                started.record()
-                results = self._compute(pixels, outputs)
-                ended.record()
-                ended.synchronize()
-            self.device_ms = started.elapsed_time(ended)
-        return {name: results[name].cpu().numpy() for name in outputs}
-
-    def close(self) -> None:
-        del self._compute
 
 
 class EagerModels:
@@ -111,41 +64,43 @@ class EagerModels:
         model: DenseModel = copy.deepcopy(self._model).to(self._device, torch.float32 if autocast else dtype)
         variant = Variant.of_graph(self._bundle, graph)
 
-        def compute(images: Tensor, outputs: Sequence[str]) -> dict[str, Tensor]:
+        def maps(pictures: Tensor) -> dict[str, Tensor]:
             with torch.autocast(self._device.type, dtype) if autocast else nullcontext():
-                maps = model.reference(images, variant)
-            results = {name: maps[name].float() for name in outputs if name != "labels"}
-            if "labels" in outputs:
-                results["labels"] = compact_labels(maps["dense"].max(dim=1).indices, model.channels)
-            return results
+                return model.reference(pictures, variant)
 
-        return TorchSession(
-            "eager-loop",
-            graph.model_copy(update={"precision": precision.name}),
-            self._device,
-            compute,
-            self._threads,
-        )
+        return self._session("eager-loop", graph, precision, self._pipeline(maps, variant))
 
     def bake(self, graph: Graph, plan: Plan) -> nn.Module:
         return self._model.bake_graph(Variant.of_graph(self._bundle, graph), plan).to(self._device)
 
-    def batched(self, graph: Graph, plan: Plan, compiled: bool) -> Session:
-        baked = self.bake(graph, plan)
+    def batched(self, graph: Graph, plan: Plan, compiled: bool, for_frames: bool = False) -> Session:
+        """With `for_frames`, the model stops at its float maps, and PyTorch's own operators do the rest."""
+        variant, names = Variant.of_graph(self._bundle, graph), graph.output_names
+        if for_frames := for_frames or variant.is_framed:
+            names = ("dense", *({"variance"} & {*names}))
+        baked = self._model.bake(replace(variant, frame=None, form=RGB, outputs=names), plan).to(self._device)
         forward = torch.compile(baked, dynamic=False) if compiled else baked
-        return TorchSession(
-            "compiled" if compiled else "eager-batched",
-            graph.model_copy(update={"precision": plan.precision.name}),
-            self._device,
-            lambda images, _: dict(zip(graph.output_names, forward(images), strict=True)),
-            self._threads,
-        )
+
+        def maps(pictures: Tensor) -> dict[str, Tensor]:
+            # Floats are planar there. One layout also spares `compile` a second graph.
+            images = pictures.permute(0, 3, 1, 2).float().contiguous() if for_frames else pictures
+            return dict(zip(names, forward(images), strict=True))
+
+        compute = self._pipeline(maps, variant) if for_frames else lambda images, _: maps(images)
+        return self._session("compiled" if compiled else "eager-batched", graph, plan.precision, compute)
 
     @cached_property
     def plans(self) -> dict[Precision, Plan]:
         exported = PRECISIONS[self._bundle.manifest.precision]
         precision = exported.floats("portable") if self._device.type == "cuda" else FP32
         return self._model.plans((FP32, precision), self._calibration())
+
+    def _pipeline(self, maps: Callable[[Tensor], dict[str, Tensor]], variant: Variant) -> Pipeline:
+        return Pipeline(maps, TorchFraming(variant.framing, variant.form, self._device))
+
+    def _session(self, name: str, graph: Graph, precision: Precision, compute: Compute) -> Session:
+        graph = graph.model_copy(update={"precision": precision.name})
+        return TorchSession(name, graph, self._device, compute, self._threads)
 
     def _has_bf16_kernels(self) -> bool:
         if self._device.type == "cuda":
@@ -155,7 +110,8 @@ class EagerModels:
     def _calibration(self) -> Calibration:
         bundle = self._bundle
         graphs = [bundle.exact_graph(bundle.ks[-1], size) for size in bundle.sizes]
-        return [(Variant.of_graph(bundle, graph), stored_reference(bundle, graph)[0]) for graph in graphs]
+        inputs = ((Variant.of_graph(bundle, graph), stored_reference(bundle, graph)[0]) for graph in graphs)
+        return [(variant, as_seen(images, variant)) for variant, images in inputs]
 
 
 def export_baseline(

@@ -1,14 +1,23 @@
-"""A benchmark as CSV and as a plot."""
+"""A benchmark as CSV and as Markdown."""
 
 import csv
-from collections.abc import Iterable
+import re
 from pathlib import Path
 
-from phasebake.common.figures import save_figure
 from phasebake.common.replacing import check_replaceable, first_bytes
-from phasebake.runtime.base.files import atomic_path
+from phasebake.common.text import printable
+from phasebake.runtime.base.files import atomic_path, digest_of
 
 from .results import Figures, Results, describe_hardware
+from .table import caveats, cells, machine_lines, work_lines
+
+# These came later, so they go last, and a script that counts columns still finds its own.
+_LATER_COLUMNS = ("bundle", "model", "input", "outputs", "frame", "pixels", "in_ms", "model_ms", "out_ms")
+_FIRST_COLUMNS = (
+    *(name for name in Figures.model_fields if name not in (*_LATER_COLUMNS, "round_ms")),
+    "reason",
+)
+_LONGEST_MARKDOWN = 1 << 22
 
 
 def check_csv_path(path: Path) -> Path:
@@ -20,49 +29,67 @@ def check_csv_path(path: Path) -> Path:
 
 def _is_table(path: Path) -> bool:
     """A user's digest of a benchmark, or their notes beside one, has other columns."""
-    return first_bytes(path).splitlines()[0] == ",".join(_columns(describe_hardware(None))).encode()
+    heading = first_bytes(path).splitlines()[0].decode(errors="replace").split(",")
+    return {*_FIRST_COLUMNS, "versions"} <= set(heading) <= set(_columns())
 
 
-def _columns(hardware: Iterable[str]) -> list[str]:
-    return [*(name for name in Figures.model_fields if name != "round_ms"), "reason", *hardware, "versions"]
+def _columns() -> list[str]:
+    return [*_FIRST_COLUMNS, *describe_hardware(None), "versions", *_LATER_COLUMNS]
 
 
 def write_csv(results: Results, path: Path) -> None:
-    """One line for each row, skipped ones too. Each line carries the hardware and versions."""
-    machine = results.hardware | {"versions": " ".join(f"{k}={v}" for k, v in results.versions.items())}
+    """One line for each row, skipped ones too. Each line carries its model, the hardware and the versions."""
+    versions = " ".join(f"{name}={version}" for name, version in results.versions.items())
+    shared = results.hardware | {"versions": versions, "frame": results.frame, "pixels": results.pixels}
+    about = {
+        one.name: {"model": one.model, "input": one.input, "outputs": " ".join(one.outputs)}
+        for one in results.bundles
+    }
+    lines = [row.model_dump() | {"failures": "; ".join(row.failures)} for row in results.rows]
+    lines += [row.model_dump() | {"reason": f"skipped: {row.reason}"} for row in results.skipped]
     with atomic_path(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, _columns(results.hardware), extrasaction="ignore")
+        writer = csv.DictWriter(file, _columns(), extrasaction="ignore")
         writer.writeheader()
-        for row in results.rows:
-            writer.writerow(row.model_dump() | {"failures": "; ".join(row.failures)} | machine)
-        for row in results.skipped:
-            # A reason can begin with a user's path, which a spreadsheet must not take for a formula.
-            writer.writerow(row.model_dump() | {"reason": f"skipped: {row.reason}"} | machine)
+        for line in lines:
+            writer.writerow(
+                {name: _no_formula(v) for name, v in (line | about[line["bundle"]] | shared).items()}
+            )
 
 
-def write_plot(results: Results, path: Path) -> None:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import FormatStrFormatter
+def _no_formula(value: object) -> object:
+    """A spreadsheet takes a cell that begins with an apostrophe for text."""
+    return re.sub(r"^(?=\s*[-+=@])", "'", printable(value)) if isinstance(value, str) else value
 
-    series: dict[str, list[Figures]] = {}
-    for row in results.rows:
-        series.setdefault(f"{row.name} {row.precision}, {row.device}, {row.size}", []).append(row)
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
-    axes = figure.subplots()
-    for label, rows in series.items():
-        above = [[0] * len(rows), [row.p95_ms - row.median_ms for row in rows]]
-        verdict = "" if all(row.passed for row in rows) else " (WRONG RESULTS)"
-        axes.errorbar(
-            [r.k for r in rows], [r.median_ms for r in rows], above, marker="o", label=label + verdict
-        )
-    ks = sorted({row.k for row in results.rows})
-    axes.set(xscale="log", yscale="log", xlabel="K", ylabel="ms, host to host (median, bar to p95)")
-    axes.set_xticks(ks, [str(k) for k in ks])
-    axes.set_xticks([], minor=True)
-    axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
-    axes.set_title(
-        ", ".join(str(results.hardware[part]) for part in ("gpu", "cpu") if results.hardware[part])
-    )
-    axes.grid(alpha=0.3, which="both")
-    figure.legend(loc="outside right upper", fontsize="small")
-    save_figure(figure, path)
+
+def check_markdown_path(path: Path) -> Path:
+    """Call this before the benchmark."""
+    path = path.expanduser()
+    check_replaceable("--markdown", path, "a benchmark's table as it was written", _is_markdown)
+    return path
+
+
+def _is_markdown(path: Path) -> bool:
+    """A report may have grown around our table, so the file must still match the mark at its end."""
+    text = first_bytes(path, _LONGEST_MARKDOWN).decode(errors="replace").replace("\r\n", "\n")
+    return text == _marked(text.rpartition("<!--")[0])
+
+
+def _marked(text: str) -> str:
+    return f"{text}<!-- phasebake bench {digest_of(text)[:12]} -->\n"
+
+
+def write_markdown(results: Results, path: Path) -> None:
+    heading, *bundles = map(_escaped, work_lines(results))
+    blocks = [[f"{heading}. Times are medians, in milliseconds."], [f"- {line}" for line in bundles]]
+    if rows := [cells(results, row) for row in results.rows]:
+        keys = list(rows[0]).index("K")
+        rule = ["---"] * keys + ["---:"] * (len(rows[0]) - keys)
+        body = ([_escaped(cell or "-") for cell in row.values()] for row in rows)
+        blocks.append([f"| {' | '.join(line)} |" for line in (rows[0], rule, *body)])
+    blocks.append([f"- {_escaped(line)}" for line in (*machine_lines(results), *caveats(results))])
+    with atomic_path(path) as partial:
+        partial.write_text(_marked("".join("\n".join(block) + "\n\n" for block in blocks)), encoding="utf-8")
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(text))

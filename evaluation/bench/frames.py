@@ -7,17 +7,19 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from phasebake.runtime.backends.session import Session
-from phasebake.runtime.base.pixels import RGB, PixelForm
+from phasebake.runtime.base.pixels import FLOAT_NCHW, RGB, PixelForm, is_yuv
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph
+from phasebake.runtime.errors import InputError
 from phasebake.runtime.geometry.framing import Framing
 from phasebake.runtime.images.frames import Frame
+from phasebake.runtime.images.loading import check_pixels
 from phasebake.runtime.predictor import Predictor
 from phasebake.runtime.selection import Selection
 from phasebake.runtime.verify.first_load import stored_reference
 
-from .timing import Entrant, Parts, clock
+from .timing import Entrant, Span, clock
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,37 @@ class Camera:
     size: Size
     form: PixelForm = RGB
 
+    def __post_init__(self) -> None:
+        if not all(self.size):
+            raise InputError(f"A frame cannot be {format_size(self.size)}.")
+        check_pixels(self.size, "such a frame")
+        self.form.shape(self.size)  # refuses an odd side where chroma is shared
+
     def __str__(self) -> str:
         return f"{format_size(self.size)} {self.form}"
 
     def frames(self, photos: Sequence[np.ndarray]) -> np.ndarray:
         """RGB photos, scaled and cropped to fill a frame. Noise would not do: class borders cost time."""
-        self.form.shape(self.size)  # refuses a size that no frame has
-        filled = (np.asarray(ImageOps.fit(Image.fromarray(photo), self.size[::-1])) for photo in photos)
+        height, width = self.size
+        filled = (np.asarray(ImageOps.fit(Image.fromarray(photo), (width, height))) for photo in photos)
         return np.stack([Frame.encode(rgb, self.form).packed(self.form) for rgb in filled])
+
+
+def camera_for(bundles: Sequence[Bundle], size: Size, pixels: str | None, yuv: str | None) -> Camera:
+    """What the options leave open is as a bundle takes it. One that has a frame must take just these."""
+    if str(pixels).lower() == FLOAT_NCHW:
+        raise InputError(f"--input names a camera's bytes here, and no camera gives {FLOAT_NCHW}.")
+    graphs = {bundle.root: bundle.manifest.graphs[0] for bundle in bundles}
+    own = max(graphs.values(), key=lambda graph: (bool(graph.frame), graph.form != RGB)).form
+    name = own.name if pixels is None else pixels.lower()
+    camera = Camera(size, PixelForm.named(name, own.yuv if yuv is None and is_yuv(name) else yuv))
+    for root, graph in graphs.items():
+        if graph.frame and Camera(graph.frame, graph.form) != camera:
+            raise InputError(
+                f"{root} takes {graph.input_text}, so it cannot be timed on {camera} frames. "
+                "Give its own --frame, --input and --yuv, or export it for these."
+            )
+    return camera
 
 
 def stored_photos(bundle: Bundle, graph: Graph) -> list[np.ndarray]:
@@ -80,6 +105,5 @@ class FrameEntrant(Entrant):
         )
         return [result.outputs for result in results]
 
-    def parts(self, started: float, ended: float) -> Parts:
-        first, last = self._watched.span
-        return Parts(1e3 * (first - started), 1e3 * (last - first), 1e3 * (ended - last))
+    def model_span(self) -> Span:
+        return self._watched.span

@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from phasebake.checks.doctor import installed_versions
@@ -15,6 +15,7 @@ from phasebake.runtime.machine.cpu import cpu_name, instruction_sets
 from phasebake.runtime.machine.gpus import find_gpu
 from phasebake.runtime.verify.agreement import Agreement
 
+from .frames import Camera
 from .memory import Peak
 from .timing import Entrant, Timing
 
@@ -26,6 +27,8 @@ class Row:
     size: Size
     precision: str
     device: Literal["cpu", "gpu"]
+    bundle: str = ""
+    """The name of the bundle that it is listed under."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.precision} K={self.k} {format_size(self.size)}"
@@ -52,6 +55,7 @@ class RowId(Record):
     size: str
     precision: str
     device: str
+    bundle: str = ""
 
 
 class Figures(RowId):
@@ -76,10 +80,27 @@ class Figures(RowId):
     failures: tuple[str, ...]
     round_ms: tuple[float, ...]
     """The median of each round, for ratios between any two rows."""
+    in_ms: float | None = None
+    model_ms: float | None = None
+    out_ms: float | None = None
+    """The medians of a whole frame's parts."""
 
 
 class Skipped(RowId):
     reason: str
+
+
+class Benched(Record):
+    """One of the bundles."""
+
+    name: str
+    model: str
+    sizes: tuple[str, ...]
+    input: str
+    batch: int
+    outputs: tuple[str, ...]
+    """Those that were read."""
+    reference_in_fp64: bool = False
 
 
 class Results(Record):
@@ -87,19 +108,27 @@ class Results(Record):
     hardware: dict[str, str | int | None]
     versions: dict[str, str]
     outputs: tuple[str, ...]
+    """Those read of the first bundle."""
     rows: tuple[Figures, ...]
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...]
     reference_in_fp64: bool = False
+    bundles: tuple[Benched, ...] = ()
+    frame: str | None = None
+    pixels: str | None = None
 
     @property
     def passed(self) -> bool:
+        return all(map(self._passed, self.bundles))
+
+    def _passed(self, bundle: Benched) -> bool:
         """A row in half precision may be wrong where its path also has an FP32 row, which then serves."""
-        exact = {row.name for row in self.rows if PRECISIONS[row.precision].exact}
-        judged = (row for row in self.rows if PRECISIONS[row.precision].exact or row.name not in exact)
-        if self.reference_in_fp64:  # the library's own model is inexact even in FP32
+        rows = [row for row in self.rows if row.bundle == bundle.name]
+        exact = {row.name for row in rows if PRECISIONS[row.precision].exact}
+        judged = (row for row in rows if PRECISIONS[row.precision].exact or row.name not in exact)
+        if bundle.reference_in_fp64:  # the library's own model is inexact even in FP32
             judged = (row for row in judged if row.name != "eager-loop")
-        return bool(self.rows) and all(row.passed for row in judged)
+        return bool(rows) and all(row.passed for row in judged)
 
 
 def summarise(
@@ -109,15 +138,17 @@ def summarise(
     notes: Sequence[str],
     gpu: int | None,
     threads: int | None,
+    bundles: Sequence[Benched] = (),
+    camera: Camera | None = None,
 ) -> Results:
-    by_row = {
-        (m.row.name, m.row.k, m.row.size, m.row.precision): t for m, t in zip(measured, timings, strict=True)
-    }
+    by_row = {one.row: timing for one, timing in zip(measured, timings, strict=True)}
+    eager_device = "cpu" if gpu is None else "gpu"
     rows = []
     for one, timing in zip(measured, timings, strict=True):
         row = one.row
-        eager = by_row.get(("eager-loop", row.k, row.size, FP32.name))
-        single = by_row.get((row.name, 1, row.size, row.precision))
+        eager = by_row.get(replace(row, name="eager-loop", precision=FP32.name, device=eager_device))
+        single = by_row.get(replace(row, k=1))
+        parts = camera and timing.median_parts
         rows.append(
             Figures(
                 **row.as_fields(),
@@ -138,6 +169,7 @@ def summarise(
                 passed=one.agreement.passed,
                 failures=one.agreement.failures,
                 round_ms=timing.round_medians,
+                **(parts._asdict() if parts else {}),
             )
         )
     return Results(
@@ -147,7 +179,10 @@ def summarise(
         rows=tuple(rows),
         skipped=tuple(Skipped(**row.as_fields(), reason=reason) for row, reason in skipped),
         notes=tuple(notes),
-        reference_in_fp64=any(one.bundle.manifest.reference_precision == "fp64" for one in measured),
+        reference_in_fp64=any(bundle.reference_in_fp64 for bundle in bundles),
+        bundles=tuple(bundles),
+        frame=camera and format_size(camera.size),
+        pixels=camera and str(camera.form),
     )
 
 

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from phasebake.runtime.backends.session import Session
 
 # A turn lasts at least this long, so that a fast row is not timed only on cold clocks and caches.
 SHORTEST_TURN_MS = 100.0
+
+Span = tuple[float, float]
 
 
 def clock() -> float:
@@ -72,9 +75,13 @@ class Entrant:
     def run(self, images: np.ndarray) -> Any:
         return self.session.run(images, self.outputs)
 
-    def parts(self, started: float, ended: float) -> Parts | None:
-        """Of the run between those times, if it was of whole frames."""
+    def model_span(self) -> Span | None:
+        """When the graph started and ended in the last run, if that was of whole frames."""
         return None
+
+    def failures(self) -> tuple[str, ...]:
+        """Of what it does around the session, which the session's own check does not see."""
+        return ()
 
     def run_ms(self, turn: int) -> float:
         """From an image in host memory to the outputs in host memory, so no work is left in flight."""
@@ -83,7 +90,8 @@ class Entrant:
         outputs = self.run(images)
         ended = clock()
         del outputs  # freeing them is the caller's time, not the run's
-        self.last_parts = self.parts(started, ended)
+        if span := self.model_span():
+            self.last_parts = Parts(*(1e3 * (b - a) for a, b in pairwise((started, *span, ended))))
         return (ended - started) * 1e3
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from skimage import data
 
-from phasebake.evaluation.bench.eager import TorchSession
+from phasebake.evaluation.bench.torch_session import TorchSession
 from phasebake.exporter import export
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.dense import DenseModel

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from phasebake.checks.validation import Check, Report
 from phasebake.cli.output import print_table
 from phasebake.cli.tables import print_benchmark, print_checks
-from phasebake.evaluation.bench.results import Figures, Results
+from phasebake.evaluation.bench.results import Benched, Figures, Results
 from phasebake.exporter.bundling.writer import write_manifest
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import PlanChange
@@ -88,12 +88,12 @@ def test_a_benchmark_on_a_gpu_keeps_every_figure_whole(width, tables, passed, ca
     )
     hardware = {"cpu": "Intel(R) Xeon(R) Platinum 8480+ " * 3, "gpu": "NVIDIA RTX 6000 Ada Generation"}
     versions = {f"library-{number}": "10.13.3.9" for number in range(12)}
-    print_benchmark(
-        Results(hardware=hardware, versions=versions, outputs=("dense",), rows=(row,), skipped=(), notes=())
-    )
+    about = Benched(name="", model="owner/" * 30, sizes=(row.size,), input="bgr", batch=1, outputs=("dense",))
+    timed = {"bundles": (about,), "outputs": about.outputs, "rows": (row,), "skipped": (), "notes": ()}
+    print_benchmark(Results(hardware=hardware, versions=versions, **timed))
     printed = capsys.readouterr().out
     assert len(rules(fitting_lines(printed, width))) == tables
-    figures = "16 98.76 123.45 11.22 97.65 10.13 12.34 15.67 12345 23456 123.4 1.2e-03"
+    figures = "16 98.76 123 11.22 97.65 10.13 12.34 15.67 12345 23456 123.4 1.2e-03"
     assert set(figures.split()) <= set(printed.split())
 
 
