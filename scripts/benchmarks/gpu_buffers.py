@@ -39,6 +39,9 @@ class GraphedTorchSession(Session):
         self.device_ms = self.runner.device_ms
         return results
 
+    def run_on_device(self, images: Any, outputs: Sequence[str]) -> dict[str, Any]:
+        return self.runner.run_on_device(images, outputs)
+
     def close(self) -> None:
         self.runner.close()
 

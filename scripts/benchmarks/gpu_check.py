@@ -24,6 +24,7 @@ from phasebake.cli.tables import print_benchmark
 from phasebake.engines.build import build_engines
 from phasebake.engines.targets import resolve_targets
 from phasebake.evaluation.bench.eager import EagerModels
+from phasebake.evaluation.bench.frames import Camera
 from phasebake.evaluation.bench.results import Results, Row, describe_hardware
 from phasebake.evaluation.bench.run import DEFAULT_ROWS, RowToLoad, bench
 from phasebake.evaluation.bench.timing import Entrant, time_in_turn
@@ -33,6 +34,7 @@ from phasebake.runtime.backends.backend import Backend
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.registry import BACKENDS
 from phasebake.runtime.backends.session import Session
+from phasebake.runtime.base.pixels import PixelForm
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16
 from phasebake.runtime.errors import BackendUnavailable, NotInstalled, PhasebakeError
@@ -41,10 +43,12 @@ from phasebake.runtime.verify.first_load import check_session, stored_reference
 from tests.support.models import planted, tiny
 
 from .gpu_buffers import GraphedTorchSession, check_buffers
+from .gpu_frames import check_paths
 from .stock import stock_bundle
 from .subject import write_head
 
 GPU_BACKENDS = [backend for backend in BACKENDS.values() if backend.on_gpu]
+(ENGINES,) = (backend for backend in GPU_BACKENDS if backend.runs_engines)
 GPU_ROWS = [name for name in DEFAULT_ROWS if name not in BACKENDS] + [b.name for b in GPU_BACKENDS]
 METHODS: dict[str, dict[str, Any]] = {
     "refinement": {"refine": 1},
@@ -69,6 +73,7 @@ class Scope:
     plants: tuple[str, ...] = ("unplanted", "key_bias", "query_key_weights", "residual_stream")
     table_ks: tuple[int, ...] = (1, 2, 4, 8, 16)
     rounds: int = 9
+    camera: Camera = Camera((1080, 1920), PixelForm("nv12", "bt709"))  # noqa: RUF009 (it is frozen)
 
 
 class Checks:
@@ -102,7 +107,7 @@ class Checks:
             backbone = tiny.save_backbone(model, folder / "backbone")
             if classes:
                 options["head"] = write_head(folder / "head.pth", model.config.hidden_size, classes)
-            export(backbone, size=self.size, out=folder / "bundle", engines=False, **options)
+            export(backbone, out=folder / "bundle", engines=False, **{"size": self.size, **options})
         return Bundle(folder / "bundle")
 
     def small(self, kind: str, plant: str) -> Bundle:
@@ -137,9 +142,8 @@ class Checks:
         bundles = {plant: self.small("dinov3", plant) for plant in ("unplanted", "query_key_weights")}
         if find_gpu().capability >= (8, 0):
             bundles["bf16"] = self.bundle("dinov3-bf16", precision="bf16")
-        (backend,) = (backend for backend in GPU_BACKENDS if backend.runs_engines)
         with ExitStack() as stack:
-            sessions = [stack.enter_context(closing(open_on_gpu(one, backend))) for one in bundles.values()]
+            sessions = [stack.enter_context(closing(open_on_gpu(one, ENGINES))) for one in bundles.values()]
             photos = stored_reference(bundles["unplanted"], sessions[0].graph)[0]
             timings = time_in_turn(
                 [Entrant(session, photos, ["dense"]) for session in sessions], self.scope.rounds, say
@@ -192,8 +196,25 @@ class Checks:
         with_engines(bundle, stock)
         return self.timed(bundle, rows=GPU_ROWS, baseline=False, extra=extra)
 
-    def timed(self, bundle: Bundle, **options: Any) -> Figures:
-        results = bench(bundle, rounds=self.scope.rounds, placement=ON_GPU, progress=say, **options)
+    def twins(self) -> tuple[Bundle, Bundle]:
+        """A plain bundle and its twin for the camera, at the size that suits the frame."""
+        size, form = self.scope.camera.size, self.scope.camera.form
+        options = {"frame": size, "input": form.name, "yuv": form.yuv, "size": None, "outputs": "labels"}
+        baked = self.bundle("dinov3-baked", classes=19, **options)
+        return self.bundle("dinov3-plain", classes=19, size=baked.sizes), baked
+
+    def frames(self) -> Figures:
+        with_engines(*(twins := self.twins()))
+        ks, camera = [twins[0].default_k], self.scope.camera
+        return self.timed(*twins, rows=GPU_ROWS, ks=ks, camera=camera, baseline=False)
+
+    def paths(self, open_session: Callable[[Bundle], Session]) -> Figures:
+        with ExitStack() as stack:
+            opened = [(one, stack.enter_context(closing(open_session(one)))) for one in self.twins()]
+            return check_paths(*opened, self.scope.camera, self.scope.rounds)
+
+    def timed(self, *bundles: Bundle, **options: Any) -> Figures:
+        results = bench(*bundles, rounds=self.scope.rounds, placement=ON_GPU, progress=say, **options)
         print_benchmark(results)
         return verdict(results)
 
@@ -233,6 +254,11 @@ def open_on_gpu(bundle: Bundle, backend: Backend) -> Session:
     return backend.open(bundle, backend.graph_in(bundle, bundle.default_k, bundle.sizes[0]), ON_GPU)
 
 
+def open_graphed(bundle: Bundle) -> Session:
+    graph = bundle.find_graph(bundle.default_k, bundle.sizes[0], "fp16", "portable")
+    return GraphedTorchSession(bundle, graph, EagerModels(bundle, 0))
+
+
 def judge(bundle: Bundle, session: Session) -> Figures:
     """Against the stored reference, and for overflow on flat black, flat white and noise."""
     graph = session.graph
@@ -245,7 +271,7 @@ def judge(bundle: Bundle, session: Session) -> Figures:
 
 
 def main(scope: Scope) -> None:
-    parts = ("doctor", "precision", "buffers", "backends", "methods", "plan", "peers", "benchmark")
+    parts = ("doctor", "precision", "buffers", "backends", "methods", "plan", "peers", "frames", "benchmark")
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--size", default="512x512")
@@ -271,6 +297,11 @@ def main(scope: Scope) -> None:
             f"{b.name}, {k} {p}": partial(checks.backend, k, p, b) for b in GPU_BACKENDS for k, p in models
         },
         "peers": {"against a stock export": checks.peers},
+        "frames": {
+            "whole frames": checks.frames,
+            "tensorrt, both paths": partial(checks.paths, partial(open_on_gpu, backend=ENGINES)),
+            "PyTorch in the engine's place, both paths": partial(checks.paths, open_graphed),
+        },
         "benchmark": {"K table": partial(checks.benchmark, arguments.compile)},
     }
     for part in arguments.only:

@@ -1,9 +1,11 @@
 """A rehearsal of scripts/gpu-check: tiny models, the TensorRT double, and PyTorch on the CPU.
 
-It cannot show `buffers`, or the K table's `cuda-graph` row, which need PyTorch on CUDA.
+It cannot show `buffers`, the K table's `cuda-graph` row, or PyTorch in the engine's place, which need
+PyTorch on CUDA.
 """
 
 import json
+import shutil
 import sys
 from functools import partial
 
@@ -11,6 +13,8 @@ import pytest
 
 from phasebake.checks import trial
 from phasebake.evaluation.bench.eager import EagerModels
+from phasebake.evaluation.bench.frames import Camera
+from phasebake.runtime.base.pixels import PixelForm
 from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.errors import BackendUnavailable
 from phasebake.runtime.machine.gpus import find_gpu
@@ -19,8 +23,9 @@ from tests.support import doubles
 from tests.support.models import tiny
 
 pytestmark = pytest.mark.slow
+CAMERA = Camera((126, 224), PixelForm("nv12", "bt709"))
 SCOPE = script.Scope(
-    tiny.make_backbone, partial(tiny.make_backbone, "dinov3"), ("key_bias",), (1, 2), rounds=1
+    tiny.make_backbone, partial(tiny.make_backbone, "dinov3"), ("key_bias",), (1, 2), 1, CAMERA
 )
 
 
@@ -89,6 +94,19 @@ def test_the_plan_is_timed_beside_plain_fp16(gpu_check, gpu_double):
     status, checks = gpu_check("plan")
     (times,) = checks.values()
     assert status == 0 and times["unplanted"] > 0 and times["query_key_weights"] > 0
+
+
+def test_both_paths_of_a_frame_are_timed_from_both_memories(
+    gpu_check, gpu_double, frame_bundle, segmentation_bundle, tmp_path
+):
+    for name, bundle in (("baked", frame_bundle), ("plain", segmentation_bundle)):  # in place of two exports
+        shutil.copytree(bundle, tmp_path / f"dinov3-{name}-48x64/bundle")
+    gpu_double.cuda.gpu.major, gpu_double.cuda.gpu.minor = 7, 5
+    _, checks = gpu_check("frames")
+    table, paths, _ = checks.values()
+    assert table["status"] == paths["status"] == "passed"
+    assert len(paths["ms"]) == 4 and paths["label_agreement"] < 1
+    assert len({row["bundle"] for row in table["rows"] if row["name"] == "tensorrt" and row["in_ms"]}) == 2
 
 
 def test_both_comparisons_have_their_rows(gpu_check):
