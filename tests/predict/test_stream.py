@@ -20,7 +20,7 @@ from phasebake.predict.streams.address import is_address, read_address
 from phasebake.predict.streams.stream import Arrival, LiveStream
 from phasebake.runtime import InputError
 from tests.support.cameras import PASSWORD, USER, Camera
-from tests.support.clips import read_clip, write_clip
+from tests.support.clips import brief, read_clip, write_clip
 from tests.support.model_runs import count_alive
 from tests.support.models import tiny
 from tests.support.sites import Site, assert_no_secret, playlist, segment
@@ -164,8 +164,8 @@ def assert_ended_whole(finished, out):
 def test_a_playlist_that_ends_leaves_whole_files(predict, started, at_frames, tmp_path):
     site, folder = started(Site()), f"/live/{PASSWORD}"
     site.pages |= {f"{folder}/{index}.ts": segment(index) for index in range(3)}
-    site.pages[f"{folder}/a.m3u8"] = playlist("0.ts", "1.ts")
-    ended = {f"{folder}/a.m3u8": playlist("0.ts", "1.ts", "2.ts", "#EXT-X-ENDLIST")}
+    site.pages[f"{folder}/a.m3u8"] = playlist(*brief("0.ts", "1.ts"))
+    ended = {f"{folder}/a.m3u8": playlist(*brief("0.ts", "1.ts", "2.ts"), "#EXT-X-ENDLIST")}
     at_frames({1: partial(site.pages.update, ended)})
     assert_ended_whole(predict(f"{site.url}{folder}/a.m3u8", "--json"), tmp_path / "out")
 

@@ -8,6 +8,7 @@ from phasebake.predict.streams.address import read_address
 from phasebake.predict.streams.stream import LiveStream
 from phasebake.runtime import InputError
 from tests.support.cameras import PASSWORD, USER, Camera
+from tests.support.clips import brief
 from tests.support.sites import Site, assert_no_secret, certify, openssl, playlist, segment
 
 SECURE = pytest.mark.parametrize("scheme", ["https", "rtsps"])
@@ -97,7 +98,7 @@ def test_each_server_that_a_playlist_names_is_checked(started, tls, capfd, first
     }
     at = {part: other.url}
     key = f'#EXT-X-KEY:METHOD=AES-128,URI="{at.get("key", "")}/key",IV=0x{IV}'
-    pages["/a.m3u8"] = playlist(key, *(at.get("segments", "") + name for name in pages))
+    pages["/a.m3u8"] = playlist(key, *brief(*(at.get("segments", "") + name for name in pages)))
     pages["/all.m3u8"] = f"#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\n{at.get('playlist', '')}/a.m3u8\n".encode()
     site.pages = other.pages = pages | {"/key": KEY}
     if second == "signed":
@@ -121,7 +122,7 @@ def test_a_playlist_that_has_moved_plays_in_ranges_of_one_file(started, tls):
 def test_a_playlist_cannot_name_a_file_of_this_machine(started, tmp_path):
     (tmp_path / "a.ts").write_bytes(segment())
     site = started(Site())
-    site.pages["/a.m3u8"] = playlist(*[(tmp_path / "a.ts").as_uri()] * 3)
+    site.pages["/a.m3u8"] = playlist(*brief((tmp_path / "a.ts").as_uri()) * 3)
     with pytest.raises(InputError, match="cannot be checked"):
         plays(f"{site.url}/a.m3u8")
 

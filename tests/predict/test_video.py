@@ -97,7 +97,7 @@ def test_a_last_batch_that_is_not_full_adds_no_frame(predict, ramp_bundle, tmp_p
 def test_only_a_few_frames_are_alive_however_long_the_clip(predict, at_frames, tmp_path):
     counts = []
     at_frames({}, lambda: counts.append(count_alive(Picture)))
-    predict(write_clip(tmp_path / "a.mp4", pan(20)))
+    predict(write_clip(tmp_path / "a.mp4", pan(20)), "--k", 1)
     assert len(counts) == 20 and 1 <= max(counts) <= 5
 
 
@@ -140,14 +140,15 @@ def test_a_video_shorter_than_its_header_is_a_failure(predict, tmp_path, suffix,
             container.mux(
                 stream.encode(None if pixels is None else av.VideoFrame.from_ndarray(pixels, "rgb24"))
             )
-    assert predict(clip).status == 0
+    if lost[1] == 1:  # once for each container
+        assert predict(clip, "--k", 1).status == 0
     with av.open(str(clip)) as container:
         starts = [packet.pos - 8 for packet in container.demux() if packet.size]
     whole = clip.read_bytes()
     start, end = starts[int(25 * lost[0])], starts[int(25 * lost[1])] if lost[1] < 1 else None
     clip.write_bytes(whole[:start] + (bytes(end - start) + whole[end:] if end else b""))
     for flags in ([], ["--resume"]):
-        finished = predict(clip, "--json", *flags)
+        finished = predict(clip, "--k", 1, "--json", *flags)
         (entry,), frames = (
             finished.json["incomplete"],
             len(read_clip(tmp_path / "out/a.labels.mkv", "gray")[0]),

@@ -9,7 +9,8 @@ from tests.support.models import tiny
 
 
 def pan(length, size=(48, 64)):
-    return [np.roll(tiny.photo(size), 3 * index, axis=1) for index in range(length)]
+    photo = tiny.photo(size)
+    return [np.roll(photo, 3 * index, axis=1) for index in range(length)]
 
 
 def write_clip(path, frames, rate=25, rotation=0, mirrored=False, stamps=None, options=None):
@@ -43,6 +44,11 @@ def write_coded_clip(path, frames, layout="yuv420p", matrix=2, full=False, rotat
             container.mux(stream.encode(frame.reformat(format=layout, **coding)))
         container.mux(stream.encode())
     return path
+
+
+def brief(*segments):
+    """A playlist's lines for them. FFmpeg waits for a segment's stated length before it asks again."""
+    return [f"#EXTINF:0.1,\n{segment}" for segment in segments]
 
 
 def read_clip(path, form="rgb24"):
