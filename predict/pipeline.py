@@ -51,7 +51,7 @@ class PredictionPipeline:
         """Refuse what the bundle cannot do, before any work."""
         if self.rolling:
             self.predictor.rolling()
-        self.predictor.batch([], unit_length=self.unit_length)
+        self.predictor.batch([], unit_length=self.unit_length)  # no images: only its checks run
         if self.npy and "dense" not in self.predictor.outputs:
             logger.info("This bundle was exported without a dense map, so --npy writes NAME.labels.npy.")
 
