@@ -1,9 +1,12 @@
 """The tables that `eval` prints."""
 
-from phasebake.evaluation.accuracy.report import SCORES, AccuracyReport, change_text
+from collections.abc import Iterator, Sequence
+
+from phasebake.evaluation.accuracy.report import SCORES, AccuracyReport, MethodScores, change_text
+from phasebake.runtime.base.pixels import RGB, PixelForm
 from phasebake.runtime.base.sizes import format_size
 
-from .output import print_table
+from .output import print_table, print_wrapped
 
 BREAKDOWN_COLUMNS = 6
 
@@ -48,7 +51,24 @@ def print_accuracy(report: AccuracyReport) -> None:
                 ],
                 ([p, *(f"{r.breakdown[p]:.2f}" if p in r.breakdown else None for r in own)] for p in parts),
             )
+    for line in _input_lines(report.rows):
+        print_wrapped(line)
     if report.depth_aligned:
         print("This depth is relative: each map was given its best scale and shift before scoring.")
     for skip in report.skipped:
         print(f"Skipped {skip.what}: {skip.reason}")
+
+
+def _input_lines(rows: Sequence[MethodScores]) -> Iterator[str]:
+    """What each bundle was shown, and what its times cover."""
+    bundles = {row.bundle: row for row in rows}
+    for bundle, row in bundles.items():
+        form, who = PixelForm(row.pixels, row.yuv), bundle if len(bundles) > 1 else "The bundle"
+        if row.frame:
+            yield (
+                f"{who} was given each image as a {format_size(row.frame)} frame in {form}. Its latency is "
+                "a whole frame's: from those bytes to maps of the frame's size."
+            )
+        else:
+            given = "" if form == RGB else f" was given each image in {form}. It"
+            yield f"{who}{given} is timed without scaling an image to its size, or the maps back."

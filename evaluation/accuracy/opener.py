@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from phasebake.common.progress import Progress
 from phasebake.engines.build import build_engines
@@ -15,6 +16,7 @@ from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.base.extras import require_exporter
 from phasebake.runtime.base.files import file_sha256
+from phasebake.runtime.base.pixels import RGB, UINT8_NHWC
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import MANIFEST_NAME, DepthAverage, Graph
@@ -24,7 +26,7 @@ from phasebake.runtime.selection import select_session
 
 from .keys import key_of
 from .methods import Kind, Method, time_sessions
-from .shifts import ShiftedSession, integer_shifts, random_shifts
+from .shifts import HostFramedSession, ShiftedSession, Shifts, integer_shifts, random_shifts
 from .subjects import Subject
 
 PLAIN, UNIFORM, REFINED = Method(), Method(k=4), Method(refine=1.0)
@@ -85,12 +87,11 @@ class Opener:
             case "uniform" | "refined":
                 return self._made(method, size, outputs)
             case "other-average":
-                return self._made(method, size, ["dense"], self.other_average)
+                return self._made(method, size, ["dense"], depth_average=self.other_average)
             case "integer-shifts":
-                return ShiftedSession(self._plain(["dense"]), integer_shifts(method.k))
+                return self._shifted(integer_shifts(method.k))
             case "random-shifts":
-                patch = self.bundle.manifest.model.patch_size
-                return ShiftedSession(self._plain(["dense"]), random_shifts(method.k, patch))
+                return self._shifted(random_shifts(method.k, self.bundle.manifest.model.patch_size))
 
     def size_as_slow_as(self, method: Method, output: str) -> Size:
         """The size at which K=1 takes as long as the graph that it matches, found by exporting and timing."""
@@ -101,9 +102,11 @@ class Opener:
         matched = (
             self._session(self.bundle, method.k) if is_own else self.open("refined", method, (height, width))
         )
+        down, across = (1, 1) if self.usual_graph.frame else self.usual_graph.form.multiples
         with closing(matched):
             for _ in range(ENLARGING_TRIES):
-                size = round(height * math.sqrt(area)), round(width * math.sqrt(area))
+                factor = math.sqrt(area)
+                size = down * round(height * factor / down), across * round(width * factor / across)
                 with closing(self.open("enlarged", method, size)) as enlarged:
                     ours, theirs = time_sessions([enlarged, matched], output)
                 ratio = ours.ratio_to(theirs)
@@ -122,6 +125,13 @@ class Opener:
             return self._session(self.bundle, 1)
         return self._made(PLAIN, self.subject.size, (*needed, *self.usual_graph.output_names))
 
+    def _shifted(self, shifts: Shifts) -> Session:
+        graph = self.usual_graph
+        if not graph.frame and graph.form == RGB:
+            return ShiftedSession(self._plain(["dense"]), shifts)
+        single = self._made(PLAIN, graph.size, ["dense"], frame=None, input=UINT8_NHWC, yuv=None)
+        return HostFramedSession(ShiftedSession(single, shifts), graph, self.bundle.manifest.output_stride)
+
     def _session(self, bundle: Bundle, k: int) -> Session:
         size = self.subject.size if bundle is self.bundle else bundle.sizes[0]
         if self.emulated and self.backend.emulate:
@@ -129,15 +139,14 @@ class Opener:
             return self.backend.emulate(bundle, graph, self.placement, True)
         return select_session(bundle, k, size, self.backend.name, self.precision, self.placement).session
 
-    def _made(
-        self, method: Method, size: Size, outputs: Sequence[str], average: DepthAverage | None = None
-    ) -> Session:
+    def _made(self, method: Method, size: Size, outputs: Sequence[str], **changes: Any) -> Session:
+        """`changes` go to `export_again`."""
         # With the variance a graph would cost more than the plain model that it stands for.
         names = sorted(set(outputs) - {"variance"})
-        out = self.folder / f"bundle-{key_of(self.key, method, size, names, average)}"
+        out = self.folder / f"bundle-{key_of(self.key, method, size, names, changes)}"
         try:
             if not (out / MANIFEST_NAME).is_file():
-                self._export(method, size, names, average, out)
+                self._export(method, size, out, outputs=names, **changes)
             made = Bundle(out)
             if self.backend.runs_engines:
                 targets = resolve_targets(precision=self.precision, device=self.placement.gpu or 0)
@@ -146,20 +155,18 @@ class Opener:
             raise CannotMake(str(error)) from error
         return self._session(made, method.k)
 
-    def _export(
-        self, method: Method, size: Size, outputs: Sequence[str], average: DepthAverage | None, out: Path
-    ) -> None:
+    def _export(self, method: Method, size: Size, out: Path, **changes: Any) -> None:
         require_exporter("Making a graph that the bundle lacks")
         self.progress(f"Exporting {method.graph_name} at {format_size(size)} from the bundle's source")
         from phasebake.exporter.method.variant import phase_set
         from phasebake.exporter.replay import export_again
 
         patch = self.bundle.manifest.model.patch_size
-        phases = self._graph(method.k).phases if average else phase_set(method.k, patch)
+        phases = self._graph(method.k).phases if "depth_average" in changes else phase_set(method.k, patch)
         # The backend may run the graph in another precision than its file's.
         like = next(graph for graph in self.bundle.manifest.graphs if graph.path == self.usual_graph.path)
-        changes = {"phases": phases, "size": size, "scale": method.scale, "refine": method.refine}
+        changes |= {"phases": phases, "size": size, "scale": method.scale, "refine": method.refine}
         # Calibrated on stock photos alone, it would lose to the bundle unfairly.
         if PRECISIONS[like.precision].quantized:
             changes |= {"images": self.subject.scorer.images, "store_images": False}
-        export_again(self.bundle, like, out, average, outputs=outputs, **changes)
+        export_again(self.bundle, like, out, **changes)

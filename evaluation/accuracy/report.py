@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from phasebake.runtime.base.pixels import RGB
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Record, Task
 
@@ -35,6 +36,10 @@ class MethodScores(Record):
     where: str
     precision: str
     size: Size
+    frame: Size | None = None
+    """The graph takes frames of this size, so its latency is a whole frame's."""
+    pixels: str = RGB.name
+    yuv: str | None = None
     scores: dict[str, float | None]
     change: dict[str, Difference]
     """Against the first bundle's plain K=1, on the same backend."""

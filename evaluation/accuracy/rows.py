@@ -90,6 +90,8 @@ class MethodRow:
         """Its milliseconds, and their ratio to the baseline's, with which it is timed in turn."""
         if self.opener.emulated:  # its time says nothing of any hardware
             return None, None
+        if baseline and baseline.opener.usual_graph.frame != self.opener.usual_graph.frame:
+            baseline = None  # the two times cover different work
         self._say("timing")
         with ExitStack() as stack:
             sessions = [stack.enter_context(closing(self.opener.open(self.kind, self.method, size)))]
@@ -136,6 +138,7 @@ def table_of(
                     where=where,
                     precision=opener.precision,
                     size=size,
+                    **opener.usual_graph.model_dump(include={"frame", "pixels", "yuv"}),
                     scores=scorer.scores(statistics),
                     change=scorer.changes(statistics, scored.get(plain)),
                     change_from_phases=scorer.changes(statistics, against),

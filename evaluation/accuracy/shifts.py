@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from phasebake.runtime.backends.session import Session
-from phasebake.runtime.bundle.manifest import Phase
+from phasebake.runtime.bundle.manifest import Graph, Phase
+from phasebake.runtime.geometry.framing import Framing
 from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample
+from phasebake.runtime.images.frames import Frame
 
 INTEGER_STEP = 4
 
@@ -62,6 +64,24 @@ class ShiftedSession(Session):
 
     def close(self) -> None:
         self._single.close()
+
+
+class HostFramedSession(Session):
+    """Stands for a graph that takes a camera's frames. Shifts act on what its ViT sees, and not on those."""
+
+    def __init__(self, inner: Session, graph: Graph, stride: int) -> None:
+        self._inner, self._framing = inner, Framing(graph.input_size, graph.size, stride)
+        self.backend, self.graph = inner.backend, graph
+        self.identity, self.where = inner.identity, inner.where
+
+    def run(self, images: np.ndarray, outputs: Sequence[str]) -> dict[str, np.ndarray]:
+        seen = np.stack([self._framing.apply(Frame.of(image, self.graph.form)) for image in images])
+        maps = self._inner.run(seen, list({"dense", *outputs}))
+        each = [self._framing.restore({n: maps[n][slot] for n in maps}, outputs) for slot in range(len(seen))]
+        return {name: np.stack([one[name] for one in each]) for name in outputs}
+
+    def close(self) -> None:
+        self._inner.close()
 
 
 def _moved_back(shift: int, side: int, samples: int) -> Axis:

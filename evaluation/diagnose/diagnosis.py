@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from phasebake.common.progress import Progress, no_progress
+from phasebake.exporter.calibration import as_seen
 from phasebake.exporter.method.reference import aligned_maps, at_stride, labels_of
 from phasebake.exporter.method.refinement import Refinement
 from phasebake.exporter.method.variant import UNSHIFTED, ZOOM, Variant, phase_set
@@ -60,24 +61,31 @@ def diagnose(
     if k < 2 or k not in (2, 4, 8, 16, *bundle.ks):
         raise InputError(f"--k must be 2, 4, 8 or 16, so that there are phases to compare; got {k}.")
     pixels = load_image(image, bundle.bit_depth)
-    framing = Framing(pixels.shape[:2], nearest_size(pixels.shape[:2], bundle.sizes), stride)
-    held = Variant.of_graph(
-        bundle, bundle.exact_graph(k if k in bundle.ks else bundle.default_k, framing.graph)
-    )
+    size = nearest_size(pixels.shape[:2], bundle.sizes)
+    held = Variant.of_graph(bundle, bundle.exact_graph(k if k in bundle.ks else bundle.default_k, size))
+    seen, shown = _as_the_vit_sees(pixels, held)
     variant = held.plain(phases=held.phases if k in bundle.ks else phase_set(k, info.patch_size), refine=None)
 
     progress("Loading the model")
-    model, batch = model_of(bundle), torch.tensor(framing.apply(pixels)[None])
+    model, batch = model_of(bundle), torch.tensor(seen[None])
     progress(f"Running K=1 and {k} phases")
     single = model.reference(batch, variant.plain(phases=UNSHIFTED))["dense"][0]
     mean, variance, disagreement = _compare_phases(model, batch, variant)
-    height, width = output_size(framing.scaled, stride)
+    height, width = output_size(shown, stride)
     maps = (one[..., :height, :width].numpy() for one in (single, mean, variance, disagreement))
     refined = None
     if held.refine:
         progress("Refining")
         refined = _refine(model, batch, held.plain(), (height, width))
-    return Diagnosis(info, k, framing.scale(pixels), *maps, refined=refined)
+    return Diagnosis(info, k, seen[: shown[0], : shown[1]], *maps, refined=refined)
+
+
+def _as_the_vit_sees(pixels: np.ndarray, variant: Variant) -> tuple[np.ndarray, Size]:
+    """RGB of the variant's size, by way of the graph's own input, and how much of it is not padding."""
+    inner = variant.framing
+    outer = Framing(pixels.shape[:2], inner.image, 1)
+    height, width = (max(1, round(outer.scaled[a] * inner.scaled[a] / inner.image[a])) for a in (0, 1))
+    return as_seen(outer.apply(pixels, variant.form)[None], variant)[0], (height, width)
 
 
 def _refine(model: DenseModel, image: Tensor, variant: Variant, shown: Size) -> Refined:
