@@ -1,13 +1,17 @@
 """The table and the few lines that `tune` ends with."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from phasebake.evaluation.accuracy.report import SCORES, change_text, milliseconds_text, score_text
+from phasebake.runtime.base.pixels import RGB, PixelForm
 from phasebake.runtime.base.sizes import format_size
-from phasebake.training.tuning.report import TuneReport
+from phasebake.training.tuning.report import FrameTimes, TuneReport
 
 from .output import print_table
+
+_PATHS = {"host": "on the host", "baked": "in the graph"}
 
 
 def print_tuned(report: TuneReport, out: Path, where: list[str]) -> None:
@@ -38,4 +42,17 @@ def print_tuned(report: TuneReport, out: Path, where: list[str]) -> None:
         print(f"Left out {what}: {reason}")
     print(f"Wrote {out}: {chosen.name}, in {chosen.arithmetic}. It agrees with PyTorch.")
     print(f"It takes {milliseconds_text(chosen.latency_ms)} here, of {report.max_latency_ms:g} ms allowed.")
+    if report.frame:
+        print(*_frame_lines(report.frame), sep="\n")
+    else:
+        print("That is the graph alone. --frame HxW counts a camera's frame, in and out, too.")
     print(f"To try it: {shlex.join(['phasebake', 'predict', str(out), 'PHOTO', '--out', 'results', *where])}")
+
+
+def _frame_lines(frame: FrameTimes) -> Iterator[str]:
+    form, outputs = PixelForm(frame.pixels, frame.yuv), " and ".join(frame.outputs)
+    yield f"That is from a {format_size(frame.size)} frame in {form} to its {outputs} at that size."
+    times = (f"{_PATHS[path]} it takes {ms:.1f} ms" for path, ms in frame.path_ms.items())
+    yield f"The {frame.path} path won: with the frame scaled {', and '.join(times)}."
+    keywords = f', pixels="{form.name}"' * (form != RGB) + f', yuv="{form.yuv}"' * bool(form.yuv)
+    yield f"From Python: predictor(frame{keywords}).{frame.outputs[-1]}"

@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from phasebake.runtime.base.files import StrPath
+from phasebake.runtime.base.pixels import PixelForm
 from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle.manifest import Labelling
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.images.bit_depth import WHOLE
+from phasebake.runtime.images.frames import Frame
 from phasebake.runtime.images.loading import load_image
 
 from .census import Census
@@ -28,6 +30,7 @@ from .remembering import remember, remembered_voids
 logger = logging.getLogger("phasebake")
 
 _CLASSES_SHOWN = 20
+_GREY = PixelForm("grey")
 # EXIF orientations.
 _KEEPING_SIDES, _SWAPPING_SIDES = (2, 3, 4), (5, 6, 7, 8)
 
@@ -46,6 +49,8 @@ class LabelledImages(ABC):
     void_share: float
     bit_depth: int | None = None
     """Of 16-bit images. Checking the labels does not need it."""
+    grey = False
+    """The images are given as a grey camera would see them."""
 
     def __init__(self, layout: Layout, *settings: object) -> None:
         self.layout, self.pairs = layout.name, layout.pairs
@@ -62,6 +67,8 @@ class LabelledImages(ABC):
         pair = self.pairs[index]
         image, target = load_image(pair.image, self.bit_depth), self.read_target(pair)
         _check_same_size(pair, image, target)
+        if self.grey:
+            image = Frame.encode(image, _GREY).packed(_GREY).repeat(3, axis=2)
         return Example(image, target)
 
     @abstractmethod

@@ -7,6 +7,7 @@ import typer
 from phasebake.common.progress import no_progress
 from phasebake.runtime.backends.registry import AUTO
 from phasebake.runtime.base.extras import require_exporter
+from phasebake.runtime.base.pixels import UINT8_NHWC
 from phasebake.runtime.errors import InputError
 
 from .. import output
@@ -25,6 +26,7 @@ from ..options import (
     LayoutOption,
     SeedOption,
     ThreadsOption,
+    YuvOption,
 )
 
 
@@ -46,6 +48,15 @@ def command(
         str | None,
         typer.Option(help="The bundle's input, as HEIGHTxWIDTH.", show_default="the images' median"),
     ] = None,
+    frame: Annotated[
+        str | None,
+        typer.Option(metavar="HxW", help="Hold the budget to a whole camera frame of this size, in and out."),
+    ] = None,
+    input: Annotated[
+        str,
+        typer.Option(help="The frame's form: bgr, rgba, bgra, grey, nv12 or yuyv.", show_default="RGB"),
+    ] = UINT8_NHWC,
+    yuv: YuvOption = None,
     depth_range: HeadRangeOption = None,
     depth_scale: DepthScaleOption = None,
     precision: Annotated[
@@ -53,6 +64,12 @@ def command(
         typer.Option(help="Those to try, such as fp32,int8.", show_default="those that are fast here"),
     ] = None,
     outputs: Annotated[str | None, typer.Option(help="Among dense and labels.")] = None,
+    store_images: Annotated[
+        bool,
+        typer.Option(
+            "--store-images", help="Keep up to 4 of the --images in the bundle, to check its engines on."
+        ),
+    ] = False,
     hold_out: Annotated[
         float, typer.Option(help="The share of the images that scores the candidates.")
     ] = 0.25,

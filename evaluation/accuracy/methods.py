@@ -34,11 +34,12 @@ class Method:
         return self.scale**2 * (self.k + (self.refine or 0))
 
 
+def noise_entrant(session: Session, outputs: Sequence[str]) -> Entrant:
+    """A graph's time does not depend on what it is shown."""
+    held = session.graph.output_names  # another bundle's graph may lack the output that is scored
+    noise = np.random.default_rng(0).integers(0, 256, session.graph.images_shape, np.uint8)
+    return Entrant(session, noise, [name for name in outputs if name in held] or held[:1])
+
+
 def time_sessions(sessions: Sequence[Session], *outputs: str, rounds: int = TIMING_ROUNDS) -> list[Timing]:
-    """As `bench` does, on noise: a ViT's time does not depend on what it is shown."""
-    random, entrants = np.random.default_rng(0), []
-    for session in sessions:
-        held = session.graph.output_names  # another bundle's graph may lack the output that is scored
-        noise = random.integers(0, 256, session.graph.images_shape, np.uint8)
-        entrants.append(Entrant(session, noise, [name for name in outputs if name in held] or held[:1]))
-    return time_in_turn(entrants, rounds)
+    return time_in_turn([noise_entrant(session, outputs) for session in sessions], rounds)

@@ -71,7 +71,7 @@ class PixelScorer(Scorer):
         self.data, self.count, self.layout = data, len(data), data.layout
         self.images, self.void_share = [pair.image for pair in data.pairs], data.void_share
         files = (path for pair in data.pairs for path in pair)
-        self.key = _key(files, data.settings, data.bit_depth, *settings)
+        self.key = _key(files, data.settings, data.bit_depth, data.grey, *settings)
 
     def statistics(self, predictor: Predictor, indices: Sequence[int] | None = None) -> Iterator[np.ndarray]:
         name, batch = self.output(predictor.outputs), predictor.selection.session.graph.batch

@@ -27,6 +27,14 @@ def test_k1_and_k4_are_the_bundles_own(segmentation_bundle):
     assert {0, 0.25, 0.5} <= set(np.unique(found.disagreement)) <= {0, 0.25, 0.5, 0.75, 1}
 
 
+def test_a_frame_bundle_is_shown_what_its_graph_sees(frame_bundle):
+    image = tiny.photo((51, 70))
+    found = diagnose(Bundle(frame_bundle), image)
+    assert found.image.shape == (51, 70, 3)
+    dense = Predictor.load(frame_bundle, backend="ort-cpu")(image).dense
+    assert relative_l2(found.mean, dense) < 0.02
+
+
 def test_refinement_changes_the_map_only_where_its_tokens_are_shown(refined_bundle):
     image = tiny.photo(SIZE)
     found = diagnose(Bundle(refined_bundle), image)

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 from sklearn.metrics import jaccard_score
 
+from phasebake.cli.eval_summary import print_accuracy
 from phasebake.data.datasets import DepthData
 from phasebake.evaluation.accuracy import rows as rows_module
 from phasebake.evaluation.accuracy.evaluate import evaluate
@@ -85,6 +86,24 @@ def test_several_bundles_and_sizes_share_a_table_and_a_baseline(
         ((sized, "--size", "60x90,64x64"), "has no size 64x64"),
     ]:
         assert message in cli("eval", segmentation_bundle, *others, *data).err
+
+
+@pytest.mark.slow
+def test_a_frame_bundle_and_its_shifts_score_as_the_plain_ones_and_its_time_stands_apart(
+    segmentation_bundle, frame_bundle, tmp_path, capsys
+):
+    data = write_scenes(tmp_path, 2, size=(126, 224))
+    given = LabelOptions(data / "images", data / "labels")
+    subjects = subjects_of([Bundle(segmentation_bundle), Bundle(frame_bundle)], given)
+    report = evaluate(subjects, controls=["integer-shifts"], backend="ort-cpu")
+    _, *plain, own, shifted = report.rows
+    for row, like in zip((own, shifted), plain, strict=True):
+        assert row.scores["miou"] == pytest.approx(like.scores["miou"], abs=0.5)  # NV12 halves the chroma
+        assert (row.frame, row.pixels, row.latency_ms) == ((126, 224), "nv12", like.latency_ms)
+        assert like.relative_latency and row.relative_latency is None
+    print_accuracy(report)
+    said = " ".join(capsys.readouterr().out.split())
+    assert said.count("126x224 frame in nv12 (bt709)") == said.count("timed without scaling") == 1
 
 
 def test_the_fp16_graph_is_scored_in_its_own_arithmetic_and_not_timed(cli, segmentation_bundle, scenes):

@@ -3,7 +3,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from phasebake.evaluation.accuracy.shifts import ShiftedSession, integer_shifts, random_shifts
+from phasebake.evaluation.accuracy.shifts import (
+    HostFramedSession,
+    ShiftedSession,
+    integer_shifts,
+    random_shifts,
+)
+from phasebake.runtime import Predictor
+from phasebake.runtime.verify.agreement import relative_l2
+from phasebake.runtime.verify.first_load import stored_reference
 
 SIZE = (24, 32)
 
@@ -34,6 +42,15 @@ def test_each_shift_is_undone(shifts, stride):
     expected = single.run(images, ["dense"])["dense"]
     np.testing.assert_allclose(outputs["dense"], expected, atol=1e-3)
     np.testing.assert_array_equal(outputs["labels"], expected.argmax(axis=1))
+
+
+def test_the_frame_around_the_shifts_is_that_of_the_baked_graph(segmenter, frame_bundle):
+    with Predictor.load(frame_bundle, backend="ort-cpu") as baked:
+        frames, names = stored_reference(baked.bundle, baked.graph)[0][:1], ["dense", "labels"]
+        theirs = baked.selection.session.run(frames, names)
+    ours = HostFramedSession(segmenter.selection.session, baked.graph, 1).run(frames, names)
+    assert relative_l2(ours["dense"], theirs["dense"]) < 0.005
+    assert np.mean(ours["labels"] == theirs["labels"]) > 0.995
 
 
 def test_the_shifts_are_those_that_the_docs_define():

@@ -1,7 +1,8 @@
 """The slow steps of a search: score a candidate, or export it and time it where it would run."""
 
+import logging
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,13 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from phasebake.common.progress import Progress
-from phasebake.evaluation.accuracy.methods import time_sessions
+from phasebake.evaluation.bench.timing import Entrant, Timing, time_in_turn
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.base.scratch import scratch_path
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import MANIFEST_NAME
 from phasebake.runtime.bundle.precisions import PRECISIONS
+from phasebake.runtime.errors import PhasebakeError
 from phasebake.runtime.machine.cpu import cpu_name
 from phasebake.runtime.predictor import Predictor
 from phasebake.runtime.selection import Selection
@@ -23,7 +25,10 @@ from phasebake.runtime.selection import Selection
 from .candidates import ExportCandidate
 from .machine import Machine
 from .timings import GraphTime, Pace
-from .workbench import Workbench
+from .workbench import Weights, Workbench
+from .workload import FramePath, Workload
+
+logger = logging.getLogger("phasebake")
 
 TIMING_ROUNDS = 9
 
@@ -48,14 +53,25 @@ class Laboratory:
 
     bench: Workbench
     machine: Machine
+    workload: Workload
     plain: ExportCandidate
     stages: Stages
     finished: Path
-    """Where a finished bundle waits, until it is known to keep to the budget."""
+    """Where each path's finished bundle waits, until it is known to keep to the budget."""
     pace: Pace = field(default_factory=Pace)
+    path: FramePath = "host"
+    """The one that the search times."""
+    path_ms: dict[FramePath, float] = field(default_factory=dict)
+    """At the last timing."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why a path is not among those."""
     baseline: Session = field(init=False)
     """The plain model's. Its backend runs every other graph."""
     _baseline_bundle: Bundle = field(init=False)
+
+    @property
+    def faster_path(self) -> FramePath:
+        return min(self.path_ms, key=self.path_ms.__getitem__)
 
     def settle_layers(self, choices: Iterable[int]) -> int:
         """How many blocks every head reads. More take no time to speak of, so the better score decides."""
@@ -68,12 +84,23 @@ class Laboratory:
         bench.head_options = replace(bench.head_options, layers=max(sorted(merits), key=merits.__getitem__))
         return bench.head_options.layers
 
+    def settle_path(self, small: ExportCandidate) -> None:
+        """A frame adds the same to every candidate, and that shows best beside a small one."""
+        self.stages.begin(f"Exporting and timing {small.name}, on the host's path and baked")
+        weights = self.bench.weights(self.plain)
+        with scratch_path(self.bench.cache.folder, folder=True) as scratch, ExitStack() as stack:
+            self._race(self._on_each_path(small, weights, self.machine.backend, stack, scratch))
+        self.path = self.faster_path
+
     def open_baseline(self, stack: ExitStack) -> None:
         self.stages.begin(f"Opening the plain model, {self.plain.name}")
         bench, weights = self.bench, self.bench.weights(self.plain)
-        folder = bench.path("baseline-{}", self.plain, weights.digests, bench.outputs, bench.split)
+        options = self.workload.paths[self.path]
+        folder = bench.path("baseline-{}", self.plain, weights.digests, options, bench.split)
         is_kept = (folder / MANIFEST_NAME).is_file()
-        self._baseline_bundle = Bundle(folder) if is_kept else bench.export(self.plain, weights, folder)
+        self._baseline_bundle = (
+            Bundle(folder) if is_kept else bench.export(self.plain, weights, folder, **options)
+        )
         selection = self.machine.open(
             self._baseline_bundle, self.machine.backend, bench.cache.folder / "compiled"
         )
@@ -89,7 +116,8 @@ class Laboratory:
         self.stages.begin(f"Exporting and timing {candidate.name} in {candidate.precision}")
         bench, weights = self.bench, self.bench.weights(trained_as)
         where = platform.node(), cpu_name(), self.baseline.identity, self._baseline_bundle.root.name
-        path, stored = bench.path("timing-{}.json", where, candidate, weights.digests), None
+        what = candidate, weights.digests, self.workload.camera, self.workload.outputs
+        path, stored = bench.path("timing-{}.json", where, what), None
         with suppress(OSError, ValueError):
             stored = GraphTime.model_validate_json(path.read_bytes())
         if candidate == trained_as == self.plain:
@@ -98,7 +126,9 @@ class Laboratory:
             return stored
         else:
             with scratch_path(bench.cache.folder, folder=True) as scratch:
-                bundle = bench.export(candidate, weights, scratch / "bundle")
+                bundle = bench.export(
+                    candidate, weights, scratch / "bundle", **self.workload.paths[self.path]
+                )
                 with closing(self.machine.open(bundle, self.baseline.backend, scratch).session) as session:
                     timed = self._measure(bundle, session, stored)
         write_atomic(path, timed.model_dump_json())
@@ -109,18 +139,50 @@ class Laboratory:
             self.stages.begin(f"Training {candidate.name} again, with the held-out images too")
         weights = self.bench.weights(candidate, final=True)
         self.stages.begin(f"Exporting, validating and timing {candidate.name} in {candidate.precision}")
-        bundle = self.bench.export(candidate, weights, self.finished, final=True)
-        # Its engine or compiled model is kept where `predict` will look for it.
-        with closing(self.machine.open(bundle, self.baseline.backend, None).session) as session:
-            return self._time(session)
+        with ExitStack() as stack:
+            return self._time(self._on_each_path(candidate, weights, self.baseline.backend, stack))
 
-    def _time(self, session: Session) -> GraphTime:
-        sessions = [session] if session is self.baseline else [session, self.baseline]
+    def _on_each_path(
+        self,
+        candidate: ExportCandidate,
+        weights: Weights,
+        backend: str,
+        stack: ExitStack,
+        scratch: Path | None = None,
+    ) -> dict[FramePath, Entrant]:
+        """With no `scratch` they are final, and what is compiled is kept where `predict` will look for it."""
+        entrants: dict[FramePath, Entrant] = {}
+        self.left_out = {}
+        for path, options in self.workload.paths.items():
+            try:
+                out = (scratch or self.finished) / path
+                bundle = self.bench.export(candidate, weights, out, final=not scratch, **options)
+                session = stack.enter_context(closing(self.machine.open(bundle, backend, scratch).session))
+            except PhasebakeError as error:
+                if not entrants:  # the baked graph holds the host's, and would fare no better
+                    raise
+                self.left_out[f"the {path} path"] = str(error)
+                # Said now too, since it may be why nothing fits, and then there is no report.
+                logger.warning("%s cannot be had on the %s path: %s", candidate.name, path, error)
+            else:
+                entrants[path], backend = self.workload.entrant(bundle, session), session.backend
+        return entrants
+
+    def _race(self, entrants: Mapping[FramePath, Entrant], *others: Entrant) -> tuple[Timing, Timing]:
+        """The faster path's timing, and the last of all."""
+        self.stages("timing")
+        timings = time_in_turn([*entrants.values(), *others], TIMING_ROUNDS)
+        by_path = dict(zip(entrants, timings, strict=False))
+        self.path_ms = {path: timing.median for path, timing in by_path.items()}
+        return by_path[self.faster_path], timings[-1]
+
+    def _time(self, entrants: Mapping[FramePath, Entrant]) -> GraphTime:
+        is_baseline = any(one.session is self.baseline for one in entrants.values())
+        others = [] if is_baseline else [self.workload.entrant(self._baseline_bundle, self.baseline)]
 
         def measure() -> GraphTime:
-            self.stages("timing")
-            timings = time_sessions(sessions, *self.bench.outputs, rounds=TIMING_ROUNDS)
-            own, plain, arithmetic = timings[0], timings[-1], session.graph.precision
+            own, plain = self._race(entrants, *others)
+            arithmetic = entrants[self.faster_path].session.graph.precision
             return GraphTime(
                 ms=own.median, baseline_ms=plain.median, ratio=own.ratio_to(plain), arithmetic=arithmetic
             )
@@ -128,7 +190,7 @@ class Laboratory:
         return self.pace.time(measure)
 
     def _measure(self, bundle: Bundle, session: Session, stored: GraphTime | None) -> GraphTime:
-        timed = self._time(session)
+        timed = self._time({self.path: self.workload.entrant(bundle, session)})
         if not PRECISIONS[timed.arithmetic].quantized:
             return timed
         if stored:

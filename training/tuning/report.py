@@ -6,6 +6,8 @@ from phasebake.evaluation.metrics import Difference
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Record, Task
 
+from .workload import FramePath
+
 
 class TunedRow(Record):
     name: str
@@ -35,9 +37,24 @@ class PlainTimes(Record):
     spread_changes_choice: bool
 
 
+class FrameTimes(Record):
+    size: Size
+    pixels: str
+    yuv: str | None
+    outputs: tuple[str, ...]
+    """Those that are made at the frame's size within the time."""
+    path: FramePath
+    """The bundle's."""
+    path_ms: dict[FramePath, float]
+    """The choice's time on each path that could be had."""
+    searched_on: FramePath
+    """The path of every other latency in the report."""
+
+
 class TuneReport(Record):
     format: Literal["phasebake-tune"] = "phasebake-tune"
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 2
+    """3 with a `frame`, since every latency then means another thing."""
     task: Task
     bundle: str
     size: Size
@@ -55,6 +72,7 @@ class TuneReport(Record):
     """The reason for each precision or candidate that was dropped."""
     plain: PlainTimes | None = None
     """Format 1 lacks it."""
+    frame: FrameTimes | None = None
 
     @property
     def chosen(self) -> TunedRow:

@@ -4,6 +4,7 @@ import math
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -20,25 +21,27 @@ from phasebake.exporter.model.sources import check_head_file
 from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.base.extras import require
 from phasebake.runtime.base.files import StrPath
+from phasebake.runtime.base.pixels import UINT8_NHWC
 from phasebake.runtime.base.scratch import scratch_path
-from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.base.sizes import Size, SizeLike
 from phasebake.runtime.errors import InputError
 
 from ..cache import ActivationCache
-from ..data import DataOptions, held_out_scorer, labelled_indices, own_size
+from ..data import DataOptions, held_out_scorer, labelled_indices
 from ..heads.linear import HeadOptions
 from ..options import choose_device, read_one_size
 from ..recipes import RecipeChanges
 from ..split import HeldOutSplit, split_in_runs
-from .candidates import ExportCandidate
+from .candidates import LEAST_SAMPLED_SCALE, ExportCandidate
 from .costs import Costs, work_of
 from .delivery import deliver
 from .laboratory import Laboratory, Stages
 from .machine import Machine
-from .report import PlainTimes, TunedRow, TuneReport
+from .report import FrameTimes, PlainTimes, TunedRow, TuneReport
 from .search import Search
 from .work_folder import work_folder
 from .workbench import Workbench
+from .workload import Workload, read_camera, search_size
 
 MOST_LAYERS = 4
 LEAST_IMAGES = 4
@@ -56,6 +59,9 @@ def tune(
     max_latency_ms: float,
     head: StrPath | None = None,
     size: str | Size | None = None,
+    frame: SizeLike | None = None,
+    input: str = UINT8_NHWC,
+    yuv: str | None = None,
     ignore_index: int | None = None,
     classes: StrPath | None = None,
     layout: str = "auto",
@@ -64,6 +70,7 @@ def tune(
     depth_scale: float | None = None,
     precision: str | Sequence[str] | None = None,
     outputs: str | Sequence[str] | None = None,
+    store_images: bool = False,
     hold_out: float = 0.25,
     layers: int | None = None,
     steps: int | None = None,
@@ -84,7 +91,7 @@ def tune(
         raise InputError("Give --task segmentation or --task depth, or a --head.")
     if head is not None and layers is not None:
         raise InputError("--layers shapes the head that `tune` fits, so it cannot go with --head.")
-    changes = RecipeChanges(steps, seed)
+    changes, camera = RecipeChanges(steps, seed), read_camera(frame, input, yuv)
     check_head_file(head)
     require("cpu", "Validating an export", "onnxruntime")
     given_size, where = read_one_size("tune", size), choose_device(device)
@@ -103,22 +110,25 @@ def tune(
     option_values.check_count("--layers", layers, model.depth)
     given = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth)
     data = _read_data(given, model, task, given_head, metres)
+    data.grey = camera is not None and camera.form.name == "grey"
     found_task = "depth" if isinstance(data, DepthData) else "segmentation"
-    names, scorer = option_values.read_outputs(outputs, found_task), held_out_scorer(data)
-    if "variance" in names:
+    workload, scorer = Workload(found_task, outputs, camera, data, store_images), held_out_scorer(data)
+    if "variance" in workload.outputs:
         raise InputError("The variance output cannot go with refinement or a lattice, which `tune` tries.")
-    split, size = split_for_search(labelled_indices(data), hold_out), given_size or own_size(data)
+    split, size = split_for_search(labelled_indices(data), hold_out), search_size(data, given_size, camera)
     plain = ExportCandidate(precision=first_precision)
     plain.variant(size, model.patch)  # refuses too small a size
     work, refinable = cache(lambda candidate: _work(candidate, size, model)), found_task == "segmentation"
 
     with work_folder(kept, keep=work_dir is not None) as folder, ExitStack() as stack:
         activations, heads = ActivationCache(folder, model, where, "--work-dir"), HeadOptions(size, metres)
-        bench = Workbench(model, given_head, heads, changes, size, names, scorer, split, activations, stages)
-        finished = stack.enter_context(scratch_path(folder, folder=True)) / "bundle"
-        laboratory = Laboratory(bench, machine, plain, stages, finished)
+        bench = Workbench(model, given_head, heads, changes, size, scorer, split, activations, stages)
+        finished = stack.enter_context(scratch_path(folder, folder=True))
+        laboratory = Laboratory(bench, machine, workload, plain, stages, finished)
         if not given_head:
             layers = laboratory.settle_layers({layers} if layers else {1, min(MOST_LAYERS, model.depth)})
+        if camera:
+            laboratory.settle_path(min(plain, replace(plain, scale=LEAST_SAMPLED_SCALE), key=work))
         laboratory.open_baseline(stack)
         session, pace = laboratory.baseline, laboratory.pace
 
@@ -128,8 +138,9 @@ def tune(
 
         search, chosen = deliver(new_search)
         with staged(destination) as staging:
-            shutil.copytree(finished, staging, dirs_exist_ok=True)
+            shutil.copytree(finished / laboratory.faster_path, staging, dirs_exist_ok=True)
     return TuneReport(
+        format_version=3 if camera else 2,
         task=found_task,
         bundle=str(destination),
         size=size,
@@ -141,12 +152,27 @@ def tune(
         images=len(data),
         held_out=tuple(str(data.pairs[index].image) for index in split.held_out),
         rows=tuple(_row(search, one, chosen) for one in sorted(search.statistics, key=search.costs.ms)),
-        left_out=left_out | search.left_out,
+        left_out=left_out | search.left_out | laboratory.left_out,
         plain=PlainTimes(
             timings_ms=tuple(pace.seen_ms),
             chosen_for_ms=pace.ms,
             spread_changes_choice=search.spread_changes(chosen),
         ),
+        frame=_frame_times(laboratory),
+    )
+
+
+def _frame_times(laboratory: Laboratory) -> FrameTimes | None:
+    if not (camera := laboratory.workload.camera):
+        return None
+    return FrameTimes(
+        size=camera.size,
+        pixels=camera.form.name,
+        yuv=camera.form.yuv,
+        outputs=laboratory.workload.outputs,
+        path=laboratory.faster_path,
+        path_ms=laboratory.path_ms,
+        searched_on=laboratory.path,
     )
 
 

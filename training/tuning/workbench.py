@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,6 @@ class Workbench:
     head_options: HeadOptions
     changes: RecipeChanges
     size: Size
-    outputs: Sequence[str]
     scorer: PixelScorer
     split: HeldOutSplit
     cache: ActivationCache
@@ -99,7 +98,9 @@ class Workbench:
             np.save(partial, statistics)
         return statistics
 
-    def export(self, candidate: ExportCandidate, weights: Weights, out: Path, final: bool = False) -> Bundle:
+    def export(
+        self, candidate: ExportCandidate, weights: Weights, out: Path, final: bool = False, **options: Any
+    ) -> Bundle:
         """One photo will do for a graph that is only timed, unless it is scored as well."""
         photos = CALIBRATION_PHOTOS if final or PRECISIONS[candidate.precision].quantized else 1
         exported = export(
@@ -110,12 +111,12 @@ class Workbench:
             refine=candidate.refine,
             precision=candidate.precision,
             size=self.size,
-            outputs=self.outputs,
-            images=[self.scorer.images[index] for index in spread(self.split.training, photos)],
+            images=[self.scorer.data[index].image for index in spread(self.split.training, photos)],
             bit_depth=self.scorer.data.bit_depth,
             out=out,
             engines=False,
             progress=self.progress,
+            **options,
         )
         return Bundle(exported)
 

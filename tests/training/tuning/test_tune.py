@@ -9,7 +9,10 @@ import torch
 from filelock import FileLock
 from PIL import Image
 
+from phasebake.cli.tune_summary import print_tuned
+from phasebake.data.datasets import DepthData
 from phasebake.evaluation.accuracy.subjects import make_scorer
+from phasebake.evaluation.bench.frames import Camera
 from phasebake.exporter.families.registry import load_backbone
 from phasebake.exporter.model.heads.head_file import read_safetensors
 from phasebake.runtime import Predictor
@@ -27,6 +30,7 @@ from phasebake.training.tuning.candidates import ExportCandidate
 from phasebake.training.tuning.machine import Machine
 from phasebake.training.tuning.report import TuneReport
 from phasebake.training.tuning.workbench import Workbench
+from phasebake.training.tuning.workload import Workload, search_size
 from tests.exporter.test_shipping import leaks
 from tests.support.machine import tokens
 from tests.support.scenes import SIZE, save, write_scenes
@@ -99,12 +103,8 @@ def test_a_candidates_scores_are_those_of_its_graph(task, candidate, tiny_backbo
     given = DataOptions(scenes / "images", scenes / ("labels" if task == "segmentation" else "depth"))
     backbone, scorer = load_backbone(tiny_backbone), held_out_scorer(given.for_new_head(task, None))
     cache, split = ActivationCache(tmp_path, backbone, torch.device("cpu")), split_in_runs(range(6), 2)
-    options, changes, outputs = (
-        HeadOptions(SIZE, layers=2),
-        RecipeChanges(10),
-        ["dense", "labels"][: 1 + (task != "depth")],
-    )
-    bench = Workbench(backbone, None, options, changes, SIZE, outputs, scorer, split, cache, print)
+    options, changes = HeadOptions(SIZE, layers=2), RecipeChanges(10)
+    bench = Workbench(backbone, None, options, changes, SIZE, scorer, split, cache, print)
     bundle = bench.export(candidate, bench.weights(candidate), tmp_path / "bundle")
     with Predictor.load(bundle, backend="ort-cpu") as predictor:
         of_graph = np.stack(list(make_scorer(bundle, given).statistics(predictor, split.held_out)))
@@ -139,7 +139,9 @@ def test_a_given_head_is_kept_int8_is_scored_by_its_graph_and_old_timings_lapse(
 
 
 @pytest.mark.slow
-def test_odd_images_decide_nothing_and_a_failed_build_is_reported(cli, machine, tiny_backbone, tmp_path):
+def test_frames_fit_only_baked_odd_images_decide_nothing_and_a_failed_build_is_reported(
+    cli, machine, tiny_backbone, tmp_path, capsys
+):
     data = write_scenes(write_scenes(tmp_path / "data", 6, size=(56, 84)), 1, size=(28, 42))
     for index in (2, 3):
         save(data / f"labels/{index}.png", np.full((56, 84), 255, np.uint8))
@@ -147,15 +149,17 @@ def test_odd_images_decide_nothing_and_a_failed_build_is_reported(cli, machine, 
         save(path, np.asarray(Image.open(path).convert("L")).astype(np.uint16) * 16)
 
     def fail_once(graph, placement):
-        if placement.cache_dir and graph.scale != 1:
+        if placement.cache_dir and graph.scale not in (0.5, 1):
             machine.on_load = lambda *_: None
             raise PhasebakeError("TensorRT could not build it.")
 
     machine.on_load = fail_once
+    machine.ms = lambda graph, _: tokens(graph) + 20 * (not graph.frame)  # as beside a GPU
     report = cli(
         *("tune", "--backbone", tiny_backbone, "--task", "segmentation", "--layers", 1, *QUICK, "--json"),
         *("--images", data / "images", "--labels", data / "labels", "--bit-depth", 12),
-        *("--max-latency-ms", 5, "--out", tmp_path / "tuned"),
+        *("--max-latency-ms", 5, "--out", tmp_path / "tuned", "--frame", "112x168", "--input", "grey"),
+        *("--outputs", "dense,labels"),  # labels alone are refused where a few tokens give them no edges
     ).json
     assert report["size"] == [56, 84]
     assert [Path(name).stem for name in report["held_out"]] == ["1", "4"]
@@ -165,6 +169,34 @@ def test_odd_images_decide_nothing_and_a_failed_build_is_reported(cli, machine, 
     photos = [load_image(path, 12) for path in (data / "images").iterdir()]
     assert leaks(tmp_path / "tuned", tmp_path.parent, photos) == []
 
+    graph, read = Bundle(tmp_path / "tuned").manifest.graphs[0], TuneReport.model_validate(report)
+    assert (graph.frame, graph.pixels) == ((112, 168), "grey")
+    assert (read.format_version, read.frame.path, read.chosen.latency_ms) == (3, "baked", tokens(graph))
+    assert read.frame.path_ms == {"host": tokens(graph) + 20, "baked": tokens(graph)}
+    print_tuned(read, tmp_path / "tuned", [])
+    assert 'predictor(frame, pixels="grey").labels' in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("frame", "given", "size"),
+    [((1080, 1920), None, (75, 133)), ((30, 60), None, (30, 60)), ((1080, 1920), (512, 512), (288, 512))],
+)
+def test_the_size_has_the_frames_shape_and_no_more_pixels_than_it_or_the_images(frame, given, size, scenes):
+    assert search_size(DepthData(scenes / "images", scenes / "depth"), given, Camera(frame)) == size
+
+
+def test_a_frame_is_timed_to_its_labels_and_only_the_host_keeps_the_logits():
+    workload = Workload("segmentation", None, Camera((64, 96)), None, store_images=False)
+    held = {path: options["outputs"] for path, options in workload.paths.items()}
+    assert (workload.outputs, held) == (("labels",), {"host": ("dense", "labels"), "baked": ("labels",)})
+
+
+def test_a_grey_camera_is_scored_on_grey_images_under_another_key(scenes):
+    data = DepthData(scenes / "images", scenes / "depth")
+    luma, key = np.asarray(Image.fromarray(data[0].image).convert("L"), int), held_out_scorer(data).key
+    data.grey = True
+    assert np.abs(data[0].image - luma[..., None]).max() <= 1 and held_out_scorer(data).key != key
+
 
 def test_a_report_of_format_1_opens_whole():
     row = {"name": "K=1", "k": 1, "scale": 1.0, "refine": None, "lattice": False, "own_head": False}
@@ -173,7 +205,10 @@ def test_a_report_of_format_1_opens_whole():
     stored = {"format": "phasebake-tune", "format_version": 1, "task": "segmentation", "bundle": "tuned"}
     stored |= {"size": [60, 90], "backend": "ort-cpu", "where": "CPU", "max_latency_ms": 60.0, "layers": 1}
     stored |= {"headline": "miou", "images": 6, "held_out": ["2.png"], "rows": [row], "left_out": {}}
-    assert TuneReport.model_validate(stored).model_dump(mode="json") == stored | {"plain": None}
+    assert TuneReport.model_validate(stored).model_dump(mode="json") == stored | {
+        "plain": None,
+        "frame": None,
+    }
 
 
 @pytest.mark.parametrize(
@@ -197,6 +232,10 @@ def test_int8_is_tried_unless_the_cpu_is_known_to_gain_nothing(fast, tried, monk
         (("--precision", ","), "--precision takes"),
         (("--outputs", "variance"), "variance output cannot"),
         (("--size", "8x8"), "too small"),
+        (("--input", "bgr"), "give their size too"),
+        (("--frame", "64x96", "--input", "nv12"), "give --yuv"),
+        (("--frame", "63x96", "--input", "nv12", "--yuv", "bt709"), "have an even"),
+        (("--frame", "64x96", "--input", "float-nchw"), "--input must be"),
         (("--layers", "3"), "--layers must be"),
         (("--head", "absent"), "no head file"),
         (("--backend", "tensorrt"), "tensorrt backend cannot be used"),
