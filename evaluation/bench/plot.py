@@ -1,6 +1,7 @@
 """A benchmark as a plot: lines over K, or bars for a single K and for whole frames."""
 
 import itertools
+import re
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 WIDTH_INCHES, LINE_INCHES = 10, 0.3
-TITLE_CHARACTERS, LABEL_CHARACTERS = 115, 60
+TITLE_CHARACTERS = 115
+_LONG_NAME = re.compile(r"^(.{15}).{4,}(.{15})$")
 
 
 def write_plot(results: Results, path: Path) -> None:
@@ -37,10 +39,7 @@ def write_plot(results: Results, path: Path) -> None:
 
 
 def _label(results: Results, row: Figures, *more: str) -> str:
-    cells = (
-        f"...{c[-LABEL_CHARACTERS // 2 :]}" if len(c) > LABEL_CHARACTERS // 2 else c
-        for c in names(results, row).values()
-    )
+    cells = (_LONG_NAME.sub(r"\1...\2", cell) for cell in names(results, row).values())
     return ", ".join([*cells, *[row.device] * bool(results.hardware["gpu"]), *more])
 
 
@@ -74,11 +73,11 @@ def _lines(results: Results, axes: "Axes") -> int:
     for row in results.rows:
         series.setdefault(tuple(names(results, row).values()), []).append(row)
     styles = itertools.cycle(itertools.product("os^Dv", range(10)))
-    drawn, labels = [], []
     for rows, (marker, colour) in zip(series.values(), styles, strict=False):
         ks, above = [row.k for row in rows], [[0] * len(rows), [row.p95_ms - row.median_ms for row in rows]]
-        drawn.append(axes.errorbar(ks, [row.median_ms for row in rows], above, marker=marker, c=f"C{colour}"))
-        labels.append(_label(results, rows[0], *["WRONG RESULTS"] * (not all(row.passed for row in rows))))
+        verdict = ["WRONG RESULTS"] * (not all(row.passed for row in rows))
+        label = " " + _label(results, rows[0], *verdict)  # a legend leaves out what begins with an underscore
+        axes.errorbar(ks, [row.median_ms for row in rows], above, marker=marker, c=f"C{colour}", label=label)
     ks = sorted({row.k for row in results.rows})
     axes.set(xscale="log", yscale="log", xlabel="K", ylabel="ms (median, bar to p95)")
     axes.set_xticks(ks, [str(k) for k in ks])
@@ -86,6 +85,5 @@ def _lines(results: Results, axes: "Axes") -> int:
     axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5, 7)), major_formatter=FormatStrFormatter("%g"))
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3, which="both")
-    # Given as a list, since a label of its own that begins with an underscore would be left out.
-    axes.legend(drawn, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
     return max(12, len(series))

@@ -21,9 +21,9 @@ def work_lines(results: Results) -> list[str]:
 
 
 def _described(bundle: Benched) -> str:
-    batch = f", {bundle.batch} images a run" if bundle.batch > 1 else ""
+    batch = f"{bundle.batch} images of " if bundle.batch > 1 else ""
     return (
-        f"Bundle {bundle.name}: {bundle.model} at {', '.join(bundle.sizes)}, from {bundle.input}{batch}; "
+        f"Bundle '{bundle.name}': {bundle.model} on {batch}{', '.join(bundle.sizes)}, from {bundle.input}; "
         f"reading {' and '.join(bundle.outputs)}"
     )
 

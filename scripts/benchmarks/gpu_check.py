@@ -210,8 +210,8 @@ class Checks:
 
     def paths(self, open_session: Callable[[Bundle], Session]) -> Figures:
         with ExitStack() as stack:
-            opened = [(one, stack.enter_context(closing(open_session(one)))) for one in self.twins()]
-            return check_paths(*opened, self.scope.camera, self.scope.rounds)
+            plain, baked = ((one, stack.enter_context(closing(open_session(one)))) for one in self.twins())
+            return check_paths(plain, baked, self.scope.camera, self.scope.rounds)
 
     def timed(self, *bundles: Bundle, **options: Any) -> Figures:
         results = bench(*bundles, rounds=self.scope.rounds, placement=ON_GPU, progress=say, **options)

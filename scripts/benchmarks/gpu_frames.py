@@ -29,7 +29,7 @@ class Surface:
         self._memory = DeviceArray(self._staged.shape, "uint8", pool)
         _copy(self._memory.address, self._staged.ctypes.data, self._staged.nbytes)
         view = {"shape": frame.shape, "strides": self._staged.strides}
-        self.on_device = SimpleNamespace(
+        self.on_device: Any = SimpleNamespace(
             __cuda_array_interface__=self._memory.__cuda_array_interface__ | view
         )
 
