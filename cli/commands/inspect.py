@@ -58,7 +58,12 @@ def _document(bundle: Bundle, engines: list[Engine]) -> dict[str, Any]:
     manifest = bundle.manifest
     return manifest.model_dump(mode="json", exclude={"files"}) | {
         "task": manifest.model.task,
-        "graphs": [g.model_dump(mode="json") | {"size": format_size(g.size)} for g in manifest.graphs],
+        "channel_order": manifest.graphs[0].pixels.upper(),
+        "graphs": [
+            g.model_dump(mode="json")
+            | {"size": format_size(g.size), "frame": g.frame and format_size(g.frame)}
+            for g in manifest.graphs
+        ],
         "engines": [
             e.record.model_dump(mode="json")
             | {"size": format_size(e.record.size), "path": os.path.relpath(e.path, bundle.root)}

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from phasebake.engines.serving.single_file import choose_graph, write_single_file
+from phasebake.runtime.base.pixels import RGB
 from phasebake.runtime.bundle import Bundle
 
 from ..options import BundleArgument, KOption, OneSizeOption
@@ -23,4 +24,5 @@ def command(
     graph = choose_graph(opened, k, size, precision)
     write_single_file(opened, graph, out)
     print(f"Wrote {out}: {graph.label}, {out.stat().st_size / 1e6:.1f} MB.")
-    print(f"It takes {graph.input_form} RGB from 0 to 255, in batches of {graph.batch_text}.")
+    values = ", RGB from 0 to 255" if graph.form == RGB else ""
+    print(f"It takes {graph.input_text}{values}, in batches of {graph.batch_text}.")

@@ -46,6 +46,7 @@ def command(
         size, batch = format_size(graph.size), graph.batch_text
         rows.append((model.name, graph.k, size, batch, graph.precision, model.backend.name, plans or None))
     print_table(("model", "K", "size", "batch", "precision", "backend", "plans for"), rows)
+    print(f"Input: {models[0].graph.input_text}")
     for model in models:
         if later := later_versions(out / model.name):
             say(f"This is version 1. With no version_policy, Triton serves only your {later[-1]}.")

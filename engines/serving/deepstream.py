@@ -76,7 +76,10 @@ def write_deepstream(
 
 def _check_input(graph: Graph) -> None:
     if not graph.planar:
-        raise InputError(f"nvinfer hands over planar floats. Export with --input {FLOAT_NCHW}.")
+        raise InputError(
+            "nvinfer scales and converts frames itself, and hands over planar floats. "
+            f"Export with --input {FLOAT_NCHW}, and no --frame or --yuv."
+        )
     if 1 not in graph.batch_sizes:
         raise InputError(
             f"The graph takes exactly {graph.batch} images, and nvinfer sends fewer if a camera is late. "

@@ -2,6 +2,7 @@
 
 import json
 
+from phasebake.runtime.base.sizes import format_size
 from phasebake.runtime.bundle.manifest import Graph, ModelInfo
 
 VERSION_KEY = "phasebake_metadata"
@@ -15,7 +16,9 @@ def metadata_of(model: ModelInfo, graph: Graph, output_stride: int) -> dict[str,
         "class_names": model.class_names and json.dumps(model.class_names),
         "depth": model.depth and model.depth.model_dump_json(),
         "input": graph.input_form,
-        "channel_order": "RGB",
+        "frame": graph.frame and format_size(graph.frame),
+        "channel_order": graph.pixels.upper(),
+        "yuv": graph.yuv,
         "input_range": "0,255",
         "max_batch": graph.batch if graph.variable_batch else None,
         "k": graph.k,

@@ -28,7 +28,8 @@ CHOICES = (AUTO, *(backend.name for backend in SERVABLE))
 CONFIG_NAME = "config.pbtxt"
 WRITER_PARAMETER = "phasebake_version"
 # Class names are not in `label_filename`, which names positions in a flattened output, and so pixels.
-PARAMETERS = ("task", "k", "precision", "channel_order", "output_stride", "class_names", "depth")
+INPUT_PARAMETERS = ("input", "frame", "channel_order", "yuv")
+PARAMETERS = (*INPUT_PARAMETERS, "task", "k", "precision", "output_stride", "class_names", "depth")
 DATA_TYPES = {"uint8": "TYPE_UINT8", "int32": "TYPE_INT32", "float32": "TYPE_FP32"}
 WARM_UP_RUNS = 2
 MOST_INSTANCES = 64
@@ -207,6 +208,6 @@ def _dims(graph: Graph, spec: TensorSpec) -> tuple[int, ...]:
 
 
 def _parameters(bundle: Bundle, graph: Graph) -> dict[str, str]:
-    """What a client needs to read the results; it gets them with the model's config."""
+    """What a client needs to send images and read the results; it gets them with the model's config."""
     facts = metadata_of(bundle.manifest.model, graph, bundle.manifest.output_stride)
     return {WRITER_PARAMETER: VERSION} | {key: facts[key] for key in PARAMETERS if key in facts}

@@ -11,7 +11,7 @@ int main(int argc, char** argv) try {
     phasebake::Options options;
     options.build_engine = true;  // with TensorRT, the first start builds the engine
     phasebake::Predictor predictor(phasebake::Bundle(argv[1]), options);
-    const auto [size, map] = std::pair(predictor.info().size, predictor.info().labels);
+    const auto [size, map] = std::pair(predictor.info().input_size, predictor.info().labels);
     if (!map) throw std::runtime_error("This bundle gives no labels.");
     cv::Mat labels(map->size.height, map->size.width,
                    map->type == phasebake::DataType::Uint8 ? CV_8U : CV_32S);

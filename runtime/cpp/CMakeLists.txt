@@ -62,8 +62,8 @@ target_link_libraries(phasebake_core PRIVATE nlohmann_json::nlohmann_json OpenSS
 # Shared, so that a program that links it needs none of its dependencies at build time.
 add_library(phasebake SHARED src/predictor.cpp)
 add_library(phasebake::phasebake ALIAS phasebake)
-set_target_properties(phasebake PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Raise it whenever a struct of the header changes, so that a program built earlier keeps its own library.
+set_target_properties(phasebake PROPERTIES SOVERSION 1)
 target_compile_features(phasebake PUBLIC cxx_std_17)
 target_include_directories(phasebake PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_link_libraries(phasebake PRIVATE phasebake_core)

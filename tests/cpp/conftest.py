@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,19 @@ def many_classes_bundle(tmp_path_factory):
     module = tiny.randomise(nn.Conv2d(3, 300, 14, stride=14))
     options = {"patch_size": 14, "task": "segmentation", "outputs": "labels,variance", "precision": "fp32"}
     return export(module, size="60x90", out=out, engines=False, **options).path
+
+
+@pytest.fixture(scope="session")
+def camera_bundle(tmp_path_factory):
+    """For a form: labels 60x90 frames with their strongest channel. K=1, at 26x38, an uneven ratio."""
+
+    @cache
+    def bundle(form, yuv=None):
+        options = {"patch_size": 2, "task": "segmentation", "k": 1, "precision": "fp32", "engines": False}
+        frames = {"frame": "60x90", "size": "26x38", "input": form, "yuv": yuv}
+        return export(tiny.PatchMean(2), out=tmp_path_factory.mktemp(form) / "b", **options, **frames).path
+
+    return bundle
 
 
 @pytest.fixture

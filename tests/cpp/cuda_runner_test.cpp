@@ -141,10 +141,26 @@ TEST_CASE_FIXTURE(Captured, "RGB and BGR reach a planar input as planes of RGB")
     CHECK(std::vector(input + 12, input + 24) == planes);
 }
 
-TEST_CASE("RGB frames never touch the BGR kernel") {
+TEST_CASE_FIXTURE(Captured, "frames in the graph's own form are copied with no kernel") {
+    const Bytes luma{1, 2, 3, 4, 99, 5, 6, 7, 8}, chroma{9, 10, 11, 12};
+    const Bytes surface{1, 2, 3, 4, 99, 5, 6, 7, 8, 99, 9, 10, 11, 12};
+    const Image frames[] = {
+        image,
+        {kRgb.data(), kSize, ChannelOrder::Bgr},
+        {surface.data(), {2, 4}, ChannelOrder::Nv12, 5, Memory::Device, Yuv::Bt709},
+        {luma.data(), {2, 4}, ChannelOrder::Nv12, 5, Memory::Device, Yuv::Bt709, chroma.data()},
+        {surface.data(), {3, 2}, ChannelOrder::Yuyv, 5, Memory::Device, Yuv::Bt709}};
     fake_cuda::channel_swaps = 0;
-    Captured rgb;
-    rgb.runner->run({&rgb.image, 1, {rgb.result, {}, {}}});
+    for (const auto& frame : frames) {
+        graph.order = frame.order;
+        const Image pair[] = {frame, frame};
+        Bytes both(24);
+        cudaMemsetAsync(runner->input(), 0, both.size(), stream.get());
+        runner->enqueue({pair, 2, {both, {}, {}}}, stream.get());
+        cudaStreamSynchronize(stream.get());
+        CHECK(Bytes(both.begin(), both.begin() + 12) == kRgb);
+        CHECK(Bytes(both.begin() + 12, both.end()) == kRgb);
+    }
     CHECK(fake_cuda::channel_swaps == 0);
 }
 

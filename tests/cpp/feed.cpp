@@ -1,4 +1,4 @@
-// Usage: feed BUNDLE PIXELS rgb|bgr ROW_STRIDE OUT. Runs raw pixels, and writes OUT.labels and OUT.dense.
+// Usage: feed BUNDLE PIXELS rgb|bgr|own ROW_STRIDE OUT. Runs raw pixels, and writes OUT.labels and OUT.dense.
 #include <fstream>
 #include <iterator>
 #include <phasebake/phasebake.hpp>
@@ -12,8 +12,9 @@ int main(int, char** argv) {
     std::vector<std::uint8_t> pixels(std::istreambuf_iterator<char>(file), {});
     pixels.shrink_to_fit();  // so that the sanitizer sees a read past the last row
     std::vector<char> labels(graph.labels->bytes()), dense(graph.dense->bytes());
-    const auto order = std::string(argv[3]) == "bgr" ? ChannelOrder::Bgr : ChannelOrder::Rgb;
-    predictor.run({pixels.data(), graph.size, order, std::stoul(argv[4])}, {labels, dense, {}});
+    const auto order = std::string(argv[3]) == "bgr" ? ChannelOrder::Bgr : graph.order;
+    const Image image{pixels.data(), graph.input_size, order, std::stoul(argv[4]), Memory::Host, graph.yuv};
+    predictor.run(image, {labels, dense, {}});
     const std::string out = argv[5];
     std::ofstream(out + ".labels", std::ios::binary).write(labels.data(), std::streamsize(labels.size()));
     std::ofstream(out + ".dense", std::ios::binary).write(dense.data(), std::streamsize(dense.size()));

@@ -1,4 +1,5 @@
 // The public interface on ONNX Runtime. BUNDLE names a segmentation bundle: K = 1 and 4, 28x42, batch 2.
+// FRAME_BUNDLE names one for NV12 (bt709) frames of 126x224.
 #include <algorithm>
 #include <cstdlib>
 #include <future>
@@ -18,8 +19,8 @@ Bundle bundle() {
     return Bundle(std::getenv("BUNDLE"));
 }
 
-std::vector<std::uint8_t> noise(unsigned seed) {
-    std::vector<std::uint8_t> pixels(3 * kSize.height * kSize.width);
+std::vector<std::uint8_t> noise(unsigned seed, std::size_t bytes = 3 * kSize.height * kSize.width) {
+    std::vector<std::uint8_t> pixels(bytes);
     std::generate(pixels.begin(), pixels.end(), std::mt19937(seed));
     return pixels;
 }
@@ -89,7 +90,8 @@ TEST_CASE_FIXTURE(Loaded, "a wrong call is refused with its cause, and the next 
         CHECK_THROWS_WITH_AS(predictor.run(given, into), Contains(cause), InputError);
     };
     refused({nullptr, kSize}, outputs, "no pixels");
-    refused({first.data(), {42, 28}}, outputs, "must be 28x42 (height x width); got 42x28");
+    refused({first.data(), {42, 28}}, outputs, "must be 28x42 (height x width), in rgb or bgr; got 42x28");
+    refused({first.data(), kSize, ChannelOrder::Grey}, outputs, "got 28x42, in grey");
     refused({first.data(), kSize, ChannelOrder::Rgb, 42}, outputs, "a row takes 126");
     refused({first.data(), kSize, ChannelOrder::Rgb, 0, Memory::Device}, outputs,
             "Only the tensorrt backend");
@@ -103,6 +105,38 @@ TEST_CASE_FIXTURE(Loaded, "a wrong call is refused with its cause, and the next 
     CHECK_THROWS_WITH_AS(predictor.run(three, 2, outputs), Contains("it needs 2352"), InputError);
     CHECK_THROWS_WITH_AS(predictor.enqueue(image, outputs, nullptr), Contains("CUDA stream"), InputError);
     CHECK(dense_of({image}) == before);
+}
+
+TEST_CASE("a frame bundle takes its own form alone, with the second plane anywhere") {
+    Predictor predictor{Bundle(std::getenv("FRAME_BUNDLE"))};
+    const auto& info = predictor.info();
+    constexpr Size kFrame{126, 224};
+    constexpr std::size_t kPitch = 256;
+    CHECK(info.size == Size{60, 90});
+    REQUIRE(info.input_size == kFrame);
+    const auto whole = noise(1, 189 * 224);
+    std::vector<std::uint8_t> chroma(62 * kPitch + 224), expected(126 * 224), labels = expected;
+    for (int y = 0; y < 63; ++y) std::copy_n(&whole[(126 + y) * 224], 224, &chroma[y * kPitch]);
+    const std::vector<std::uint8_t> luma(whole.begin(), whole.begin() + 126 * 224);
+    const auto nv12 = [](const auto& pixels, Size size, Yuv yuv) {
+        return Image{pixels.data(), size, ChannelOrder::Nv12, 0, Memory::Host, yuv};
+    };
+    predictor.run(nv12(whole, kFrame, Yuv::Bt709), {expected, {}, {}});
+    auto apart = nv12(luma, kFrame, Yuv::Bt709);
+    apart.chroma = chroma.data();
+    apart.chroma_stride = kPitch;
+    CHECK(allocations_during([&] { predictor.run(apart, {labels, {}, {}}); }) == 0);
+    CHECK(labels == expected);
+
+    const auto refused = [&](const Image& given, const char* cause) {
+        CHECK_THROWS_WITH_AS(predictor.run(given, {labels, {}, {}}), Contains(cause), InputError);
+    };
+    refused(nv12(whole, info.size, Yuv::Bt709), "126x224 (height x width), in nv12 (bt709); got 60x90");
+    refused(nv12(whole, kFrame, Yuv::Bt601), "got 126x224, in nv12 (bt601)");
+    refused(nv12(whole, kFrame, Yuv::None), "its yuv is not set");
+    refused({whole.data(), kFrame, ChannelOrder::Yuyv, 0, Memory::Host, Yuv::Bt709}, "in yuyv (bt709)");
+    apart.chroma_stride = 112;
+    refused(apart, "stride is 112 bytes, but a row takes 224");
 }
 
 TEST_CASE_FIXTURE(Loaded, "a predictor can be moved") {

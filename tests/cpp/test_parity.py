@@ -10,6 +10,8 @@ from PIL import Image
 
 from phasebake.exporter import export
 from phasebake.runtime import Predictor
+from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.images.frames import Frame
 from tests.cpp.edits import edit_manifest, edit_reference
 from tests.support.models import tiny
 
@@ -31,9 +33,9 @@ def feed(cpp, tmp_path):
     """Run an array through the library, with `padding` bytes of 255 between its rows."""
 
     def run(bundle, pixels, order, padding=0):
-        height, width, _ = pixels.shape
+        height, width = Bundle(bundle).manifest.graphs[0].input_size
         (tmp_path / "pixels").write_bytes((b"\xff" * padding).join(row.tobytes() for row in pixels))
-        cpp("feed", bundle, tmp_path / "pixels", order, 3 * width + padding, tmp_path / "out")
+        cpp("feed", bundle, tmp_path / "pixels", order, pixels[0].size + padding, tmp_path / "out")
         labels = np.fromfile(tmp_path / "out.labels", np.uint8).reshape(height, width)
         return labels, np.fromfile(tmp_path / "out.dense", np.float32).reshape(-1, height, width)
 
@@ -55,6 +57,25 @@ def test_ordinary_pixels_go_into_a_planar_graph(feed, planar_bundle, order, padd
     photo = tiny.photo((60, 90))
     _, dense = feed(planar_bundle, photo if order == "rgb" else photo[..., ::-1], order, padding)
     np.testing.assert_allclose(dense, in_python(planar_bundle, photo).dense, rtol=0, atol=1e-5)
+
+
+def test_a_cameras_frame_in_padded_rows(feed, frame_bundle, camera_bundle):
+    for bundle in (frame_bundle, camera_bundle("yuyv", "bt601-full")):
+        graph = Bundle(bundle).manifest.graphs[0]
+        frame = Frame.encode(tiny.photo(graph.frame), graph.form)
+        expected = in_python(bundle, frame)
+        labels, dense = feed(bundle, frame.packed(graph.form), "own", padding=7)
+        assert len(np.unique(expected.labels)) > 1
+        np.testing.assert_array_equal(labels, expected.labels)
+        np.testing.assert_allclose(dense, expected.dense, rtol=0, atol=1e-4)
+
+
+def test_a_photo_becomes_a_frame_unless_that_is_yuv(cpp, camera_bundle, frame_bundle, photo_file, tmp_path):
+    arguments = photo_file, "--out", tmp_path / "out"
+    assert "--input bgr" in cpp("phasebake-run", "predict", frame_bundle, *arguments, status=2).stderr
+    cpp("phasebake-run", "predict", camera_bundle("rgba"), *arguments)
+    expected = in_python(camera_bundle("rgba"), photo_file).labels
+    np.testing.assert_array_equal(read_labels(tmp_path / "out/cat.png"), expected)
 
 
 @pytest.mark.parametrize("backend", ["ort-cpu", "openvino"])
@@ -201,7 +222,7 @@ def test_the_installed_header_needs_only_the_standard_library(build):
     assert not re.search(r'#include (<\w*[./]|")|nvinfer1|Ort::', header.read_text())
 
 
-def test_the_public_interface(cpp, colour_bundle, tmp_path):
+def test_the_public_interface(cpp, colour_bundle, frame_bundle, tmp_path):
     wrong = shutil.copytree(colour_bundle, tmp_path / "wrong")
     edit_reference(wrong, lambda arrays: {"dense": arrays["dense"] * 1.01})
-    cpp("predictor_test", BUNDLE=colour_bundle, WRONG_BUNDLE=wrong)
+    cpp("predictor_test", BUNDLE=colour_bundle, WRONG_BUNDLE=wrong, FRAME_BUNDLE=frame_bundle)

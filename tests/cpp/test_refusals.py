@@ -17,7 +17,7 @@ def every_graph(change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: m.update(format_version=4), "newer bundle (format 4)"),
+        (lambda m: m.update(format_version=5), "newer bundle (format 5)"),
         (lambda m: m.update(format="other"), "not a phasebake manifest"),
         (lambda m: m.update(channel_order="BGR"), "channel_order is 'BGR'"),
         (lambda m: m.update(graphs=[]), "no graphs"),
@@ -25,6 +25,8 @@ def every_graph(change):
         (lambda m: m.update(files={}), "no checksum"),
         (every_graph(lambda g: g.update(batch=-1)), "batch must be a positive"),
         (every_graph(lambda g: g.update(size=[90, 60])), "does not match its size"),
+        (every_graph(lambda g: g.update(pixels="rgba")), "does not match its size, pixels"),
+        (every_graph(lambda g: g.update(pixels="nv12")), "yuv is missing"),
         (every_graph(lambda g: g["outputs"][0].update(shape=[1, 2**30, 2**30, 2**30])), "shape cannot be"),
         (every_graph(lambda g: g.update(path="../model.onnx")), "outside the bundle"),
         (lambda m: m.update(output_stride=2), "an output_stride of 2 gives 30x45"),
@@ -125,3 +127,8 @@ def test_bench_reports_what_it_timed(cpp, colour_bundle):
     assert (report["k"], report["batch"], report["runs"], report["outputs"]) == (4, 2, 5, ["labels"])
     assert 0 < report["min_ms"] <= report["median_ms"] <= report["p95_ms"]
     assert report["images_per_second"] == pytest.approx(2000 / report["median_ms"])
+
+
+def test_bench_times_a_bundles_own_frames(cpp, frame_bundle):
+    done = cpp("phasebake-run", "bench", frame_bundle, "--runs", 1, "--warmup", 0, "--backend", "openvino")
+    assert "126x224 nv12 (bt709) in" in done.stdout

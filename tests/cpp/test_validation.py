@@ -1,6 +1,7 @@
 """C++ judges a graph as Python does: the same verdicts, from the same figures."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -35,6 +36,8 @@ def judged_alike(cpp):
         done = cpp("phasebake-run", "validate", root, "--json", *options, status=0 if expected.passed else 1)
         (check,) = json.loads(done.stdout)["checks"]
         assert len(check["failures"]) == len(expected.failures)
+        worded = [failure for failure in expected.failures if not re.search(r"\d", failure)]
+        assert set(worded) <= set(check["failures"])
         for name in FIGURES:
             # The two runtimes' versions of ONNX Runtime round FP16 in different places.
             slack = 3e-2 if precision == "fp16" else 1e-3
@@ -61,6 +64,18 @@ def test_a_refined_graph_passes_and_fails_without_its_correction(judged_alike, r
     wrong = shutil.copytree(refined_bundle, tmp_path / "wrong")
     edit_reference(wrong, lambda a: {"dense": a["dense"] - a["phase_signatures"][:, 0]})
     assert "the correction or a phase is missing or misplaced" in judged_alike(wrong, tolerance=10)
+
+
+def test_frames_pass_and_fail_if_misread(judged_alike, frame_bundle, camera_bundle, tmp_path):
+    for bundle, failure in (
+        (frame_bundle, "matrix or range are misread, or a phase is missing"),
+        (camera_bundle("yuyv", "bt601-full"), "matrix or range are misread"),
+        (camera_bundle("rgba"), "red and blue are swapped"),
+    ):
+        assert judged_alike(bundle) == ""
+        wrong = shutil.copytree(bundle, tmp_path / "wrong", dirs_exist_ok=True)
+        edit_reference(wrong, lambda a: {"dense": a["dense"] - a["phase_signatures"][:, -1]})
+        assert failure in judged_alike(wrong, tolerance=10)
 
 
 def test_the_records_of_precisions_and_backends_are_pythons(cpp):

@@ -81,7 +81,9 @@ def test_the_real_builder_complains_of_a_fixed_batch_that_nvinfer_frees(tmp_path
     assert "would change volume" in " ".join(complaints_of_tensorrt(path, 2))
 
 
-@pytest.mark.parametrize("kind", ["segmentation", "descriptor", "int8", "refined", "any_batch", "planar"])
+@pytest.mark.parametrize(
+    "kind", ["segmentation", "descriptor", "int8", "refined", "any_batch", "planar", "frame"]
+)
 def test_the_shared_bundles_keep_them(request, kind):
     assert_keeps_the_rules(request.getfixturevalue(f"{kind}_bundle"))
 

@@ -33,8 +33,8 @@ def test_the_usual_graphs(ort_gpu, segmentation_bundle, descriptor_bundle, refin
     )
 
 
-def test_any_batch(ort_gpu, any_batch_bundle, planar_bundle):
-    ort_gpu.assert_all_on_cuda(any_batch_bundle, planar_bundle, script=FIND_COPIES)
+def test_any_batch(ort_gpu, any_batch_bundle, planar_bundle, frame_bundle):
+    ort_gpu.assert_all_on_cuda(any_batch_bundle, planar_bundle, frame_bundle, script=FIND_COPIES)
 
 
 def test_int8(ort_gpu, int8_bundle):

@@ -9,6 +9,8 @@ import tritonclient.grpc as triton
 from PIL import Image
 
 from phasebake.runtime import Predictor
+from phasebake.runtime.base.pixels import PixelForm
+from phasebake.runtime.images.frames import Frame
 from tests.engines.serving.test_triton import ROOT
 from tests.support.models import tiny
 
@@ -53,3 +55,14 @@ def test_the_example_client(serve, request, exported, tmp_path):
     client = ROOT / "examples/triton_client.py"
     subprocess.run([sys.executable, client, serve(bundle), "bundle_k4", photo, out], check=True)
     np.testing.assert_array_equal(np.asarray(Image.open(out)), own_labels(bundle)[0])
+
+
+def test_the_example_client_sends_a_raw_frame(serve, frame_bundle, tmp_path):
+    form, raw, out = PixelForm("nv12", "bt709"), tmp_path / "frame.nv12", tmp_path / "labels.png"
+    frame = Frame.encode(tiny.photo((126, 224)), form)
+    frame.packed(form).tofile(raw)
+    command = [sys.executable, ROOT / "examples/triton_client.py", serve(frame_bundle), "bundle_k4"]
+    subprocess.run([*command, raw, out], check=True)
+    with Predictor.load(frame_bundle, backend="ort-cpu") as predictor:
+        np.testing.assert_array_equal(np.asarray(Image.open(out)), predictor(frame).labels)
+    assert "one raw NV12 frame" in subprocess.run([*command, out, out], capture_output=True, text=True).stderr

@@ -139,6 +139,17 @@ void judge_variance(const Taken& taken, const Reference& reference, Agreement& v
     }
 }
 
+/// What the graph's stored signatures stand for.
+std::string signed_faults(const Graph& graph) {
+    const char* lost = graph.refined ? "the correction or a phase is missing or misplaced"
+                                     : "a phase is missing from the mean";
+    if (graph.order == ChannelOrder::Grey || (graph.order == ChannelOrder::Rgb && !graph.has_frame))
+        return lost;
+    const char* misread = graph.yuv == Yuv::None ? "red and blue are swapped"
+                                                 : "the frame's channels, matrix or range are misread";
+    return graph.refined || graph.k > 1 ? text(misread, ", or ", lost) : misread;
+}
+
 bool all_finite(const std::vector<float>& values) {
     return std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); });
 }
@@ -167,10 +178,7 @@ Agreement compare(const Taken& taken, const Reference& reference, const Graph& g
     if (verdict.edge_shift > signature_gate) {
         verdict.failures.push_back(text("edges are misaligned by ", *verdict.edge_shift, " px"));
     }
-    if (verdict.phase_loss > signature_gate) {
-        verdict.failures.push_back(graph.refined ? "the correction or a phase is missing or misplaced"
-                                                 : "a phase is missing from the mean");
-    }
+    if (verdict.phase_loss > signature_gate) verdict.failures.push_back(signed_faults(graph));
     if (!taken.variance.empty()) judge_variance(taken, reference, verdict);
     return verdict;
 }

@@ -4,24 +4,26 @@
 #include <cstring>
 #include <utility>
 
+#include "pixels.hpp"
 #include "session.hpp"
 
 namespace phasebake::detail {
 
-inline void pack_rgb(const Image& image, std::uint8_t* packed) {
-    const auto length = row_bytes(image);
-    for (int y = 0; y < image.size.height; ++y, packed += length) {
-        std::memcpy(packed, image.pixels + std::size_t(y) * row_stride(image), length);
-        if (image.order == ChannelOrder::Rgb) continue;
-        for (std::size_t x = 0; x < length; x += 3) std::swap(packed[x], packed[x + 2]);
+inline void pack_bytes(const Image& image, bool swap_red_and_blue, std::uint8_t* packed) {
+    for (const auto& plane : planes_of(image)) {
+        for (std::size_t y = 0; y < plane.rows; ++y, packed += plane.row_bytes) {
+            std::memcpy(packed, plane.row(y), plane.row_bytes);
+            if (!swap_red_and_blue) continue;
+            for (std::size_t x = 0; x < plane.row_bytes; x += 3) std::swap(packed[x], packed[x + 2]);
+        }
     }
 }
 
 inline void pack_planes(const Image& image, float* planes) {
+    const auto pixels = planes_of(image)[0];
     for (int channel = 0; channel < 3; ++channel) {
-        const auto* first = image.pixels + (image.order == ChannelOrder::Rgb ? channel : 2 - channel);
-        for (int y = 0; y < image.size.height; ++y) {
-            const auto* row = first + std::size_t(y) * row_stride(image);
+        for (std::size_t y = 0; y < pixels.rows; ++y) {
+            const auto* row = pixels.row(y) + (image.order == ChannelOrder::Rgb ? channel : 2 - channel);
             for (int x = 0; x < image.size.width; ++x) *planes++ = row[3 * x];
         }
     }
@@ -36,7 +38,7 @@ inline void pack(const Image& image, const Graph& graph, void* input, int slot) 
     require_host(image.memory);
     const auto start = std::size_t(slot) * graph.input.map.elements();
     if (graph.planar()) return pack_planes(image, static_cast<float*>(input) + start);
-    pack_rgb(image, static_cast<std::uint8_t*>(input) + start);
+    pack_bytes(image, image.order != graph.order, static_cast<std::uint8_t*>(input) + start);
 }
 
 }  // namespace phasebake::detail

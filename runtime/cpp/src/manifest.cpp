@@ -5,6 +5,7 @@
 #include <climits>
 #include <nlohmann/json.hpp>
 
+#include "pixels.hpp"
 #include "precisions.hpp"
 #include "text.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr int kNewestFormat = 3;
+constexpr int kNewestFormat = 4;
 constexpr double kMostElements = 1e12;
 
 struct Malformed : std::runtime_error {
@@ -48,10 +49,12 @@ std::string one_of(const json& record, const char* key, const std::vector<std::s
     return value;
 }
 
-std::string read_precision(const json& record) {
+/// The row of a table that a field names.
+template <class Table>
+auto row_named(const json& record, const char* key, const Table& table) {
     std::vector<std::string> names;
-    for (const auto& precision : kPrecisions) names.emplace_back(precision.name);
-    return one_of(record, "precision", names);
+    for (const auto& row : table) names.emplace_back(row.name);
+    return table[std::find(names.begin(), names.end(), one_of(record, key, names)) - names.begin()];
 }
 
 Shape read_shape(const json& record, const char* key, std::size_t rank) {
@@ -66,15 +69,22 @@ Shape read_shape(const json& record, const char* key, std::size_t rank) {
     return shape;
 }
 
+Size read_size(const json& record, const char* key) {
+    const auto sides = read_shape(record, key, 2);
+    return {int(sides[0]), int(sides[1])};
+}
+
 TensorSpec read_input(const json& record, const Graph& graph) {
     const bool planar = one_of(record, "dtype", {"uint8", "float32"}) == "float32";
-    const auto shape = read_shape(record, "shape", 4);
-    const auto [height, width] = graph.size;
-    if (shape != (planar ? Shape{graph.batch, 3, height, width} : Shape{graph.batch, height, width, 3})) {
-        throw Malformed(text("the input of ", graph.path, " does not match its size and batch"));
+    const auto size = graph.input_size;
+    const auto own = planar ? Shape{3, size.height, size.width} : frame_shape(graph.order, size);
+    const auto shape = read_shape(record, "shape", graph.order == ChannelOrder::Nv12 ? 3 : 4);
+    if (shape[0] != graph.batch || Shape(shape.begin() + 1, shape.end()) != own ||
+        (planar && graph.order != ChannelOrder::Rgb)) {
+        throw Malformed(text("the input of ", graph.path, " does not match its size, pixels and batch"));
     }
-    const auto type = planar ? DataType::Float32 : DataType::Uint8;
-    return {field<std::string>(record, "name"), shape, {type, 3, graph.size}};
+    const MapInfo bytes{DataType::Uint8, record_of(graph.order).pixel_bytes, {int(shape[1]), size.width}};
+    return {field<std::string>(record, "name"), shape, planar ? MapInfo{DataType::Float32, 3, size} : bytes};
 }
 
 void add_output(const json& record, Graph& graph) {
@@ -102,9 +112,12 @@ Graph read_graph(const json& record) {
     graph.k = positive(field<json>(record, "k"), "k");
     graph.batch = positive(field<json>(record, "batch"), "batch");
     graph.variable_batch = has(record, "variable_batch") && field<bool>(record, "variable_batch");
-    const auto size = read_shape(record, "size", 2);
-    graph.size = {int(size[0]), int(size[1])};
-    graph.precision = read_precision(record);
+    graph.size = read_size(record, "size");
+    graph.has_frame = has(record, "frame");
+    graph.input_size = graph.has_frame ? read_size(record, "frame") : graph.size;
+    if (has(record, "pixels")) graph.order = row_named(record, "pixels", kOrders).id;
+    if (record_of(graph.order).is_yuv()) graph.yuv = row_named(record, "yuv", kYuvCodings).id;
+    graph.precision = row_named(record, "precision", kPrecisions).name;
     graph.target = one_of(record, "target", {"portable", "ort"});
     graph.largest_tensor = field<std::int64_t>(record, "largest_tensor");
     graph.attention_blocks = field<int>(record, "attention_blocks");
@@ -117,7 +130,7 @@ Graph read_graph(const json& record) {
 
 /// No checksum covers the manifest, so its fields are held against each other.
 void check_outputs(const Manifest& manifest, const Graph& graph, int stride) {
-    const Size size{(graph.size.height - 1) / stride + 1, (graph.size.width - 1) / stride + 1};
+    const Size size{(graph.input_size.height - 1) / stride + 1, (graph.input_size.width - 1) / stride + 1};
     for (const auto& map : {graph.dense, graph.labels, graph.variance}) {
         if (map && map->size != size) {
             throw Malformed(text("an output_stride of ", stride, " gives ", size, ", and ", graph.path, " does not"));
@@ -138,7 +151,7 @@ Manifest read_fields(const json& record, const fs::path& root) {
     one_of(record, "channel_order", {"RGB"});
     Manifest manifest;
     manifest.root = root;
-    manifest.precision = read_precision(record);
+    manifest.precision = row_named(record, "precision", kPrecisions).name;
     const auto model = field<json>(record, "model");
     manifest.task = one_of(model, "task", {"segmentation", "depth", "descriptors", "dense"});
     if (has(model, "class_names"))
@@ -165,6 +178,13 @@ Manifest read_fields(const json& record, const fs::path& root) {
 }
 
 }  // namespace
+
+Shape frame_shape(ChannelOrder order, Size size) {
+    const auto& form = record_of(order);
+    if (size.height % form.multiples.height || size.width % form.multiples.width) return {};
+    if (order == ChannelOrder::Nv12) return {std::int64_t(size.height) / 2 * 3, size.width};
+    return {size.height, size.width, form.pixel_bytes};
+}
 
 std::string Graph::label() const {
     return text("K=", k, " ", size, " ", precision, " ", target);

@@ -40,10 +40,11 @@ struct Graph : GraphInfo {
     std::int64_t largest_tensor = 0;
     int attention_blocks = 0;
     bool refined = false;
+    bool has_frame = false;
     bool unchecked = false;  ///< The export had too little memory to check it.
 
     std::string label() const;
-    /// The input is float32 [N, 3, H, W], and not uint8 [N, H, W, 3].
+    /// The input is float32 [N, 3, H, W], and not an image's own bytes.
     bool planar() const { return input.map.type == DataType::Float32; }
     /// The batch that a call with this many images runs.
     int batch_for(int images) const { return variable_batch ? images : batch; }
@@ -73,6 +74,9 @@ struct Manifest {
     /// Identifies a graph together with its weights.
     std::string graph_digest(const Graph& graph) const;
 };
+
+/// Of one image's bytes in a graph's input, or empty if that form has no frame of that size.
+Shape frame_shape(ChannelOrder order, Size size);
 
 Manifest read_manifest(const fs::path& root);
 

@@ -5,6 +5,7 @@
 
 #include "atomic_write.hpp"
 #include "backends.hpp"
+#include "pixels.hpp"
 #include "precisions.hpp"
 #include "proof.hpp"
 #include "session.hpp"
@@ -73,12 +74,18 @@ std::optional<fs::path> receipt_of(const Manifest& manifest, const Graph& graph,
 
 void check_image(const Image& image, const Graph& graph) {
     if (!image.pixels) throw InputError("The image has no pixels.");
-    if (image.size != graph.size) {
-        throw InputError(text("The image must be ", graph.size, " (height x width); got ", image.size, "."));
+    const bool swaps = graph.order == ChannelOrder::Rgb && !graph.has_frame;
+    const bool in_order = image.order == graph.order || (swaps && image.order == ChannelOrder::Bgr);
+    if (image.size != graph.input_size || !in_order || image.yuv != graph.yuv) {
+        throw InputError(text("The image must be ", graph.input_size, " (height x width), in ",
+                              form_text(graph.order, graph.yuv), swaps ? " or bgr" : "", "; got ", image.size,
+                              ", in ", form_text(image.order, image.yuv),
+                              ". Other frames need an export with their own --frame and --input."));
     }
-    if (row_stride(image) < row_bytes(image)) {
+    for (const auto& plane : planes_of(image)) {
+        if (plane.stride >= plane.row_bytes) continue;
         throw InputError(
-            text("The row stride is ", image.row_stride, " bytes, but a row takes ", row_bytes(image), "."));
+            text("The row stride is ", plane.stride, " bytes, but a row takes ", plane.row_bytes, "."));
     }
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "agreement.hpp"
+#include "pixels.hpp"
 #include "precisions.hpp"
 
 namespace phasebake::detail {
@@ -58,7 +59,7 @@ auto severity(const Agreement& verdict) {
 
 Image reference_image(const Reference& reference, const Graph& graph, std::size_t turn) {
     const auto index = turn % reference.images.length(0);
-    return {&reference.images.values[index * graph.input.map.elements()], graph.size};
+    return input_at(&reference.images.values[index * input_bytes(graph)], graph);
 }
 
 /// The relative L2 between two runs' dense maps in one slot, or the share of their labels that differ.
@@ -82,7 +83,7 @@ bool images_leak(Session& session, const Graph& graph, const Reference& referenc
     for (int slot = 0; slot < count; ++slot) images.push_back(reference_image(reference, graph, slot));
     HostMaps before(graph, count), after(graph, count);
     session.run({images.data(), count, before.outputs});
-    std::vector<std::uint8_t> negative(images[1].pixels, images[1].pixels + graph.input.map.elements());
+    std::vector<std::uint8_t> negative(images[1].pixels, images[1].pixels + input_bytes(graph));
     for (auto& value : negative) value = 255 - value;
     images[1].pixels = negative.data();
     session.run({images.data(), count, after.outputs});

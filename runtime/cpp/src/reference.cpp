@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <type_traits>
 
+#include "pixels.hpp"
 #include "text.hpp"
 
 namespace phasebake::detail {
@@ -74,14 +75,51 @@ std::size_t area(const MapInfo& map) {
     return map.elements() / std::size_t(map.channels);
 }
 
+/// Each sample of each channel is the stored one at `index * small / full`, as in Python.
+void append_enlarged(const Image& small, Size size, std::vector<std::uint8_t>& out) {
+    const auto& form = record_of(small.order);
+    const std::size_t from = small.size.width, to = size.width;
+    for (const auto& plane : planes_of(small)) {
+        const auto rows = plane.rows * size.height / small.size.height;
+        for (std::size_t y = 0; y < rows; ++y) {
+            const auto* row = plane.row(y * plane.rows / rows);
+            for (std::size_t x = 0; x < to * form.pixel_bytes; ++x) {
+                const bool chroma =
+                    plane.start != small.pixels || (small.order == ChannelOrder::Yuyv && x % 2);
+                const std::size_t step = form.pixel_bytes * (chroma ? 2 : 1);  // to the channel's next sample
+                out.push_back(row[x / step * from / to * step + x % step]);
+            }
+        }
+    }
+}
+
+/// A frame is stored smaller than the graph takes it.
+Array<std::uint8_t> read_images(const Safetensors& file, const Graph& graph) {
+    auto shape = frame_shape(graph.order, graph.input_size);
+    const auto stored = file.read<std::uint8_t>("images", Shape(shape.size() + 1, kAny));
+    if (stored.values.empty()) file.refuse("it holds no images");
+    const auto rows = graph.order == ChannelOrder::Nv12 ? stored.shape[1] / 3 * 2 : stored.shape[1];
+    const Size size{int(rows), int(stored.shape[2])};
+    if (Shape(stored.shape.begin() + 1, stored.shape.end()) != frame_shape(graph.order, size) ||
+        (size != graph.size && !graph.has_frame)) {
+        file.refuse("images has the wrong type or shape");
+    }
+    shape.insert(shape.begin(), stored.shape[0]);
+    Array<std::uint8_t> images{shape, {}};
+    images.values.reserve(stored.length(0) * input_bytes(graph));
+    for (std::size_t start = 0; start < stored.values.size();
+         start += stored.values.size() / stored.length(0)) {
+        append_enlarged({&stored.values[start], size, graph.order}, graph.input_size, images.values);
+    }
+    return images;
+}
+
 }  // namespace
 
 Reference read_reference(const Manifest& manifest, const Graph& graph) {
     Reference reference;
-    const Safetensors inputs(manifest.file(graph.reference_input));
-    reference.images = inputs.read<std::uint8_t>("images", {kAny, graph.size.height, graph.size.width, 3});
+    reference.images = read_images(Safetensors(manifest.file(graph.reference_input)), graph);
     const auto images = reference.images.shape[0];
-    if (images == 0) inputs.refuse("it holds no images");
 
     const Safetensors sample(manifest.file(graph.reference));
     if (graph.dense || graph.variance) {

@@ -16,7 +16,7 @@ struct Array {
 /// For I images, at n flat positions (m for labels) of the output map. runtime/verify/agreement.py describes
 /// the arrays. Those that the graph has no output for are left empty; the rest fit the graph.
 struct Reference {
-    Array<std::uint8_t> images;              // [I, H, W, 3]
+    Array<std::uint8_t> images;              // [I, ...], in the graph's own size and form
     Array<std::int32_t> positions;           // [n]
     Array<float> dense;                      // [I, C, n]
     Array<std::int32_t> signature_channels;  // [c]

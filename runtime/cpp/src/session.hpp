@@ -14,14 +14,6 @@ struct Request {
     const Outputs& outputs;
 };
 
-inline std::size_t row_bytes(const Image& image) {
-    return 3 * std::size_t(image.size.width);
-}
-
-inline std::size_t row_stride(const Image& image) {
-    return image.row_stride ? image.row_stride : row_bytes(image);
-}
-
 /// One graph, loaded on one backend. It takes one call at a time, and allocates nothing in a call,
 /// but for the first with each size of a variable batch.
 class Session {

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "../src/text.hpp"
+#include "../src/pixels.hpp"
 #include "commands.hpp"
 
 namespace phasebake::run {
@@ -25,9 +25,9 @@ int bench(const Arguments& arguments) {
     if (!variance.empty()) copied.emplace_back("variance");
 
     // Noise, not zeros: a GPU draws less power on zeros, and clocks higher.
-    std::vector<std::uint8_t> pixels(std::size_t(3) * graph.size.height * graph.size.width);
+    std::vector<std::uint8_t> pixels(detail::input_bytes(graph));
     std::generate(pixels.begin(), pixels.end(), std::mt19937(0));
-    const std::vector<Image> images(std::size_t(graph.batch), Image{pixels.data(), graph.size});
+    const std::vector<Image> images(std::size_t(graph.batch), detail::input_at(pixels.data(), graph));
 
     std::vector<double> times;
     for (int run = -arguments.warmup; run < arguments.runs; ++run) {
@@ -41,10 +41,12 @@ int bench(const Arguments& arguments) {
     const double p95 = times[std::size_t(std::ceil(0.95 * double(times.size()))) - 1];
     const double rate = 1000 * graph.batch / median;
 
+    const auto input = detail::text(graph.input_size, " ", detail::form_text(graph.order, graph.yuv));
     if (arguments.json) {
         const nlohmann::ordered_json report{{"description", predictor.description()},
                                             {"k", graph.k},
                                             {"size", detail::text(graph.size)},
+                                            {"input", input},
                                             {"batch", graph.batch},
                                             {"outputs", copied},
                                             {"runs", arguments.runs},
@@ -54,8 +56,8 @@ int bench(const Arguments& arguments) {
                                             {"images_per_second", rate}};
         std::cout << report.dump(2) << '\n';
     } else {
-        std::cout << predictor.description() << "\nHost to host, batch " << graph.batch << ", "
-                  << detail::join(copied) << " out, " << arguments.runs << " runs: " << std::fixed
+        std::cout << predictor.description() << "\nHost to host, batch " << graph.batch << ", " << input
+                  << " in, " << detail::join(copied) << " out, " << arguments.runs << " runs: " << std::fixed
                   << std::setprecision(2) << "median " << median << " ms, p95 " << p95 << " ms, " << rate
                   << " images/s\n";
     }

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "../src/atomic_write.hpp"
+#include "../src/pixels.hpp"
 #include "commands.hpp"
 
 namespace phasebake::run {
@@ -79,8 +80,17 @@ cv::Mat to_8_bits(const cv::Mat& image, std::optional<int> bits, const fs::path&
     return bytes;
 }
 
-/// Upright by its EXIF orientation, 8-bit BGR, and stretched to the graph's size.
-cv::Mat read_image(const fs::path& path, Size size, std::optional<int> bit_depth) {
+/// From OpenCV's BGR. It has no conversion for each matrix and range of YUV.
+const std::map<ChannelOrder, std::optional<cv::ColorConversionCodes>> kFromBgr{
+    {ChannelOrder::Bgr, std::nullopt},
+    {ChannelOrder::Rgb, cv::COLOR_BGR2RGB},
+    {ChannelOrder::Rgba, cv::COLOR_BGR2RGBA},
+    {ChannelOrder::Bgra, cv::COLOR_BGR2BGRA},
+    {ChannelOrder::Grey, cv::COLOR_BGR2GRAY}};
+
+/// Upright by its EXIF orientation, in the graph's form, and stretched to its input's size.
+cv::Mat read_image(const fs::path& path, const GraphInfo& graph, std::optional<int> bit_depth) {
+    const auto size = graph.input_size;
     cv::Mat image = cv::imread(path.string(), cv::IMREAD_COLOR | cv::IMREAD_ANYDEPTH);
     if (image.empty())
         throw InputError(text("Cannot read the image ", path, ": it is damaged, or not an image."));
@@ -91,6 +101,7 @@ cv::Mat read_image(const fs::path& path, Size size, std::optional<int> bit_depth
         cv::resize(image, image, {size.width, size.height}, 0, 0,
                    shrinks ? cv::INTER_AREA : cv::INTER_LINEAR);
     }
+    if (const auto conversion = kFromBgr.at(graph.order)) cv::cvtColor(image, image, *conversion);
     return image;
 }
 
@@ -125,6 +136,11 @@ int predict(const Arguments& arguments) {
     const auto bit_depth = arguments.bit_depth ? arguments.bit_depth : bundle.bit_depth();
     Predictor predictor(bundle, arguments.options);
     const auto& graph = predictor.info();
+    if (!kFromBgr.count(graph.order)) {
+        throw InputError(text("This bundle takes ", detail::form_text(graph.order, graph.yuv),
+                              " frames, which this tool cannot make of a photo. "
+                              "Use `phasebake predict`, or export with --input bgr."));
+    }
     if (arguments.npy && !graph.dense && !graph.variance) {
         throw InputError("--npy needs a dense map, and this bundle was exported with labels alone.");
     }
@@ -145,8 +161,8 @@ int predict(const Arguments& arguments) {
         std::vector<cv::Mat> decoded;
         std::vector<Image> images;
         for (std::size_t slot = 0; slot < count; ++slot) {
-            const auto& pixels = decoded.emplace_back(read_image(files[start + slot], graph.size, bit_depth));
-            images.push_back({pixels.data, graph.size, ChannelOrder::Bgr, pixels.step});
+            const auto& pixels = decoded.emplace_back(read_image(files[start + slot], graph, bit_depth));
+            images.push_back({pixels.data, graph.input_size, graph.order, pixels.step});
         }
         predictor.run(images.data(), int(count), {labels, dense, variance});
 

@@ -88,9 +88,10 @@ def test_one_channel_is_two_classes_or_a_raw_tensor(cli, task, tmp_path):
     assert (tmp_path / "out" / settings_in(tmp_path / "out")["model-engine-file"]).read_text() == plan.name
 
 
-def test_what_nvinfer_cannot_feed_is_refused(cli, segmentation_bundle, tmp_path):
+def test_what_nvinfer_cannot_feed_is_refused(cli, segmentation_bundle, frame_bundle, tmp_path):
     fixed = one_channel(tmp_path, task="depth", batch=2, precision="fp32")
-    for bundle, way_out in ((segmentation_bundle, "--input float-nchw"), (fixed, "--max-batch 2")):
+    ways_out = {segmentation_bundle: "--input float-nchw", frame_bundle: "no --frame", fixed: "--max-batch 2"}
+    for bundle, way_out in ways_out.items():
         refused = cli("deepstream", bundle, "--out", tmp_path / "out")
         assert refused.status == 2 and way_out in refused.err and not (tmp_path / "out").exists()
 

@@ -44,14 +44,15 @@ def resealed(bundle):
     return Bundle(bundle.root)
 
 
-def test_every_graph_says_how_to_feed_it(segmentation_bundle, planar_bundle):
-    for bundle, form, batch in (
-        (segmentation_bundle, "uint8-nhwc", None),
-        (planar_bundle, "float-nchw", "2"),
+def test_every_graph_says_how_to_feed_it(segmentation_bundle, planar_bundle, frame_bundle):
+    keys = "task", "input", "channel_order", "max_batch", "frame", "yuv"
+    for bundle, expected in (
+        (segmentation_bundle, ["uint8-nhwc", "RGB", None, None, None]),
+        (planar_bundle, ["float-nchw", "RGB", "2", None, None]),
+        (frame_bundle, ["nv12", "NV12", "2", "126x224", "bt709"]),
     ):
         for path in bundle.glob("graphs/*.onnx"):
-            facts = metadata(path)
-            assert (facts["task"], facts["input"], facts.get("max_batch")) == ("segmentation", form, batch)
+            assert list(map(metadata(path).get, keys)) == ["segmentation", *expected]
 
 
 @pytest.mark.parametrize(("exported", "gate"), [("planar_bundle", 1e-4), ("segmentation_bundle", 1e-2)])
@@ -104,10 +105,10 @@ def test_what_cannot_be_one_file_is_refused(cli, segmentation_bundle, int8_bundl
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("exported", ["refined_bundle", "descriptor_bundle"])
+@pytest.mark.parametrize("exported", ["refined_bundle", "descriptor_bundle", "frame_bundle"])
 def test_tensorrt_builds_the_file(cli, request, exported, tmp_path):
     assert cli("onnx", request.getfixturevalue(exported), "--out", tmp_path / "model.onnx").status == 0
-    assert_tensorrt_takes(tmp_path / "model.onnx")
+    assert_tensorrt_takes(tmp_path / "model.onnx", 2 if exported == "frame_bundle" else None)
 
 
 def test_only_a_file_as_it_was_written_is_replaced(cli, own_bundle, planar_bundle, tmp_path):

@@ -122,6 +122,15 @@ def test_a_variable_batch_is_batched_by_triton(cli, any_batch_bundle, planar_bun
     assert declared(read_config(out / "planar_k4").input) == [("image", "TYPE_FP32", [3, 60, 90])]
 
 
+def test_a_frame_model_says_what_it_takes(cli, frame_bundle, out):
+    assert "nv12 (bt709) frames of 126x224" in cli("triton", frame_bundle, "--out", out).out
+    config = read_config(out / "bundle_k4")
+    assert declared(config.input) == [("image", "TYPE_UINT8", [189, 224])]
+    assert declared(config.output)[1] == ("labels", "TYPE_UINT8", [126, 224])
+    facts = [config.parameters[key].string_value for key in ("input", "frame", "channel_order", "yuv")]
+    assert facts == ["nv12", "126x224", "NV12", "bt709"]
+
+
 def test_class_names_stay_text(cli, own_bundle, out):
     names = ['say "hi"', "back\\slash", 'a\n" } } backend: "python', "straße", "道路"]
     manifest = json.loads((own_bundle / "manifest.json").read_text())

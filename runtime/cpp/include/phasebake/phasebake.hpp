@@ -40,7 +40,10 @@ struct CheckFailed : Error {
 using CudaStream = CUstream_st*;
 
 enum class Backend { TensorRt, OrtCpu, OrtCuda, OpenVino };
-enum class ChannelOrder { Rgb, Bgr };
+/// The forms of `phasebake export --input`.
+enum class ChannelOrder { Rgb, Bgr, Rgba, Bgra, Grey, Nv12, Yuyv };
+/// The matrix and range of Nv12 and Yuyv, as `--yuv` names them. The other forms have None.
+enum class Yuv { None, Bt709, Bt601, Bt709Full, Bt601Full };
 enum class Memory { Host, Device };
 enum class DataType { Uint8, Int32, Float32 };
 
@@ -57,8 +60,12 @@ struct Image {
     const std::uint8_t* pixels = nullptr;
     Size size;
     ChannelOrder order = ChannelOrder::Rgb;
-    std::size_t row_stride = 0;  ///< Bytes from one row to the next; 0 means 3 * width.
+    std::size_t row_stride = 0;  ///< Bytes from one row to the next; 0 means that there is no gap.
     Memory memory = Memory::Host;
+    Yuv yuv = Yuv::None;
+    const std::uint8_t* chroma =
+        nullptr;                    ///< Nv12's plane of U and V; null means that it follows the last row.
+    std::size_t chroma_stride = 0;  ///< 0 means that of the first plane.
 };
 
 /// A view of the caller's room for one output.
@@ -94,13 +101,16 @@ struct MapInfo {
 /// What a predictor takes and gives. An output that the bundle was exported without is absent.
 struct GraphInfo {
     int k = 0;
-    Size size;
+    Size size;  ///< The export's `--size`.
     int batch = 0;
     std::string precision;  ///< The arithmetic that it runs in.
     std::optional<MapInfo> labels;
     std::optional<MapInfo> dense;
     std::optional<MapInfo> variance;
     bool variable_batch = false;  ///< Fewer images than `batch` cost less. Else every run is a full batch.
+    Size input_size;              ///< Of an image: the export's `--frame`, or else `size`.
+    ChannelOrder order = ChannelOrder::Rgb;  ///< Of an image. With no `--frame`, an Rgb graph takes Bgr too.
+    Yuv yuv = Yuv::None;
 };
 
 /// A comparison with the reference. A figure is absent where the graph has no output to take it from.

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "../pixels.hpp"
 #include "pixel_kernels.hpp"
 
 namespace phasebake::detail {
@@ -97,11 +98,16 @@ void CudaRunner::queue_image(const Image& image, int slot, cudaStream_t stream) 
     const auto values = graph_.input.map.elements();
     auto* packed = packed_ ? static_cast<std::uint8_t*>(packed_.get())
                            : static_cast<std::uint8_t*>(input()) + slot * values;
-    // cudaMemcpyDefault tells host, device and managed memory apart by the address.
-    check_cuda(cudaMemcpy2DAsync(packed, row_bytes(image), image.pixels, row_stride(image), row_bytes(image),
-                                 std::size_t(image.size.height), cudaMemcpyDefault, stream),
-               "copy the image");
-    if (image.order == ChannelOrder::Bgr) {
+    auto* next = packed;
+    for (const auto& plane : planes_of(image)) {
+        if (!plane.rows) continue;
+        // cudaMemcpyDefault tells host, device and managed memory apart by the address.
+        check_cuda(cudaMemcpy2DAsync(next, plane.row_bytes, plane.start, plane.stride, plane.row_bytes,
+                                     plane.rows, cudaMemcpyDefault, stream),
+                   "copy the image");
+        next += plane.bytes();
+    }
+    if (image.order != graph_.order) {
         check_cuda(swap_red_and_blue(packed, values / 3, stream), "turn BGR into RGB");
     }
     if (packed_) {
