@@ -27,21 +27,23 @@ class BakedFrame(nn.Module):
     ) -> None:
         super().__init__()
         framing, self.wanted, self.channels = variant.framing, variant.outputs, channels
-        self.resamples, self.keeps_near = framing.resamples, variant.keeps_to_near_labels(channels)
-        self.held = ("dense", *({"variance"} & {*self.wanted})) if self.resamples else self.wanted
+        self.same_grid, self.keeps_near = (
+            framing.image == framing.graph,
+            variant.keeps_to_near_labels(channels),
+        )
+        # Even a crop is of the logits, since TensorRT takes uint8 labels only as an output.
+        self.held = self.wanted if self.same_grid else ("dense", *({"variance"} & {*self.wanted}))
         self.way_in = WayIn(variant, dtype)
         self.model = bake(replace(variant, frame=None, form=RGB, outputs=self.held))
         self.rows, self.columns = _Reader(framing.axes[0], -2), _Reader(framing.axes[1], -1)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
         maps = dict(zip(self.held, self.model(self.way_in(frames)), strict=True))
-        return tuple(self._back(name, maps) for name in self.wanted)
+        return tuple(maps[name] if self.same_grid else self._back(name, maps) for name in self.wanted)
 
     def _back(self, name: str, maps: dict[str, Tensor]) -> Tensor:
         if name != "labels":
             return self._read(maps[name])
-        if not self.resamples:  # TensorRT only casts a uint8 tensor
-            return compact_labels(self._read(maps[name].float()), self.channels)
         logits = maps["dense"]
         labels = self._labels(logits) if self.keeps_near else baked_labels(self._read(logits))
         return compact_labels(labels, self.channels)

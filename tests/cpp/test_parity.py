@@ -62,7 +62,7 @@ def test_ordinary_pixels_go_into_a_planar_graph(feed, planar_bundle, order, padd
 def test_a_cameras_frame_in_padded_rows(feed, frame_bundle, camera_bundle):
     for bundle in (frame_bundle, camera_bundle("yuyv", "bt601-full")):
         graph = Bundle(bundle).manifest.graphs[0]
-        frame = Frame.encode(tiny.photo(graph.frame), graph.form)
+        frame = Frame.encode(tiny.photo(graph.frame, "astronaut"), graph.form)
         expected = in_python(bundle, frame)
         labels, dense = feed(bundle, frame.packed(graph.form), "own", padding=7)
         assert len(np.unique(expected.labels)) > 1
@@ -70,12 +70,13 @@ def test_a_cameras_frame_in_padded_rows(feed, frame_bundle, camera_bundle):
         np.testing.assert_allclose(dense, expected.dense, rtol=0, atol=1e-4)
 
 
-def test_a_photo_becomes_a_frame_unless_that_is_yuv(cpp, camera_bundle, frame_bundle, photo_file, tmp_path):
+def test_a_photo_becomes_a_frame_unless_that_is_yuv(cpp, camera_bundle, frame_bundle, tmp_path):
+    Image.fromarray(tiny.photo((60, 90), "astronaut")).save(photo_file := tmp_path / "photo.png")
     arguments = photo_file, "--out", tmp_path / "out"
     assert "--input bgr" in cpp("phasebake-run", "predict", frame_bundle, *arguments, status=2).stderr
     cpp("phasebake-run", "predict", camera_bundle("rgba"), *arguments)
     expected = in_python(camera_bundle("rgba"), photo_file).labels
-    np.testing.assert_array_equal(read_labels(tmp_path / "out/cat.png"), expected)
+    np.testing.assert_array_equal(read_labels(tmp_path / "out/photo.png"), expected)
 
 
 @pytest.mark.parametrize("backend", ["ort-cpu", "openvino"])

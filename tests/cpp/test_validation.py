@@ -52,9 +52,9 @@ def judged_alike(cpp):
 
 
 def test_sound_bundles_pass(
-    judged_alike, segmentation_bundle, descriptor_bundle, many_classes_bundle, colour_bundle
+    judged_alike, segmentation_bundle, descriptor_bundle, many_classes_bundle, colour_bundle, frame_bundle
 ):
-    for bundle in (segmentation_bundle, descriptor_bundle, many_classes_bundle, colour_bundle):
+    for bundle in (segmentation_bundle, descriptor_bundle, many_classes_bundle, colour_bundle, frame_bundle):
         assert judged_alike(bundle) == ""
     assert judged_alike(segmentation_bundle, "fp16") == ""
 
@@ -66,13 +66,13 @@ def test_a_refined_graph_passes_and_fails_without_its_correction(judged_alike, r
     assert "the correction or a phase is missing or misplaced" in judged_alike(wrong, tolerance=10)
 
 
-def test_frames_pass_and_fail_if_misread(judged_alike, frame_bundle, camera_bundle, tmp_path):
+def test_misread_frames_fail(judged_alike, frame_bundle, camera_bundle, tmp_path):
+    """The figures are Python's only if the stored frames were enlarged alike."""
     for bundle, failure in (
         (frame_bundle, "matrix or range are misread, or a phase is missing"),
         (camera_bundle("yuyv", "bt601-full"), "matrix or range are misread"),
         (camera_bundle("rgba"), "red and blue are swapped"),
     ):
-        assert judged_alike(bundle) == ""
         wrong = shutil.copytree(bundle, tmp_path / "wrong", dirs_exist_ok=True)
         edit_reference(wrong, lambda a: {"dense": a["dense"] - a["phase_signatures"][:, -1]})
         assert failure in judged_alike(wrong, tolerance=10)

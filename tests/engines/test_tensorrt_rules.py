@@ -89,6 +89,15 @@ def test_the_shared_bundles_keep_them(request, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("frame", [None, "16x20"], ids=["same size", "cropped"])
+def test_labels_that_are_not_resampled_keep_them(frame, tmp_path):
+    model = {"patch_size": 2, "task": "segmentation", "k": 1, "size": "20x20", "precision": "fp32"}
+    assert_keeps_the_rules(
+        export(tiny.PatchMean(2), frame=frame, input="bgr", out=tmp_path / "bundle", engines=False, **model)
+    )
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dinov2-swiglu", "eomt"])
 @torch.no_grad()
 def test_no_two_products_read_one_input_and_the_result_stays(kind, tmp_path):
