@@ -68,14 +68,10 @@ def test_a_refined_graph_passes_and_fails_without_its_correction(judged_alike, r
 
 def test_misread_frames_fail(judged_alike, frame_bundle, camera_bundle, tmp_path):
     """The figures are Python's only if the stored frames were enlarged alike."""
-    for bundle, failure in (
-        (frame_bundle, "matrix or range are misread, or a phase is missing"),
-        (camera_bundle("yuyv", "bt601-full"), "matrix or range are misread"),
-        (camera_bundle("rgba"), "red and blue are swapped"),
-    ):
+    for bundle in (frame_bundle, camera_bundle("yuyv", "bt601-full"), camera_bundle("rgba")):
         wrong = shutil.copytree(bundle, tmp_path / "wrong", dirs_exist_ok=True)
         edit_reference(wrong, lambda a: {"dense": a["dense"] - a["phase_signatures"][:, -1]})
-        assert failure in judged_alike(wrong, tolerance=10)
+        assert "are misread" in judged_alike(wrong, tolerance=10)
 
 
 def test_the_records_of_precisions_and_backends_are_pythons(cpp):

@@ -143,11 +143,8 @@ void judge_variance(const Taken& taken, const Reference& reference, Agreement& v
 std::string signed_faults(const Graph& graph) {
     const char* lost = graph.refined ? "the correction or a phase is missing or misplaced"
                                      : "a phase is missing from the mean";
-    if (graph.order == ChannelOrder::Grey || (graph.order == ChannelOrder::Rgb && !graph.has_frame))
-        return lost;
-    const char* misread = graph.yuv == Yuv::None ? "red and blue are swapped"
-                                                 : "the frame's channels, matrix or range are misread";
-    return graph.refined || graph.k > 1 ? text(misread, ", or ", lost) : misread;
+    const bool framed = graph.has_frame || graph.order != ChannelOrder::Rgb;
+    return text(framed ? "the frame's channels, matrix, range or place are misread, or " : "", lost);
 }
 
 bool all_finite(const std::vector<float>& values) {
