@@ -36,19 +36,21 @@ def cut_into_bands(taps: np.ndarray, weights: np.ndarray, height: int) -> list[B
 
 
 def down(bands: list[Band], values: np.ndarray, result: np.ndarray) -> None:
-    """From [..., h, w] to float32 [..., H, w], where `result` starts at the first band's row."""
-    top = bands[0].targets.start
+    """From float32 [..., h, w] to [..., H, w]. Both start where the first band does."""
+    top, first = bands[0].targets.start, bands[0].sources.start
     for part in _parts(values.shape[-1], bands):
         for targets, sources, weights in bands:
-            rows = values[..., sources, part].astype(np.float32, copy=False)
+            rows = values[..., sources.start - first : sources.stop - first, part]
             np.matmul(weights, rows, out=result[..., targets.start - top : targets.stop - top, part])
 
 
-def across(bands: list[Band], values: np.ndarray, result: np.ndarray) -> None:
+def across(bands: list[Band], values: np.ndarray) -> np.ndarray:
     """From float32 [n, w] to [n, W]."""
+    result = np.empty((len(values), bands[-1].targets.stop), np.float32)
     for part in _parts(len(values), bands):
         for targets, sources, weights in bands:
             np.matmul(values[part, sources], weights.T, out=result[part, targets])
+    return result
 
 
 def _parts(length: int, bands: list[Band]) -> Iterator[slice]:

@@ -15,7 +15,7 @@ BAND = 16
 
 @dataclass(frozen=True)
 class Axis:
-    """Each output is `(1 - share) * source[low] + share * source[high]`."""
+    """Each output is `(1 - share) * source[low] + share * source[high]`. The outputs are in order."""
 
     low: np.ndarray
     high: np.ndarray
@@ -59,13 +59,12 @@ def resample(maps: np.ndarray, rows: Axis, columns: Axis) -> np.ndarray:
     """A new float32 [..., rows, columns] array."""
     if rows.crop and columns.crop:
         return maps[..., rows.crop, columns.crop].copy()
-    planes, (height, width) = maps.reshape(-1, *maps.shape[-2:]), maps.shape[-2:]
+    planes = maps.reshape(-1, *maps.shape[-2:])[:, rows.low[0] : rows.high[-1] + 1]
+    height, width = planes.shape[1:]
     result = np.empty((len(planes), len(rows), len(columns)), np.float32)
     step = max(1, BLOCK // (height * len(columns)))
     for first in range(0, len(planes), step):
-        lines = planes[first : first + step].reshape(-1, width)
-        wide = np.empty((len(lines), len(columns)), np.float32)
-        across(columns.bands, lines, wide)
+        wide = across(columns.bands, planes[first : first + step].reshape(-1, width))
         down(rows.bands, wide.reshape(-1, height, len(columns)), result[first : first + step])
     return result.reshape(*maps.shape[:-2], len(rows), len(columns))
 

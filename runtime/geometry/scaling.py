@@ -12,8 +12,8 @@ from .bands import Band, across, cut_into_bands, down
 
 # Outputs in a band. With more, most of a product is zeros; with fewer, the calls cost more than they do.
 ROWS, COLUMNS = 4, 8
-# Rows that are finished at a time, while they are in the CPU's cache.
-STRIP = 24 * ROWS
+# Rows that are read at a time: few enough to stay in the CPU's cache.
+STRIP = 144
 
 
 def triangle(source: int, target: int) -> tuple[np.ndarray, np.ndarray]:
@@ -26,25 +26,35 @@ def triangle(source: int, target: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def scale(frame: Frame, size: Size) -> np.ndarray:
-    """uint8 RGB of that size. Each plane is scaled, and only then are the colours converted."""
+    """uint8 RGB of that size. Each plane is scaled, and only then is the colour clipped."""
     if size == frame.size and frame.has_channels_of(RGB):
         return frame.packed(RGB)
     height, width = size
     # A reversed view, as `frame[..., ::-1]` is, is read far faster the other way round.
     planes = dict((c[::-1], p[..., ::-1]) if p.strides[2] < 0 else (c, p) for c, p in frame.planes.items())
-    flat = {channels: plane.reshape(len(plane), -1) for channels, plane in planes.items()}
     offset = np.tile(frame.form.to_rgb("".join(planes))[1] + 0.5, width).astype(np.float32)
     result = np.empty((height, 3 * width), np.uint8)
-    for top in range(0, height, STRIP):
-        strip, total = result[top : top + STRIP], offset
-        for channels, values in flat.items():
-            rows = _rows(len(values), height)[top // ROWS : (top + STRIP) // ROWS]
-            short, term = (np.empty((len(strip), n), np.float32) for n in (values.shape[1], 3 * width))
-            down(rows, values, short)
-            across(_columns(planes[channels].shape[1], width, channels, frame.form), short, term)
+    step = max(1, STRIP * height // max(height, frame.size[0]) // ROWS)
+    for band in range(0, math.ceil(height / ROWS), step):
+        total = offset
+        for channels, plane in planes.items():
+            rows = _rows(len(plane), height)[band : band + step]
+            term = _strip(plane, rows, _columns(plane.shape[1], width, channels, frame.form), frame.form)
             total = np.add(term, total, out=term)
-        np.copyto(strip, total.clip(0, 255, out=total), casting="unsafe")
+        np.copyto(result[band * ROWS : (band + step) * ROWS], total.clip(0, 255, out=total), casting="unsafe")
     return result.reshape(height, width, 3)
+
+
+def _strip(plane: np.ndarray, rows: list[Band], columns: list[Band], form: PixelForm) -> np.ndarray:
+    """What a plane adds to the RGB of those bands' rows."""
+    lines = plane[rows[0].sources.start : rows[-1].sources.stop]
+    narrow = across(columns, lines.reshape(len(lines), -1).astype(np.float32))
+    if not form.yuv:
+        # Pillow goes across first, and rounds. Any other order moves a ViT's labels on 0.4% of pixels.
+        np.floor(np.add(narrow, 0.5, out=narrow), out=narrow)
+    strip = np.empty((rows[-1].targets.stop - rows[0].targets.start, narrow.shape[1]), np.float32)
+    down(rows, narrow, strip)
+    return strip
 
 
 @lru_cache(maxsize=16)

@@ -52,6 +52,13 @@ def test_scaling_is_pillow_s_bilinear_filter(height, width, rows, columns):
     assert gap(scale(Frame.of(noise), (rows, columns)), expected).max() <= 1
 
 
+@pytest.mark.parametrize(("size", "scaled"), [((1080, 1920), (288, 512)), ((360, 480), (288, 384))])
+def test_scaling_also_rounds_as_pillow_does_but_for_ties(size, scaled):
+    photo = tiny.photo(size)
+    expected = np.asarray(Image.fromarray(photo).resize(scaled[::-1], Image.Resampling.BILINEAR))
+    assert gap(scale(Frame.of(photo), scaled), expected).mean() < 0.04
+
+
 @pytest.mark.parametrize(
     ("yuv", "red", "green"),
     [
