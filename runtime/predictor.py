@@ -19,7 +19,7 @@ from .bundle import Bundle
 from .bundle.manifest import check_bit_depth
 from .bundle.precisions import FP32
 from .errors import InputError, PhasebakeError
-from .geometry.framing import Framing, check_dense_size, check_sizing, nearest_size
+from .geometry.framing import Framing, check_dense_size, is_tiled, nearest_size
 from .geometry.resampling import argmax_labels
 from .geometry.scaling import scale
 from .geometry.tiling import tile
@@ -80,9 +80,9 @@ class Predictor:
         bit_depth: int | None = None,
     ) -> "Predictor":
         """Open a bundle at `k`, or at the largest K that `phasebake bench` timed within `max_latency_ms`."""
-        check_sizing(sizing)
         check_bit_depth(bit_depth)
         opened = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
+        is_tiled(sizing, opened.manifest.graphs[0].frame)
         placement = Placement.of(device, cache_dir, allow_host_code, threads)
         sizes = opened.sizes if size is None else [parse_size(size)]
 
@@ -137,9 +137,7 @@ class Predictor:
         if one_array or isinstance(images, str | PathLike) or not isinstance(images, Iterable):
             raise InputError("`batch` takes a list of images. For one image, call the predictor itself.")
         names = choose_outputs(outputs, self.outputs)
-        tiled = check_sizing(self.sizing if sizing is None else sizing) == "tile"
-        if tiled and self.graph.frame:
-            raise InputError("This bundle scales its frames, so it cannot tile. Export it without --frame.")
+        tiled = is_tiled(self.sizing if sizing is None else sizing, self.graph.frame)
         if unit_length:
             check_unit_length(self.model.task)
         at_once = tiled or outputs is not None or "labels" not in names

@@ -75,11 +75,8 @@ class BakedFrame(nn.Module):
 def _moved(maps: Tensor, step: int, axis: int) -> Tensor:
     """Each cell's neighbour, or itself at the edge."""
     length = maps.shape[axis]
-    return (
-        maps.index_select(axis, (torch.arange(length) + step).clamp(0, length - 1).to(maps.device))
-        if step
-        else maps
-    )
+    places = (torch.arange(length, device=maps.device) + step).clamp(0, length - 1)
+    return maps.index_select(axis, places) if step else maps
 
 
 class _Reader(nn.Module):

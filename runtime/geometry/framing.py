@@ -17,10 +17,13 @@ from .scaling import scale
 MAX_DENSE_BYTES = 1 << 31
 
 
-def check_sizing(sizing: str) -> str:
+def is_tiled(sizing: str, frame: Size | None) -> bool:
+    """Refuses a sizing that a graph with that `frame` cannot have."""
     if sizing not in ("resize", "tile"):
         raise InputError(f"The sizing must be resize or tile; got {sizing!r}.")
-    return sizing
+    if sizing == "tile" and frame:
+        raise InputError("This bundle scales its frames, so it cannot tile. Export it without --frame.")
+    return sizing == "tile"
 
 
 def output_size(size: Size, stride: int) -> Size:

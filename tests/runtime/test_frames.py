@@ -200,3 +200,5 @@ def test_a_baked_graph_takes_any_other_image_through_the_host(plain, baked):
     ]
     with pytest.raises(InputError, match="cannot tile"):
         baked(PHOTO, sizing="tile")
+    with pytest.raises(InputError, match="cannot tile"):
+        Predictor.load(baked.bundle, sizing="tile")
