@@ -27,10 +27,8 @@ class BakedFrame(nn.Module):
     ) -> None:
         super().__init__()
         framing, self.wanted, self.channels = variant.framing, variant.outputs, channels
-        self.same_grid, self.keeps_near = (
-            framing.image == framing.graph,
-            variant.keeps_to_near_labels(channels),
-        )
+        self.same_grid = framing.image == framing.graph
+        self.keeps_near = variant.keeps_to_near_labels(channels)
         # Even a crop is of the logits, since TensorRT takes uint8 labels only as an output.
         self.held = self.wanted if self.same_grid else ("dense", *({"variance"} & {*self.wanted}))
         self.way_in = WayIn(variant, dtype)

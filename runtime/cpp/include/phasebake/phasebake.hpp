@@ -63,9 +63,8 @@ struct Image {
     std::size_t row_stride = 0;  ///< Bytes from one row to the next; 0 means that there is no gap.
     Memory memory = Memory::Host;
     Yuv yuv = Yuv::None;
-    const std::uint8_t* chroma =
-        nullptr;                    ///< Nv12's plane of U and V; null means that it follows the last row.
-    std::size_t chroma_stride = 0;  ///< 0 means that of the first plane.
+    const std::uint8_t* chroma = nullptr;  ///< Nv12's plane of U and V; null means after the last row.
+    std::size_t chroma_stride = 0;         ///< 0 means that of the first plane.
 };
 
 /// A view of the caller's room for one output.
