@@ -58,7 +58,6 @@ def _document(bundle: Bundle, engines: list[Engine]) -> dict[str, Any]:
     manifest = bundle.manifest
     return manifest.model_dump(mode="json", exclude={"files"}) | {
         "task": manifest.model.task,
-        "channel_order": manifest.graphs[0].pixels.upper(),
         "graphs": [
             g.model_dump(mode="json")
             | {"size": format_size(g.size), "frame": g.frame and format_size(g.frame)}

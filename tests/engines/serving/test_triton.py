@@ -129,6 +129,8 @@ def test_a_frame_model_says_what_it_takes(cli, frame_bundle, out):
     assert declared(config.output)[1] == ("labels", "TYPE_UINT8", [126, 224])
     facts = [config.parameters[key].string_value for key in ("input", "frame", "channel_order", "yuv")]
     assert facts == ["nv12", "126x224", "NV12", "bt709"]
+    shown = json.loads(cli("inspect", frame_bundle, "--json").out)["graphs"][0]
+    assert (shown["pixels"], shown["frame"], shown["yuv"]) == ("nv12", "126x224", "bt709")
 
 
 def test_class_names_stay_text(cli, own_bundle, out):
