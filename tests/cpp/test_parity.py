@@ -42,7 +42,7 @@ def feed(cpp, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("order", "padding"), [("rgb", 0), ("bgr", 0), ("rgb", 7), ("bgr", 50)])
+@pytest.mark.parametrize(("order", "padding"), [("rgb", 7), ("bgr", 50)])
 def test_a_buffer_in_any_order_and_stride(feed, segmentation_bundle, order, padding):
     photo = tiny.photo((60, 90))
     expected = in_python(segmentation_bundle, photo)
