@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 from phasebake.common.listing import list_images
 from phasebake.common.lists import spread
+from phasebake.runtime.base.pixels import PixelForm
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.errors import InputError
 from phasebake.runtime.images.frames import Frame
@@ -48,12 +49,16 @@ def fill_size(photo: np.ndarray, size: Size) -> np.ndarray:
     return np.asarray(ImageOps.fit(Image.fromarray(photo), (size[1], size[0]), Image.Resampling.BICUBIC))
 
 
+def in_form(photos: Sequence[np.ndarray], size: Size, form: PixelForm) -> np.ndarray:
+    return np.stack([Frame.encode(fill_size(photo, size), form).packed(form) for photo in photos])
+
+
 def stored_form(photos: Sequence[np.ndarray], variant: Variant) -> np.ndarray:
     """Photos as a bundle keeps them: in the graph's form, and no larger than the ViT's part of a frame."""
     form, framing = variant.form, variant.framing
     sides = zip(min(framing.scaled, framing.image), form.multiples, strict=True)
     height, width = (side + -side % multiple for side, multiple in sides)
-    return np.stack([Frame.encode(fill_size(photo, (height, width)), form).packed(form) for photo in photos])
+    return in_form(photos, (height, width), form)
 
 
 def at_full_size(stored: np.ndarray, variant: Variant) -> np.ndarray:

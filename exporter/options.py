@@ -337,7 +337,8 @@ class ExportOptions:
 def _check_tensor_sizes(model: DenseModel, variant: Variant, targets: Sequence[BuildTarget]) -> None:
     framing = variant.framing
     # A frame's labels are drawn from the logits at the ViT's size.
-    held = [variant.output_size] * framing.resamples + [framing.grid] * (variant.outputs != ("labels",))
+    held = [] if framing.image == framing.graph else [variant.output_size]
+    held += [] if variant.outputs == ("labels",) else [framing.grid]
     values = variant.batch * model.channels * max(map(math.prod, held), default=0)
     if values > MAX_DENSE_VALUES:
         can_drop = model.info.task == "segmentation" and variant.outputs != ("labels",)

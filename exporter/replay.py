@@ -12,7 +12,7 @@ from phasebake.runtime.images.loading import ImageLike, load_image
 from phasebake.runtime.verify.first_load import Reference, stored_reference
 
 from .bundling.sampling import Sampler
-from .calibration import at_full_size, stored_form
+from .calibration import in_form
 from .method.variant import Variant
 from .model.dense import DenseModel
 from .model.fusions.catalogue import apply_fusion
@@ -36,7 +36,7 @@ def fresh_references(bundle: Bundle, photos: Sequence[ImageLike]) -> Callable[[G
 
     @cache
     def for_variant(variant: Variant) -> Reference:
-        images = at_full_size(stored_form(pixels, variant), variant)
+        images = in_form(pixels, variant.framing.image, variant.form)
         return images, sample(images, variant)
 
     return lambda graph: [for_variant(Variant.of_graph(bundle, graph))]

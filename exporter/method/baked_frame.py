@@ -27,7 +27,7 @@ class BakedFrame(nn.Module):
     ) -> None:
         super().__init__()
         framing, self.wanted, self.channels = variant.framing, variant.outputs, channels
-        self.same_grid = framing.image == framing.graph
+        self.same_grid, self.dtype = framing.image == framing.graph, dtype
         self.keeps_near = variant.keeps_to_near_labels(channels)
         # Even a crop is of the logits, since TensorRT takes uint8 labels only as an output.
         self.held = self.wanted if self.same_grid else ("dense", *({"variance"} & {*self.wanted}))
@@ -55,10 +55,13 @@ class BakedFrame(nn.Module):
 
         So four logits a pixel are resampled, however many classes there are.
         """
+        logits = logits.to(self.dtype)  # as they were computed, so that no wider copy is held
         best, steps = logits.argmax(dim=1).int(), (-1, 0, 1)
         near = {(y, x): _moved(_moved(best, y, 1), x, 2) for y in steps for x in steps}
         # Each cell's logit for the label of each of its neighbours.
-        logit = {step: logits.gather(1, labels[:, None].long())[:, 0] for step, labels in near.items()}
+        logit = {
+            step: logits.gather(1, labels[:, None].long())[:, 0].float() for step, labels in near.items()
+        }
         wide = {(y, x): self.columns(logit[y, x], logit[y, x - 1]) for y in steps for x in (0, 1)}
         (top, winner), *others = (
             (self.rows(wide[y, x], wide[y - 1, x]), self.rows.first(self.columns.first(near[y, x])))

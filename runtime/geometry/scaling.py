@@ -49,8 +49,8 @@ def _strip(plane: np.ndarray, rows: list[Band], columns: list[Band], form: Pixel
     """What a plane adds to the RGB of those bands' rows."""
     lines = plane[rows[0].sources.start : rows[-1].sources.stop]
     narrow = across(columns, lines.reshape(len(lines), -1).astype(np.float32))
-    if not form.yuv:
-        # Pillow goes across first, and rounds. Any other order moves a ViT's labels on 0.4% of pixels.
+    if "r" in form.channels[0]:
+        # RGB is scaled as Pillow scales it. Any other order or rounding moves 0.4% of a ViT's labels.
         np.floor(np.add(narrow, 0.5, out=narrow), out=narrow)
     strip = np.empty((rows[-1].targets.stop - rows[0].targets.start, narrow.shape[1]), np.float32)
     down(rows, narrow, strip)

@@ -25,7 +25,7 @@ from phasebake.runtime.machine.cpu import cpu_name, instruction_sets
 
 from .subject import WIDTH, run_export, write_head
 
-FRAME, SIZE, PHOTOS = (1080, 1920), (288, 512), 8
+FRAME, SIZE, PHOTOS = (1080, 1920), (288, 512), 40
 FORMS = [
     *map(PixelForm, ("rgb", "bgr", "rgba", "bgra", "grey")),
     PixelForm("nv12", "bt709"),
@@ -109,7 +109,10 @@ def built(bundle: Bundle) -> str:
 
     builder = trt.Builder(keeper := Keeper())
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser, graph = trt.OnnxParser(network, keeper), bundle.find_graph(1, SIZE, "fp16", "portable")
+    parser, graph = (
+        trt.OnnxParser(network, keeper),
+        bundle.find_graph(1, SIZE, "fp16", "portable"),
+    )
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)
     config.profiling_verbosity, config.num_compute_capabilities = trt.ProfilingVerbosity.DETAILED, 1
@@ -130,7 +133,7 @@ def main() -> None:
     parser.add_argument("--head", type=Path, required=True, help="a segmentation head for DINOv2-S, from fit")
     parser.add_argument("--images", type=Path, required=True, help="photos of its subject")
     parser.add_argument("--work", type=Path, default=Path("out/frames"), help="keeps the exports")
-    parser.add_argument("--rounds", type=int, default=24)
+    parser.add_argument("--rounds", type=int, default=39)
     arguments = parser.parse_args()
     work = arguments.work
     work.mkdir(parents=True, exist_ok=True)
