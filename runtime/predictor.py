@@ -132,8 +132,9 @@ class Predictor:
         if yuv is None and is_yuv(str(pixels).lower()):
             yuv = self.graph.yuv  # said once, at the export
         form = PixelForm.named(pixels or RGB.name, yuv)
-        rank = 2 if form.name in ("nv12", "grey") else 3
-        one_array = isinstance(images, np.ndarray) and images.ndim <= rank and images.dtype == np.uint8
+        one_array = False
+        if isinstance(images, np.ndarray) and images.dtype == np.uint8:
+            one_array = images.ndim < 3 or form.size_of(images.shape) is not None
         if one_array or isinstance(images, str | PathLike) or not isinstance(images, Iterable):
             raise InputError("`batch` takes a list of images. For one image, call the predictor itself.")
         names = choose_outputs(outputs, self.outputs)

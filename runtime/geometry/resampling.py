@@ -99,17 +99,23 @@ def resample_labels(labels: np.ndarray, logits: np.ndarray | None, rows: Axis, c
     mixed = (labels != right[:, 1:]) | (labels != both[1:, :-1]) | (labels != both[1:, 1:])
     tops, lefts = rows.low[rows.runs[0]], columns.low[columns.runs[0]]
     cells = np.flatnonzero(mixed.take(tops, 0).take(lefts, 1))
-    logits = None if logits is None else np.ascontiguousarray(logits)
+    if logits is not None:
+        logits = np.concatenate([np.zeros_like(logits), logits]) if len(logits) == 1 else logits
+        logits = np.ascontiguousarray(logits).reshape(len(logits), -1)
     step = max(1, BLOCK // max(len(rows.runs) * len(columns.runs), 64 if logits is None else len(logits)))
     for first in range(0, len(cells), step):
         row, column = np.divmod(cells[first : first + step], len(lefts))
         ys, xs = rows.runs.take(row, 1), columns.runs.take(column, 1)
         corners = _corners(tops[row], lefts[column], labels.shape)
         near = labels.take(corners)
-        classes, scores = _scores(near, logits, corners)
-        pair = np.searchsorted(classes, [near.min(axis=0), near.max(axis=0)]).astype(labels.dtype)
-        winners = _winners(scores, pair, rows.share[ys], columns.share[xs])
-        result.ravel()[ys[:, None] * len(columns) + xs] = classes.take(winners)
+        shares = rows.share[ys], columns.share[xs]
+        if logits is None:
+            classes, ranks = np.unique(near, return_inverse=True)
+            votes = (near == classes[:, None, None]).astype(np.float32)
+            winners = classes.take(_winners(votes, ranks.reshape(near.shape), *shares))
+        else:
+            winners = _winners(logits.take(corners, 1), near, *shares)
+        result.ravel()[(ys * len(columns))[:, None] + xs] = winners
     return result
 
 
@@ -119,40 +125,33 @@ def _corners(top: np.ndarray, left: np.ndarray, shape: tuple[int, ...]) -> np.nd
     return np.stack([row * shape[1] + column for row in (top, bottom) for column in (left, right)])
 
 
-def _scores(
-    near: np.ndarray, logits: np.ndarray | None, corners: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The classes that may win, and their [classes, 4, n] scores at the corners."""
-    if logits is None:
-        classes = np.unique(near)
-        return classes, (near == classes[:, None, None]).astype(np.float32)
-    scores = logits.reshape(len(logits), -1).take(corners, 1)
-    if len(scores) == 1:
-        scores = np.concatenate([np.zeros_like(scores), scores])
-    return np.arange(len(scores), dtype=near.dtype), scores
-
-
-def _winners(scores: np.ndarray, pair: np.ndarray, lower: np.ndarray, further: np.ndarray) -> np.ndarray:
+def _winners(scores: np.ndarray, near: np.ndarray, lower: np.ndarray, further: np.ndarray) -> np.ndarray:
     """[y, x, n]: the best class inside n cells, at [y, n] and [x, n] shares of the way down and across.
 
-    `pair` is two classes that win at corners. Only one that beats their mean at a corner can beat them both.
+    `scores` are [classes, 4, n] at the corners, where `near` win. Two of those are compared first. Only a
+    class that beats their mean at some corner can beat them both.
     """
 
     def inside(values: np.ndarray, which: np.ndarray | slice) -> np.ndarray:
         top, bottom = values[::2, None] + (values[1::2] - values[::2])[:, None] * further[:, which]
         return top + (bottom - top) * lower[:, None, which]
 
-    cells = np.arange(scores.shape[2])
-    first, second = (np.ascontiguousarray(scores[one, :, cells].T) for one in pair)
+    def of(classes: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """[4, n]. Flat places are read several times as fast as a pair of indices."""
+        return scores.take(classes.astype(np.intp) * (4 * count) + which + np.arange(4)[:, None] * count)
+
+    count, pair = scores.shape[2], np.stack([near.min(axis=0), near.max(axis=0)])
+    cells = np.arange(count)
+    first, second = of(pair[0], cells), of(pair[1], cells)
     lead = inside(second - first, slice(None))
     winners = pair[0] + (lead > 0) * (pair[1] - pair[0])
     rivals = np.logical_or.reduce(scores > (first + second) / 2, axis=1)
-    rivals[pair, cells] = False
+    rivals.put(pair.astype(np.intp) * count + cells, False)
     which = np.flatnonzero(rivals.any(axis=0))
     rivals, lead = rivals[:, which], np.maximum(lead[..., which], 0)
     while len(which):  # few cells have one, and fewer two
         rival = rivals.argmax(axis=0)
-        ahead = inside(scores[rival, :, which].T - first[:, which], which)
+        ahead = inside(of(rival, which) - first.take(which, 1), which)
         winners[..., which] = np.where(ahead > lead, rival, winners[..., which])
         rivals[rival, np.arange(len(which))] = False
         more = rivals.any(axis=0)

@@ -147,6 +147,12 @@ def test_a_frame_that_is_not_as_named_is_refused(plain, image, keywords, message
         plain(image, **keywords)
 
 
+@pytest.mark.parametrize("form", FORMS, ids=str)
+def test_one_frame_is_not_taken_for_a_batch_of_its_rows(plain, form):
+    with pytest.raises(InputError, match="list of images"):
+        plain.batch(in_form(PHOTO, form), pixels=form.name, yuv=form.yuv)
+
+
 @pytest.mark.parametrize("form", FORMS[1:7:2], ids=str)
 def test_a_large_frame_is_scaled_without_a_copy(form):
     frame = with_pitch(np.zeros(form.shape((2160, 3840)), np.uint8))
