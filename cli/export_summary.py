@@ -25,7 +25,7 @@ def print_export(exported: "Exported") -> None:
     source = manifest.model.source
     print(f"Wrote {path}: {manifest.model.task} from {source.location}.")
     print(_contents(manifest))
-    if (first := manifest.graphs[0]).frame or first.form != RGB:
+    if (first := manifest.graphs[0]).is_framed:
         print(*_frame_lines(first), sep="\n")
     if exported.holds_own_photos:
         print("Its references/ folder holds some of your photos, which whoever gets the bundle can see.")

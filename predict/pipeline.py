@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from phasebake.runtime import Predictor, Result
-from phasebake.runtime.base.pixels import RGB
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.geometry.framing import Framing, check_dense_size
 from phasebake.runtime.images.frames import Frame
@@ -140,7 +139,7 @@ class PredictionPipeline:
 
     def _tell_of_misfit(self, frame: Frame, framing: Framing) -> None:
         graph = self.predictor.graph
-        if (graph.frame or graph.form != RGB) and not self._told_of_misfit:
+        if graph.is_framed and not self._told_of_misfit:
             self._told_of_misfit = True
             logger.info(
                 "This bundle takes %s, and an input is read as %s. Any that differs is converted on the "

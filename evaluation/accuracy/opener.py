@@ -16,7 +16,7 @@ from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.base.extras import require_exporter
 from phasebake.runtime.base.files import file_sha256
-from phasebake.runtime.base.pixels import RGB, UINT8_NHWC
+from phasebake.runtime.base.pixels import UINT8_NHWC
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import MANIFEST_NAME, DepthAverage, Graph
@@ -127,7 +127,7 @@ class Opener:
 
     def _shifted(self, shifts: Shifts) -> Session:
         graph = self.usual_graph
-        if not graph.frame and graph.form == RGB:
+        if not graph.is_framed:
             return ShiftedSession(self._plain(["dense"]), shifts)
         single = self._made(PLAIN, graph.size, ["dense"], frame=None, input=UINT8_NHWC, yuv=None)
         return HostFramedSession(ShiftedSession(single, shifts), graph, self.bundle.manifest.output_stride)

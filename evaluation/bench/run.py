@@ -15,7 +15,6 @@ from phasebake.runtime.backends.placement import Placement
 from phasebake.runtime.backends.registry import BACKENDS
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.base.extras import require_exporter
-from phasebake.runtime.base.pixels import RGB
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import Graph
@@ -188,7 +187,7 @@ def _entrant(
 ) -> Entrant:
     graph = session.graph
     # Where the graph itself takes frames, PyTorch must do the same work.
-    if candidate.row.name in EAGER_ROWS and (camera or graph.frame or graph.form != RGB):
+    if candidate.row.name in EAGER_ROWS and (camera or graph.is_framed):
         from .torch_session import TorchFrameEntrant
 
         return TorchFrameEntrant(session, camera or Camera(graph.input_size, graph.form), images, outputs)

@@ -200,6 +200,11 @@ class Graph(Record):
         return f"{self.input_form if self.form == RGB else self.form}{frames}"
 
     @property
+    def is_framed(self) -> bool:
+        """It scales its input, converts its colours, or both."""
+        return bool(self.frame) or self.form != RGB
+
+    @property
     def input_size(self) -> Size:
         return self.frame or self.size
 

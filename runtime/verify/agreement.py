@@ -18,7 +18,8 @@ SIGNATURE_GATE = 0.5
 # Variance is a difference of nearly equal maps, squared.
 VARIANCE_GATE_FACTOR = 10
 MIN_TELLING_LABELS = 24
-LOST_PHASE = "a phase is missing from the mean"
+# A frame's faintest faults move only nearly tied labels, of which coarse rounding alone moves up to half.
+FRAMED_LABEL_SIGNATURE_GATE = 0.7
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ def compare(
     sample: Sample,
     precision: str,
     tolerance: float | None = None,
-    signed_faults: str = LOST_PHASE,
+    refined: bool = False,
+    framed: bool = False,
 ) -> Agreement:
     """Judge what `take_sample` gave for each of the sample's images."""
     gates = PRECISIONS[precision]
@@ -129,13 +131,18 @@ def compare(
                 and np.sum(outputs["labels"] != sample.labels) >= MIN_TELLING_LABELS
             ):
                 failures.append("every label is the same, as after an overflow")
-            signature_gate = gates.label_signature_gate
+            signature_gate = FRAMED_LABEL_SIGNATURE_GATE if framed else gates.label_signature_gate
             shift = _label_share(outputs["labels"], sample.labels, sample.shifted_labels)
             loss = _label_share(outputs["labels"], sample.labels, sample.dropped_labels)
     if shift is not None and shift > signature_gate:
         failures.append(f"edges are misaligned by {shift:.1f} px")
     if loss is not None and loss > signature_gate:
-        failures.append(signed_faults)
+        lost = (
+            "the correction or a phase is missing or misplaced"
+            if refined
+            else "a phase is missing from the mean"
+        )
+        failures.append("the frame's channels, matrix, range or place are misread, or " * framed + lost)
     if "variance" in outputs and sample.variance is not None:
         # Where the phases agree the variance is rounding noise, so the map's own scale sets a floor.
         floor = gate**2 * np.linalg.norm(np.square(sample.dense, dtype=np.float64).sum(axis=1))

@@ -8,14 +8,14 @@ from safetensors.numpy import load_file
 
 from ..backends.session import Session
 from ..base.files import digest_of, user_cache, write_atomic
-from ..base.pixels import RGB, PixelForm
+from ..base.pixels import PixelForm
 from ..base.sizes import Size
 from ..bundle import Bundle
 from ..bundle.manifest import Graph
 from ..bundle.precisions import FP32, PRECISIONS
 from ..errors import BundleError, CheckFailed
 from ..images.frames import Frame
-from .agreement import LOST_PHASE, Agreement, Sample, compare, relative_l2, take_sample, worst_of
+from .agreement import Agreement, Sample, compare, relative_l2, take_sample, worst_of
 
 Reference = tuple[np.ndarray, Sample]
 """I images as a session takes them, and the reference's outputs for them."""
@@ -77,16 +77,11 @@ def _verdicts(session: Session, reference: Reference, count: int, tolerance: flo
             by_image[index] = take_sample({name: array[slot] for name, array in outputs.items()}, sample)
             if len(by_image) == len(images):
                 taken = [by_image[image] for image in range(len(images))]
-                verdicts.append(compare(taken, sample, graph.precision, tolerance, _signed_faults(graph)))
+                verdicts.append(
+                    compare(taken, sample, graph.precision, tolerance, bool(graph.refine), graph.is_framed)
+                )
         del outputs
     return verdicts
-
-
-def _signed_faults(graph: Graph) -> str:
-    """What the graph's stored signatures stand for."""
-    lost = "the correction or a phase is missing or misplaced" if graph.refine else LOST_PHASE
-    is_framed = graph.frame or graph.form != RGB
-    return f"the frame's channels, matrix, range or place are misread, or {lost}" if is_framed else lost
 
 
 def prove_once(bundle: Bundle, session: Session) -> None:

@@ -12,7 +12,6 @@ from phasebake.runtime.verify.agreement import compare, take_sample
 from tests.support.models import tiny
 
 SIZE = (140, 196)
-VERDICT = "the correction or a phase is missing or misplaced"
 FAULTS = {
     "dropped": torch.zeros_like,
     "one candidate across": lambda correction: correction.roll(1, dims=3),
@@ -39,7 +38,7 @@ class Case:
             taken.append(
                 take_sample({self.output: dense if self.output == "dense" else dense.argmax(0)}, self.sample)
             )
-        return "; ".join(compare(taken, self.sample, precision, signed_faults=VERDICT).failures)
+        return "; ".join(compare(taken, self.sample, precision, refined=True).failures)
 
 
 @pytest.fixture(scope="module", params=["dense", "labels"])
@@ -52,7 +51,7 @@ def case(request, tiny_backbone, tiny_head):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_dropped_or_misplaced_correction_fails(case, fault, precision):
     assert case.failures(precision) == ""
-    assert VERDICT in case.failures(precision, FAULTS[fault])
+    assert "the correction or a phase is missing or misplaced" in case.failures(precision, FAULTS[fault])
 
 
 def test_other_tokens_near_the_cut_pass_in_fp16(case):

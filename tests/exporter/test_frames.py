@@ -62,7 +62,7 @@ def run(model, variant, frames):
 
 def failures(outputs, sample, precision="fp32"):
     taken = [take_sample({name: one[i] for name, one in outputs.items()}, sample) for i in (0, 1)]
-    return compare(taken, sample, precision).failures
+    return compare(taken, sample, precision, framed=True).failures
 
 
 class Classes(nn.Module):
@@ -148,6 +148,16 @@ def test_each_misreading_and_shift_fails_in_every_precision(segmenter, form, out
     for precision in ("fp32", "fp16", "bf16", "int8"):
         assert failures(right, sample, precision) == ()
         assert [name for name, wrong in faulty.items() if not failures(wrong, sample, precision)] == []
+
+
+def test_labels_that_int8_moves_at_random_are_not_taken_for_a_faint_fault(segmenter):
+    variant = replace(FRAMED, outputs=("labels",))
+    sample = reference_sample(segmenter, frames_for(variant), variant)
+    labels, faulty = sample.labels.copy(), sample.dropped_labels[:, -1]
+    tied = np.flatnonzero(labels != faulty)
+    labels.flat[tied[: len(tied) * 6 // 10]] = faulty.flat[tied[: len(tied) * 6 // 10]]
+    taken = [{"labels": one} for one in labels]
+    assert [compare(taken, sample, "int8", framed=framed).passed for framed in (True, False)] == [True, False]
 
 
 def test_validate_names_a_graph_that_reads_the_wrong_range(frame_bundle, tmp_path):

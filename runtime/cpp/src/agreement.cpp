@@ -12,6 +12,7 @@ namespace phasebake::detail {
 namespace {
 
 constexpr double kSignatureGate = 0.5;
+constexpr double kFramedLabelSignatureGate = 0.7;
 constexpr double kVarianceGateFactor = 10;
 constexpr std::size_t kFewestTellingLabels = 24;
 
@@ -143,8 +144,7 @@ void judge_variance(const Taken& taken, const Reference& reference, Agreement& v
 std::string signed_faults(const Graph& graph) {
     const char* lost = graph.refined ? "the correction or a phase is missing or misplaced"
                                      : "a phase is missing from the mean";
-    const bool framed = graph.has_frame || graph.order != ChannelOrder::Rgb;
-    return text(framed ? "the frame's channels, matrix, range or place are misread, or " : "", lost);
+    return text(graph.framed() ? "the frame's channels, matrix, range or place are misread, or " : "", lost);
 }
 
 bool all_finite(const std::vector<float>& values) {
@@ -171,7 +171,8 @@ Agreement compare(const Taken& taken, const Reference& reference, const Graph& g
     }
     if (!taken.dense.empty()) judge_dense(taken, reference, gates.noise_share, verdict);
     if (!taken.labels.empty()) judge_labels(taken, reference, gates.label_gate, verdict);
-    const double signature_gate = taken.dense.empty() ? gates.label_signature_gate : kSignatureGate;
+    const double on_labels = graph.framed() ? kFramedLabelSignatureGate : gates.label_signature_gate;
+    const double signature_gate = taken.dense.empty() ? on_labels : kSignatureGate;
     if (verdict.edge_shift > signature_gate) {
         verdict.failures.push_back(text("edges are misaligned by ", *verdict.edge_shift, " px"));
     }

@@ -44,6 +44,8 @@ struct Graph : GraphInfo {
     bool unchecked = false;  ///< The export had too little memory to check it.
 
     std::string label() const;
+    /// It scales its input, converts its colours, or both.
+    bool framed() const { return has_frame || order != ChannelOrder::Rgb; }
     /// The input is float32 [N, 3, H, W], and not an image's own bytes.
     bool planar() const { return input.map.type == DataType::Float32; }
     /// The batch that a call with this many images runs.
