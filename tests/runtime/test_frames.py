@@ -48,8 +48,10 @@ def with_pitch(array):
 @given(*[st.integers(1, 260)] * 4)
 def test_scaling_is_pillow_s_bilinear_filter(height, width, rows, columns):
     noise = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    expected = np.asarray(Image.fromarray(noise).resize((columns, rows), Image.Resampling.BILINEAR))
-    assert gap(scale(Frame.of(noise), (rows, columns)), expected).max() <= 1
+    planes = map(Image.fromarray, noise.transpose(2, 0, 1).astype(np.float32))
+    unrounded = np.dstack([plane.resize((columns, rows), Image.Resampling.BILINEAR) for plane in planes])
+    # Each of the two passes rounds by up to half a level.
+    assert gap(scale(Frame.of(noise), (rows, columns)), unrounded).max() <= 1.001
 
 
 @pytest.mark.parametrize(("size", "scaled"), [((1080, 1920), (288, 512)), ((360, 480), (288, 384))])
