@@ -137,7 +137,7 @@ def test_a_module_that_fixes_its_batch_is_refused(tmp_path):
         ("--max-batch 0", "from 1 to 64"),
         ("--max-batch 65", "from 1 to 64"),
         ("--max-batch 4 --batch 2", "not both"),
-        ("--input nchw", "must be uint8-nhwc, float-nchw"),
+        ("--input nchw", "uint8-nhwc, float-nchw, rgb, bgr, rgba, bgra, grey, nv12 or yuyv"),
     ],
 )
 def test_wrong_options(cli, tiny_backbone, tmp_path, options, message):
