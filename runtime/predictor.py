@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from typing import Any, Protocol, cast
 
@@ -16,6 +17,7 @@ from .base.files import StrPath
 from .base.pixels import RGB, PixelForm, is_yuv
 from .base.sizes import Size, SizeLike, parse_size
 from .bundle import Bundle
+from .bundle.classes import LabelClass, classes_of
 from .bundle.manifest import check_bit_depth
 from .bundle.precisions import FP32
 from .errors import InputError, PhasebakeError
@@ -28,6 +30,7 @@ from .latencies import largest_k_within
 from .result import Result, check_unit_length, choose_outputs, make_unit_length, restored
 from .rolling import Rolling
 from .selection import Selection, open_proved, select_session
+from .verify.agreement import Sample
 
 
 class DeviceImage(Protocol):
@@ -175,6 +178,15 @@ class Predictor:
             for result in results.values():
                 make_unit_length(result)
         return [results[index] for index in range(len(results))]
+
+    @cached_property
+    def classes(self) -> tuple[LabelClass, ...]:
+        """Each label's name and colour. Empty unless the task is segmentation."""
+        if self.model.task != "segmentation":
+            return ()
+        # Of a graph that gives labels alone, only the reference's sample shows how many logits there are.
+        logits = self.graph.channels or Sample.read(self.bundle.file(self.graph.reference)).dense.shape[1]
+        return classes_of(self.model, logits)
 
     def rolling(self) -> Rolling:
         """A new stream for one fixed camera, which runs one of the K phases on each frame."""

@@ -1,15 +1,13 @@
 """Results as pictures: uint8 H x W x 3 RGB arrays."""
 
-import colorsys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from PIL import Image
 
 from phasebake.runtime.base.sizes import Size
-from phasebake.runtime.bundle.manifest import Colour
+from phasebake.runtime.bundle.classes import Chosen, label_palette
 
 from .legend import Entry, draw_legend
 
@@ -18,33 +16,7 @@ _HEAT_STOPS = ((8, 8, 40), (70, 20, 120), (170, 45, 115), (240, 110, 60), (252, 
 _HEAT = np.column_stack(
     [np.interp(np.arange(256), np.linspace(0, 255, 6), channel) for channel in np.transpose(_HEAT_STOPS)]
 ).astype(np.uint8)
-# Most models have few classes, so the first colours are chosen to be bright and far apart.
-_FIRST_COLOURS = bytes.fromhex(
-    "3c9bff ff9a2e fff04a 9b5cff ff6fc8 2fc24f 21e6d8 b5713f f5323c c4ff6b "
-    "ffffff 2a46e8 ffc9a8 0b8f86 c21f8f b9c8ff 8f9a1a 8c8c9b 8f1d2c a8f5c8"
-)
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 _SAMPLED_PIXELS = 8192
-
-Chosen = tuple[Colour | None, ...]
-"""The user's colour for each class that has one."""
-
-
-@cache
-def label_palette(classes: int, chosen: Chosen = ()) -> np.ndarray:
-    """Read-only uint8 [classes, 3]. Any other class's colour depends on its index alone."""
-    shades = ((0.8, 0.95), (0.9, 0.7), (0.45, 1.0), (0.5, 0.7))
-    colours = [
-        colorsys.hsv_to_rgb((0.58 + index * _GOLDEN_RATIO) % 1, *shades[index // 3 % len(shades)])
-        for index in range(classes)
-    ]
-    palette = np.round(255 * np.array(colours)).astype(np.uint8)
-    first = np.frombuffer(_FIRST_COLOURS, np.uint8).reshape(-1, 3)[:classes]
-    palette[: len(first)] = first
-    for index, colour in enumerate(chosen[:classes]):
-        palette[index] = palette[index] if colour is None else colour
-    palette.flags.writeable = False
-    return palette
 
 
 def class_areas(labels: np.ndarray) -> np.ndarray:

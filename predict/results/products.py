@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from phasebake.runtime.base.sizes import Size
+from phasebake.runtime.bundle.classes import Chosen, label_palette
 from phasebake.runtime.bundle.manifest import Depth, ModelInfo
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.geometry.motion import cell_means, is_cut
@@ -34,7 +35,7 @@ class Products:
     """By output."""
     class_legend: np.ndarray | None = None
     """Of the classes seen so far. None where no new one was seen."""
-    class_colours: drawing.Chosen = ()
+    class_colours: Chosen = ()
 
 
 class Painter:
@@ -70,7 +71,7 @@ class Painter:
         if new := set(np.flatnonzero(drawing.class_areas(labels)).tolist()) - self._classes:
             self._classes |= new
             products.class_legend = drawing.class_legend(sorted(self._classes), names, chosen=colours)
-        palette = drawing.label_palette(max(256, max(self._classes) + 1), colours)
+        palette = label_palette(max(256, max(self._classes) + 1), colours)
         products.facts["classes"] = [
             {
                 "index": i,

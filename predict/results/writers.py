@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from phasebake.runtime.base.files import atomic_path
+from phasebake.runtime.bundle.classes import label_palette
 
-from ..pictures.drawing import label_palette
 from ..video.files import FrameTiming, VideoWriter
 from ..video.growing import GrowingFile
 from .drafts import Draft, staged

@@ -9,6 +9,7 @@ from PIL import Image, ImageColor, ImageFont
 from phasebake.predict.pictures import drawing, legend
 from phasebake.predict.results.products import Painter
 from phasebake.runtime import CheckFailed, Predictor, Result
+from phasebake.runtime.bundle.classes import label_palette
 from phasebake.runtime.bundle.manifest import Depth
 from phasebake.runtime.images.frames import Frame
 from tests.support.models import tiny
@@ -50,14 +51,14 @@ def test_labels_past_255_are_kept_in_16_bits(painter):
 
 
 def test_every_class_has_its_own_colour():
-    assert len(np.unique(drawing.label_palette(256), axis=0)) == 256
+    assert len(np.unique(label_palette(256), axis=0)) == 256
 
 
 def test_an_overlay_outlines_regions_where_they_lie_in_the_image():
     labels = np.zeros((60, 80), np.uint8)  # at a stride of 4
     labels[:, 30:] = 1
     row = drawing.overlay(PHOTO, labels)[100]
-    assert [np.flatnonzero((row == c).all(axis=1)).tolist() for c in drawing.label_palette(2)] == [
+    assert [np.flatnonzero((row == c).all(axis=1)).tolist() for c in label_palette(2)] == [
         [119],
         [120],
     ]
@@ -70,7 +71,7 @@ def test_the_legend_is_beside_the_overlay_and_shows_the_classes_present(predict,
         np.asarray(Image.open(tmp_path / f"out/a.{kind}.png")) for kind in ("labels", "overlay", "legend")
     )
     np.testing.assert_array_equal(overlay, drawing.overlay(np.asarray(Image.open(image)), labels))
-    swatches = [(key == colour).all(axis=2).sum() > 200 for colour in drawing.label_palette(8)]
+    swatches = [(key == colour).all(axis=2).sum() > 200 for colour in label_palette(8)]
     assert np.flatnonzero(swatches).tolist() == np.unique(labels).tolist()
 
 
