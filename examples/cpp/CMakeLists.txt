@@ -1,8 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
-project(segment LANGUAGES CXX)
+project(overlay LANGUAGES CXX)
 
 find_package(phasebake REQUIRED)
-find_package(OpenCV REQUIRED COMPONENTS core imgcodecs imgproc)
+find_package(OpenCV 4 REQUIRED COMPONENTS core videoio)
 
-add_executable(segment segment.cpp)
-target_link_libraries(segment PRIVATE phasebake::phasebake ${OpenCV_LIBS})
+add_executable(overlay overlay.cpp)
+target_link_libraries(overlay PRIVATE phasebake::phasebake ${OpenCV_LIBS})

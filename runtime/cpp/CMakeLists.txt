@@ -3,12 +3,13 @@ cmake_minimum_required(VERSION 3.22)
 # One version for the Python package and this library.
 file(STRINGS "${CMAKE_CURRENT_SOURCE_DIR}/../version.py" version_line REGEX "^VERSION")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
-project(phasebake VERSION ${version} LANGUAGES CXX)
+project(phasebake VERSION ${version} DESCRIPTION "Run phase-marginalized dense Vision Transformers" LANGUAGES CXX)
 
 option(PHASEBAKE_WITH_ONNXRUNTIME "The ONNX Runtime backends" ON)
 option(PHASEBAKE_WITH_OPENVINO "The OpenVINO backend" OFF)
 option(PHASEBAKE_WITH_TENSORRT "The TensorRT backend" OFF)
 option(PHASEBAKE_WITH_BUILDER "Let the TensorRT backend build engines (needs TensorRT's ONNX parser)" ON)
+option(PHASEBAKE_FOR_JETSON "Compile the pixel kernels for Jetsons alone" OFF)
 option(PHASEBAKE_BUILD_RUN "The phasebake-run program (needs OpenCV and CLI11)" ON)
 
 if(NOT PHASEBAKE_WITH_ONNXRUNTIME AND NOT PHASEBAKE_WITH_OPENVINO AND NOT PHASEBAKE_WITH_TENSORRT)
@@ -18,15 +19,12 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
-include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-# What is installed keeps finding a backend's library that lies outside the system's folders.
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
@@ -47,28 +45,36 @@ if(PHASEBAKE_WITH_TENSORRT)
     else()
       list(APPEND architectures 90)
     endif()
+    if(PHASEBAKE_FOR_JETSON)
+      list(FILTER architectures INCLUDE REGEX "^(87|110)")  # Orin and Thor
+    endif()
     set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "GPUs to compile the pixel kernels for")
   endif()
   enable_language(CUDA)
 endif()
 
-# All that needs no backend. A target of its own, so that the tests can link it.
-add_library(phasebake_core OBJECT
-  src/agreement.cpp src/bundle.cpp src/compiled_cache.cpp src/engine_store.cpp src/files.cpp src/manifest.cpp
-  src/proof.cpp src/reference.cpp)
+# All that needs no backend. A target of its own, so that phasebake-run and the tests can link it.
+add_library(phasebake_core STATIC
+  src/agreement.cpp src/compiled_cache.cpp src/engine_store.cpp src/files.cpp src/log.cpp src/manifest.cpp
+  src/manifest_lookup.cpp src/proof.cpp src/reference.cpp src/request.cpp
+  src/framing/colour.cpp src/framing/framer.cpp src/framing/geometry.cpp src/framing/resampler.cpp
+  src/framing/scaler.cpp)
 target_include_directories(phasebake_core PUBLIC include)
 target_link_libraries(phasebake_core PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
 
 # Shared, so that a program that links it needs none of its dependencies at build time.
-add_library(phasebake SHARED src/predictor.cpp)
+add_library(phasebake SHARED
+  src/bundle.cpp src/classes.cpp src/predictor.cpp src/stage.cpp src/c/functions.cpp src/c/translate.cpp)
 add_library(phasebake::phasebake ALIAS phasebake)
-# Raise it whenever a struct of the header changes, so that a program built earlier keeps its own library.
-set_target_properties(phasebake PROPERTIES SOVERSION 1)
+# Raise the soname only if a C program built earlier would break. exports.map has the C++ interface's version.
+set(exports "${PROJECT_SOURCE_DIR}/src/exports.map")
+set_target_properties(phasebake PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION} LINK_DEPENDS "${exports}")
 target_compile_features(phasebake PUBLIC cxx_std_17)
 target_include_directories(phasebake PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_link_libraries(phasebake PRIVATE phasebake_core)
-target_link_options(phasebake PRIVATE LINKER:--no-undefined)
+target_link_options(phasebake PRIVATE LINKER:--no-undefined "LINKER:--version-script=${exports}")
 target_compile_definitions(phasebake PRIVATE
+  PHASEBAKE_VERSION="${PROJECT_VERSION}"
   PHASEBAKE_WITH_ONNXRUNTIME=$<BOOL:${PHASEBAKE_WITH_ONNXRUNTIME}>
   PHASEBAKE_WITH_OPENVINO=$<BOOL:${PHASEBAKE_WITH_OPENVINO}>
   PHASEBAKE_WITH_TENSORRT=$<BOOL:${PHASEBAKE_WITH_TENSORRT}>
@@ -81,7 +87,9 @@ if(PHASEBAKE_WITH_ONNXRUNTIME)
 endif()
 
 if(PHASEBAKE_WITH_OPENVINO)
-  find_package(OpenVINO 2026.3 REQUIRED COMPONENTS Runtime)
+  set(wheel lib/python*/site-packages/openvino/cmake)
+  file(GLOB wheels "$ENV{VIRTUAL_ENV}/${wheel}" "${PROJECT_SOURCE_DIR}/../../.venv/${wheel}")
+  find_package(OpenVINO 2026.3 REQUIRED COMPONENTS Runtime HINTS ${wheels})
   target_sources(phasebake PRIVATE src/openvino/session.cpp)
   target_link_libraries(phasebake PRIVATE openvino::runtime)
 endif()
@@ -103,17 +111,10 @@ endif()
 
 if(PHASEBAKE_BUILD_RUN)
   find_package(CLI11 2 REQUIRED)
-  find_package(OpenCV 4 REQUIRED COMPONENTS core imgcodecs imgproc)
+  find_package(OpenCV 4 REQUIRED COMPONENTS core imgcodecs)
   add_executable(phasebake-run tools/bench.cpp tools/main.cpp tools/predict.cpp tools/validate.cpp)
-  target_link_libraries(phasebake-run PRIVATE phasebake CLI11::CLI11 nlohmann_json::nlohmann_json ${OpenCV_LIBS})
-  file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-  set_property(TARGET phasebake-run APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
-  install(TARGETS phasebake-run)
+  target_link_libraries(phasebake-run PRIVATE
+    phasebake phasebake_core CLI11::CLI11 nlohmann_json::nlohmann_json ${OpenCV_LIBS})
 endif()
 
-set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/phasebake")
-install(TARGETS phasebake EXPORT phasebake INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(DIRECTORY include/ TYPE INCLUDE)
-install(EXPORT phasebake NAMESPACE phasebake:: FILE phasebakeConfig.cmake DESTINATION "${package_folder}")
-write_basic_package_version_file(phasebakeConfigVersion.cmake COMPATIBILITY SameMinorVersion)
-install(FILES "${PROJECT_BINARY_DIR}/phasebakeConfigVersion.cmake" DESTINATION "${package_folder}")
+include(cmake/Install.cmake)

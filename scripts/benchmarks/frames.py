@@ -1,8 +1,9 @@
-"""What a 1080p frame adds to a 288x512 graph of DINOv2-S: on the host, and baked into the graph."""
+"""What a 1080p frame adds to a 288x512 graph of DINOv2-S: on the host, in C++, and baked into the graph."""
 
 import argparse
 import os
 import re
+import subprocess
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -34,8 +35,7 @@ FORMS = [
 Export = Callable[..., Bundle]
 
 
-def on_the_host(export: Export, work: Path, head: Path, photos: list[np.ndarray], rounds: int) -> None:
-    cv2: Any = import_module("cv2")
+def one_of_each_result(export: Export, work: Path, head: Path) -> dict[str, Bundle]:
     depth = {"decode_head.conv_depth.weight": torch.randn(256, 2 * WIDTH, 1, 1) / 100}
     torch.save({"state_dict": depth | {"decode_head.conv_depth.bias": torch.ones(256)}}, work / "depth.pth")
     heads = {
@@ -44,7 +44,12 @@ def on_the_host(export: Export, work: Path, head: Path, photos: list[np.ndarray]
         "depth": ["--head", work / "depth.pth", "--depth-range", "0.001,10"],
         "descriptors": [],
     }
-    bundles = {name: export(name, "--precision", "fp32", *flags) for name, flags in heads.items()}
+    return {name: export(name, "--precision", "fp32", *flags) for name, flags in heads.items()}
+
+
+def on_the_host(export: Export, work: Path, head: Path, photos: list[np.ndarray], rounds: int) -> None:
+    cv2: Any = import_module("cv2")
+    bundles = one_of_each_result(export, work, head)
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(cores)])
     cv2.setNumThreads(1)
@@ -71,6 +76,31 @@ def on_the_host(export: Export, work: Path, head: Path, photos: list[np.ndarray]
                     flush=True,
                 )
     os.sched_setaffinity(0, cores)
+
+
+def in_cpp(export: Export, work: Path, head: Path, photos: list[np.ndarray], rounds: int) -> None:
+    here = Path(__file__).parent
+    env, build = here.parents[1] / "build/cpp/env", work / "cpp"
+    if not env.is_dir():
+        raise SystemExit("Run tests/cpp/run --build-only first: it installs ONNX Runtime and OpenCV for C++.")
+    settings = [f"-DCMAKE_PREFIX_PATH={env}", f"-DCMAKE_EXE_LINKER_FLAGS=-L{env}/lib -Wl,-rpath,{env}/lib"]
+    for step in (
+        ["-S", here / "cpp", "-B", build, "-DCMAKE_BUILD_TYPE=Release", *settings],
+        ["--build", build, "-j2"],
+    ):
+        subprocess.run([env / "bin/cmake", *step], check=True, stdout=subprocess.DEVNULL)
+    bundles = one_of_each_result(export, work, head)
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    for form in (FORMS[1], FORMS[5]):
+        Camera(FRAME, form).frames(photos).tofile(work / "frames.raw")
+        for name, bundle in bundles.items():
+            command = [build / "frames", bundle.root, work / "frames.raw", form.name, str(rounds)]
+            way_in, way_out, area, linear = map(float, subprocess.check_output(command).split())
+            print(
+                f"{name}, {form}: {way_in:.1f} ms in and {way_out:.1f} out, {(way_in + way_out) / area:.2f}x "
+                f"OpenCV's {area:.1f}, and {(way_in + way_out) / linear:.2f}x its {linear:.1f} with no antialiasing",
+                flush=True,
+            )
 
 
 def in_the_graph(export: Export, work: Path, head: Path, photos: list[np.ndarray], _: int) -> None:
@@ -127,7 +157,7 @@ def built(bundle: Bundle) -> str:
 
 
 def main() -> None:
-    parts = {"host": on_the_host, "graph": in_the_graph}
+    parts = {"host": on_the_host, "cpp": in_cpp, "graph": in_the_graph}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--head", type=Path, required=True, help="a segmentation head for DINOv2-S, from fit")

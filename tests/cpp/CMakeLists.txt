@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.22)
 project(phasebake_tests LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(library "${PROJECT_SOURCE_DIR}/../../runtime/cpp")
 add_subdirectory("${library}" phasebake)
@@ -31,7 +32,7 @@ endif()
 add_library(harness OBJECT harness.cpp)
 target_link_libraries(harness PUBLIC doctest::doctest ${CMAKE_DL_LIBS})
 
-add_executable(predictor_test predictor_test.cpp)
+add_executable(predictor_test predictor_test.cpp c_interface_test.cpp)
 target_link_libraries(predictor_test PRIVATE harness phasebake)
 
 add_executable(feed feed.cpp)
@@ -41,7 +42,7 @@ add_executable(store_probe store_probe.cpp)
 target_link_libraries(store_probe PRIVATE phasebake_core)
 
 add_executable(records_probe records_probe.cpp)
-target_link_libraries(records_probe PRIVATE phasebake_core)
+target_link_libraries(records_probe PRIVATE phasebake phasebake_core)
 
 add_executable(released_program released_program.cpp)
 target_link_libraries(released_program PRIVATE phasebake)

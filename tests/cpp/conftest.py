@@ -10,12 +10,14 @@ from PIL import Image
 from torch import nn
 
 from phasebake.exporter import export
+from phasebake.runtime import Predictor
 from tests.cpp.edits import edit_manifest
+from tests.cpp.feeding import Feed
 from tests.support.models import tiny
 
 BUILD = os.environ.get("PHASEBAKE_CPP_BUILD")
 collect_ignore_glob = [] if BUILD else ["test_*.py"]
-PROGRAMS = {"phasebake-run": "installed/bin", "segment": "example"}
+PROGRAMS = {"phasebake-run": "installed/bin", "overlay": "example-cpp", "count": "example-c"}
 LSAN_OPTIONS = f"suppressions='{Path(__file__).with_name('leaks.supp')}':print_suppressions=0"
 
 
@@ -24,26 +26,44 @@ def build():
     return Path(BUILD)
 
 
+def sanitized(**changes):
+    own = {"LSAN_OPTIONS": LSAN_OPTIONS, "TBB_ENABLE_SANITIZERS": 1}  # or ASan refuses OpenVINO's threads
+    return os.environ | {name: str(value) for name, value in (own | changes).items()}
+
+
 @pytest.fixture
 def cpp(build):
     """Run a program. Any other exit status than `status`, or a sanitizer's report, fails the test."""
 
-    def run(program, *arguments, status=0, **environment):
-        path = build / PROGRAMS.get(program, "sanitized/bin") / program
-        environment["LSAN_OPTIONS"] = LSAN_OPTIONS
-        environment["TBB_ENABLE_SANITIZERS"] = 1  # or OpenVINO's threads load in a way that they refuse
+    def run(program, *arguments, status=0, stdin=None, **environment):
+        command = [build / PROGRAMS.get(program, "sanitized/bin") / program, *map(str, arguments)]
         done = subprocess.run(
-            [path, *map(str, arguments)],
-            capture_output=True,
-            text=True,
-            timeout=120,
-            env=os.environ | {name: str(value) for name, value in environment.items()},
+            command, stdin=stdin, capture_output=True, text=True, timeout=120, env=sanitized(**environment)
         )
         assert "Sanitizer" not in done.stderr and "runtime error:" not in done.stderr, done.stderr
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
     return run
+
+
+@pytest.fixture
+def feed(build, tmp_path):
+    """Start feed.cpp on a bundle. A sanitizer's report fails the test as it ends."""
+    processes = []
+    with (tmp_path / "feed.log").open("w") as log:
+
+        def start(bundle):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            processes.append(
+                subprocess.Popen([build / "sanitized/bin/feed", bundle], **pipes, env=sanitized())
+            )
+            return Feed(processes[-1], Predictor.load(bundle, backend="ort-cpu"))
+
+        yield start
+        for process in processes:
+            process.communicate(timeout=120)
+    assert not any(process.returncode for process in processes), (tmp_path / "feed.log").read_text()
 
 
 @pytest.fixture(scope="session")

@@ -102,10 +102,14 @@ TEST_CASE("a failure names its cause and leaks nothing") {
 TEST_CASE_FIXTURE(Captured, "work that cannot be captured is launched for each frame") {
     runner = std::make_unique<CudaRunner>(graph, kDevice);
     enqueues = fake_cuda::graph_launches = 0;
+    std::string said;
+    set_log_callback([&](LogLevel, const char* message) { said += message; });
     runner->capture([this](cudaStream_t on, int) {
         if (++enqueues == 2) throw Error("not capturable");
         fake_cuda::launch(on, echo, runner.get());
     });
+    set_log_callback(nullptr);
+    CHECK(said == "No CUDA graph was captured, so each kernel is launched alone: not capturable");
     runner->run({&image, 1, {result, {}, {}}});
     CHECK(result == kRgb);
     CHECK(fake_cuda::graph_launches == 0);
@@ -139,6 +143,23 @@ TEST_CASE_FIXTURE(Captured, "RGB and BGR reach a planar input as planes of RGB")
     const auto* input = static_cast<const float*>(runner->input());
     CHECK(std::vector(input, input + 12) == planes);
     CHECK(std::vector(input + 12, input + 24) == planes);
+
+    const std::vector<float> reversed(planes.rbegin(), planes.rend());
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(reversed.data());
+    const Image mixed[] = {image, {bytes, kSize, ChannelOrder::FloatNchw, 0, Memory::Device}};
+    runner->run({mixed, 2, {}});
+    CHECK(std::vector(input, input + 12) == planes);
+    CHECK(std::vector(input + 12, input + 24) == reversed);
+}
+
+TEST_CASE_FIXTURE(Captured, "the room for a map that the host will resample is pinned once, for the batch") {
+    const int before = fake_cuda::live_handles;
+    auto* room = static_cast<std::uint8_t*>(runner->room_for(0));
+    CHECK(runner->room_for(0) == room);
+    CHECK(fake_cuda::live_handles == before + 1);
+    const Image pair[] = {image, image};
+    runner->run({pair, 2, {{room, 24}, {}, {}}});
+    CHECK(Bytes(room + 12, room + 24) == kRgb);
 }
 
 TEST_CASE_FIXTURE(Captured, "frames in the graph's own form are copied with no kernel") {

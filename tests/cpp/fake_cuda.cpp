@@ -141,6 +141,14 @@ cudaError_t cudaFree(void* address) {
     return cudaSuccess;
 }
 
+cudaError_t cudaMallocHost(void** address, std::size_t bytes) {
+    return cudaMalloc(address, bytes);
+}
+
+cudaError_t cudaFreeHost(void* address) {
+    return cudaFree(address);
+}
+
 cudaError_t cudaMemsetAsync(void* address, int value, std::size_t bytes, cudaStream_t) {
     std::memset(address, value, bytes);
     return cudaSuccess;

@@ -31,7 +31,7 @@ int allocations_during(const std::function<void()>& work) {
 }
 
 // The sanitizer reports each allocation, whether by new or by malloc, to a hook of this name.
-extern "C" void __sanitizer_malloc_hook(const volatile void*, std::size_t) {
+extern "C" __attribute__((visibility("default"))) void __sanitizer_malloc_hook(const volatile void*, std::size_t) {
     int* counting = count;
     if (!counting) return;
     count = nullptr;  // backtrace allocates on first use

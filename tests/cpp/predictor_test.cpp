@@ -1,6 +1,7 @@
 // The public interface on ONNX Runtime. BUNDLE names a segmentation bundle: K = 1 and 4, 28x42, batch 2.
 // FRAME_BUNDLE names one for NV12 (bt709) frames of 126x224.
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <future>
 #include <phasebake/phasebake.hpp>
@@ -69,6 +70,23 @@ TEST_CASE_FIXTURE(Loaded, "a frame allocates nothing outside ONNX Runtime") {
     CHECK(allocations_during([] { bundle(); }) > 0);
 }
 
+TEST_CASE_FIXTURE(Loaded, "nor does a frame of another size or form, once one like it has been met") {
+    const auto pixels = noise(3, 4 * 90 * 160);
+    const std::vector<std::uint8_t> flat(pixels.size(), 100);
+    std::vector<std::uint8_t> wide_labels(90 * 160);
+    std::vector<float> dense(3 * wide_labels.size());
+    const auto run_all = [&](const std::uint8_t* bytes) {
+        for (const Size size : {Size{90, 160}, Size{50, 6}}) {
+            predictor.run({bytes, size, ChannelOrder::Bgra}, {wide_labels, {}, {}});
+            predictor.run({bytes, size, ChannelOrder::Nv12, 0, Memory::Host, Yuv::Bt709},
+                          {wide_labels, dense, {}});
+        }
+    };
+    // The first frames have one class, so whatever the borders between classes need must be there already.
+    CHECK(allocations_during([&] { run_all(flat.data()); }) > 0);
+    CHECK(allocations_during([&] { run_all(pixels.data()); }) == 0);
+}
+
 TEST_CASE_FIXTURE(Loaded, "threads that share a predictor get their own results") {
     const auto stays_the_same = [&](Image own, std::vector<float> expected) {
         for (int run = 0; run < 30; ++run) {
@@ -90,8 +108,18 @@ TEST_CASE_FIXTURE(Loaded, "a wrong call is refused with its cause, and the next 
         CHECK_THROWS_WITH_AS(predictor.run(given, into), Contains(cause), InputError);
     };
     refused({nullptr, kSize}, outputs, "no pixels");
-    refused({first.data(), {42, 28}}, outputs, "must be 28x42 (height x width), in rgb or bgr; got 42x28");
-    refused({first.data(), kSize, ChannelOrder::Grey}, outputs, "got 28x42, in grey");
+    refused({first.data(), {0, 28}}, outputs, "got 0x28");
+    refused({first.data(), {1 << 30, 1 << 30}}, outputs, "120 megapixels");
+    refused({first.data(), {27, 42}, ChannelOrder::Nv12}, outputs, "even height and width");
+    refused({first.data(), kSize, ChannelOrder::Yuyv}, outputs, "set the image's yuv");
+    refused({first.data(), kSize, ChannelOrder::Rgb, 0, Memory::Host, Yuv::Bt709}, outputs, "not for rgb");
+    refused({first.data(), kSize, ChannelOrder::Rgb, std::size_t(-126)}, outputs, "negative");
+    const std::vector<float> floats(3, NAN);
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(floats.data());
+    refused({bytes, {1, 1}, ChannelOrder::FloatNchw}, outputs, "run from 0 to 255; got nan");
+    refused({first.data(), {1, 1}}, {{}, {labels.data() + 1, 12}, {}}, "multiple of 4");
+    refused({first.data(), {14, 20}, ChannelOrder::Nv12, 0, Memory::Device, Yuv::Bt601}, outputs,
+            "export with: --frame 14x20 --input nv12 --yuv bt601");
     refused({first.data(), kSize, ChannelOrder::Rgb, 42}, outputs, "a row takes 126");
     refused({first.data(), kSize, ChannelOrder::Rgb, 0, Memory::Device}, outputs,
             "Only the tensorrt backend");
@@ -107,7 +135,7 @@ TEST_CASE_FIXTURE(Loaded, "a wrong call is refused with its cause, and the next 
     CHECK(dense_of({image}) == before);
 }
 
-TEST_CASE("a frame bundle takes its own form alone, with the second plane anywhere") {
+TEST_CASE("a frame bundle takes its own form with the second plane anywhere") {
     Predictor predictor{Bundle(std::getenv("FRAME_BUNDLE"))};
     const auto& info = predictor.info();
     constexpr Size kFrame{126, 224};
@@ -128,15 +156,12 @@ TEST_CASE("a frame bundle takes its own form alone, with the second plane anywhe
     CHECK(allocations_during([&] { predictor.run(apart, {labels, {}, {}}); }) == 0);
     CHECK(labels == expected);
 
-    const auto refused = [&](const Image& given, const char* cause) {
-        CHECK_THROWS_WITH_AS(predictor.run(given, {labels, {}, {}}), Contains(cause), InputError);
-    };
-    refused(nv12(whole, info.size, Yuv::Bt709), "126x224 (height x width), in nv12 (bt709); got 60x90");
-    refused(nv12(whole, kFrame, Yuv::Bt601), "got 126x224, in nv12 (bt601)");
-    refused(nv12(whole, kFrame, Yuv::None), "its yuv is not set");
-    refused({whole.data(), kFrame, ChannelOrder::Yuyv, 0, Memory::Host, Yuv::Bt709}, "in yuyv (bt709)");
+    predictor.run(nv12(whole, kFrame, Yuv::None), {labels, {}, {}});  // the export named it
+    CHECK(labels == expected);
+
     apart.chroma_stride = 112;
-    refused(apart, "stride is 112 bytes, but a row takes 224");
+    CHECK_THROWS_WITH_AS(predictor.run(apart, {labels, {}, {}}), Contains("112 bytes, but a row takes 224"),
+                         InputError);
 }
 
 TEST_CASE_FIXTURE(Loaded, "a predictor can be moved") {

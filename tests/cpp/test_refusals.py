@@ -132,3 +132,9 @@ def test_bench_reports_what_it_timed(cpp, colour_bundle):
 def test_bench_times_a_bundles_own_frames(cpp, frame_bundle):
     done = cpp("phasebake-run", "bench", frame_bundle, "--runs", 1, "--warmup", 0, "--backend", "openvino")
     assert "126x224 nv12 (bt709) in" in done.stdout
+
+
+def test_bench_times_a_cameras_frames(cpp, colour_bundle):
+    command = "phasebake-run", "bench", colour_bundle, "--runs", 1, "--frame", "90x160", "--input", "nv12"
+    assert "90x160 nv12 (bt601) in" in cpp(*command, "--yuv", "bt601").stdout
+    assert "(--yuv)" in cpp(*command, status=2).stderr

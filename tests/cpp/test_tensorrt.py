@@ -119,7 +119,7 @@ def test_the_bgr_kernel_has_machine_code_for_each_generation(folder):
 
 
 @pytest.mark.parametrize("folder", builds("rtx-*", "TensorRT-RTX"))
-@pytest.mark.parametrize("exported", ["segmentation_bundle", "any_batch_bundle"])
+@pytest.mark.parametrize("exported", ["segmentation_bundle", "any_batch_bundle", "frame_bundle"])
 def test_python_finds_the_engine_that_cpp_built(cpp, folder, request, exported, tmp_path):
     own_bundle = shutil.copytree(request.getfixturevalue(exported), tmp_path / "bundle")
     plan = cpp(folder / "bin/build_probe", own_bundle).stdout

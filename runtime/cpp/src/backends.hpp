@@ -1,7 +1,7 @@
 // All that this library knows of each backend, apart from its session.
 #pragma once
 
-#include <phasebake/phasebake.hpp>
+#include "text.hpp"
 
 namespace phasebake::detail {
 
@@ -25,6 +25,14 @@ inline const BackendRecord& record_of(Backend backend) {
         if (record.id == backend) return record;
     }
     throw InputError("That is not one of this library's backends.");
+}
+
+inline Backend backend_named(const std::string& name) {
+    std::vector<const char*> names;
+    for (const auto& record : kBackends) {
+        if (name == names.emplace_back(record.name)) return record.id;
+    }
+    throw InputError(text("The backend must be one of ", join(names), "; got '", name, "'."));
 }
 
 }  // namespace phasebake::detail

@@ -33,6 +33,11 @@ inline void require_host(Memory memory) {
     if (memory != Memory::Host) throw InputError("Only the tensorrt backend takes device memory.");
 }
 
+/// Hand an output to the caller, who may have asked for it where it lies.
+inline void deliver(const void* output, std::size_t bytes, void* destination) {
+    if (destination != output) std::memcpy(destination, output, bytes);
+}
+
 /// Write an image to one slot of the graph's input, in the form that the graph takes.
 inline void pack(const Image& image, const Graph& graph, void* input, int slot) {
     require_host(image.memory);

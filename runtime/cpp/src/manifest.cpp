@@ -80,7 +80,7 @@ TensorSpec read_input(const json& record, const Graph& graph) {
     const auto own = planar ? Shape{3, size.height, size.width} : frame_shape(graph.order, size);
     const auto shape = read_shape(record, "shape", graph.order == ChannelOrder::Nv12 ? 3 : 4);
     if (shape[0] != graph.batch || Shape(shape.begin() + 1, shape.end()) != own ||
-        (planar && graph.order != ChannelOrder::Rgb)) {
+        (planar && graph.order != ChannelOrder::Rgb) || graph.order == ChannelOrder::FloatNchw) {
         throw Malformed(text("the input of ", graph.path, " does not match its size, pixels and batch"));
     }
     const MapInfo bytes{DataType::Uint8, record_of(graph.order).pixel_bytes, {int(shape[1]), size.width}};
@@ -129,20 +129,40 @@ Graph read_graph(const json& record) {
 }
 
 /// No checksum covers the manifest, so its fields are held against each other.
-void check_outputs(const Manifest& manifest, const Graph& graph, int stride) {
+void check_outputs(const Manifest& manifest, const Graph& graph) {
+    const int stride = graph.stride;
     const Size size{(graph.input_size.height - 1) / stride + 1, (graph.input_size.width - 1) / stride + 1};
     for (const auto& map : {graph.dense, graph.labels, graph.variance}) {
         if (map && map->size != size) {
-            throw Malformed(text("an output_stride of ", stride, " gives ", size, ", and ", graph.path, " does not"));
+            throw Malformed(
+                text("an output_stride of ", stride, " gives ", size, ", and ", graph.path, " does not"));
         }
     }
     const int names = int(manifest.class_names.size());
     if ((graph.labels || names) && manifest.task != "segmentation") {
         throw Malformed(text("its task is ", manifest.task, ", and its outputs are those of segmentation"));
     }
+    // Each image's share of a buffer is found from the first graph's outputs.
+    const auto kinds = [](const Graph& own) {
+        return std::tuple(!own.labels, !own.dense, !own.variance, own.batch);
+    };
+    if (kinds(graph) != kinds(manifest.graphs[0]))
+        throw Malformed("its graphs differ in their outputs or batch");
     // One logit means two classes.
     if (names && graph.dense && std::max(2, names) != std::max(2, graph.dense->channels)) {
         throw Malformed(text("it names ", names, " classes, and the model has ", graph.dense->channels));
+    }
+}
+
+void read_classes(const json& model, Manifest& manifest) {
+    auto& names = manifest.class_names;
+    if (has(model, "class_names")) names = field<std::vector<std::string>>(model, "class_names");
+    if (!has(model, "labelling") || !has(model["labelling"], "colours")) return;
+    for (const auto& colour : field<json::array_t>(model["labelling"], "colours")) {
+        auto& chosen = manifest.class_colours.emplace_back();
+        if (colour.is_null()) continue;
+        chosen = colour.get<std::array<std::uint8_t, 3>>();
+        if (json(*chosen) != colour) throw Malformed("a class's colour is not three bytes");
     }
 }
 
@@ -154,11 +174,11 @@ Manifest read_fields(const json& record, const fs::path& root) {
     manifest.precision = row_named(record, "precision", kPrecisions).name;
     const auto model = field<json>(record, "model");
     manifest.task = one_of(model, "task", {"segmentation", "depth", "descriptors", "dense"});
-    if (has(model, "class_names"))
-        manifest.class_names = field<std::vector<std::string>>(model, "class_names");
+    read_classes(model, manifest);
     if (has(model, "bit_depth")) {
         manifest.bit_depth = field<int>(model, "bit_depth");
-        if (manifest.bit_depth < 8 || manifest.bit_depth > 16) throw Malformed("bit_depth is not from 8 to 16");
+        if (manifest.bit_depth < 8 || manifest.bit_depth > 16)
+            throw Malformed("bit_depth is not from 8 to 16");
     }
     for (const auto& graph : field<json::array_t>(record, "graphs")) {
         if (!has(graph, "rolling_phase")) manifest.graphs.push_back(read_graph(graph));
@@ -168,7 +188,8 @@ Manifest read_fields(const json& record, const fs::path& root) {
     using Paths = std::vector<std::string>;
     const auto unchecked = has(record, "unchecked") ? field<Paths>(record, "unchecked") : Paths{};
     for (auto& graph : manifest.graphs) {
-        check_outputs(manifest, graph, stride);
+        graph.stride = stride;
+        check_outputs(manifest, graph);
         graph.unchecked = std::count(unchecked.begin(), unchecked.end(), graph.path) > 0;
     }
     for (const auto& [name, entry] : field<json::object_t>(record, "files")) {
@@ -181,7 +202,7 @@ Manifest read_fields(const json& record, const fs::path& root) {
 
 Shape frame_shape(ChannelOrder order, Size size) {
     const auto& form = record_of(order);
-    if (size.height % form.multiples.height || size.width % form.multiples.width) return {};
+    if (!form.can_have(size)) return {};
     if (order == ChannelOrder::Nv12) return {std::int64_t(size.height) / 2 * 3, size.width};
     return {size.height, size.width, form.pixel_bytes};
 }

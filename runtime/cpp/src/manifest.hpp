@@ -18,8 +18,8 @@ inline constexpr const char* kRemedy = "Copy the bundle again, or export it agai
 struct TensorSpec {
     std::string name;
     Shape shape;
-    MapInfo map;                              ///< One image's share of the tensor.
-    Buffer Outputs::* destination = nullptr;  ///< For an output, which of the caller's buffers takes it.
+    MapInfo map;                             ///< One image's share of the tensor.
+    Buffer Outputs::*destination = nullptr;  ///< For an output, which of the caller's buffers takes it.
 
     std::size_t bytes() const { return map.bytes() * std::size_t(shape[0]); }
     Shape shape_for(std::int64_t images) const {
@@ -38,6 +38,7 @@ struct Graph : GraphInfo {
     TensorSpec input;
     std::vector<TensorSpec> outputs;
     std::int64_t largest_tensor = 0;
+    int stride = 1;  ///< Of its maps.
     int attention_blocks = 0;
     bool refined = false;
     bool has_frame = false;
@@ -61,6 +62,7 @@ struct Manifest {
     fs::path root;
     std::string task;
     std::vector<std::string> class_names;
+    std::vector<std::optional<std::array<std::uint8_t, 3>>> class_colours;
     std::optional<int> bit_depth;
     std::string precision;
     std::vector<Graph> graphs;  ///< Without the single-phase graphs of rolling mode.

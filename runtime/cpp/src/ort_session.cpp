@@ -69,6 +69,8 @@ public:
     }
 
     std::string where() const override { return text("ONNX Runtime ", OrtGetApiBase()->GetVersionString()); }
+    int images_at_once() const override { return graph_.batch; }
+    void* room_for(std::size_t output) override { return outputs_[output].GetTensorMutableRawData(); }
 
     void run(const Request& request) override try {
         for (int slot = 0; slot < request.count; ++slot) {
@@ -93,8 +95,7 @@ public:
         for (std::size_t index = 0; index < outputs_.size(); ++index) {
             const auto& spec = graph_.outputs[index];
             if (void* destination = (request.outputs.*spec.destination).data) {
-                std::memcpy(destination, outputs_[index].GetTensorRawData(),
-                            spec.map.bytes() * request.count);
+                deliver(room_for(index), spec.map.bytes() * request.count, destination);
             }
         }
     } catch (const Ort::Exception& error) {

@@ -148,4 +148,13 @@ Reference read_reference(const Manifest& manifest, const Graph& graph) {
     return reference;
 }
 
+std::size_t count_logits(const Manifest& manifest) {
+    const auto& graph = manifest.graphs[0];
+    if (graph.dense) return std::size_t(graph.dense->channels);
+    const Safetensors sample(manifest.file(graph.reference));
+    const auto dense = sample.read<float>("dense", {kAny, kAny, kAny});
+    if (dense.values.empty()) sample.refuse("dense is empty");
+    return dense.length(1);
+}
+
 }  // namespace phasebake::detail

@@ -33,4 +33,7 @@ struct Reference {
 
 Reference read_reference(const Manifest& manifest, const Graph& graph);
 
+/// Of a graph that gives labels alone, only the reference's sample shows how many logits there are.
+std::size_t count_logits(const Manifest& manifest);
+
 }  // namespace phasebake::detail

@@ -3,19 +3,12 @@
 
 #include <memory>
 
-#include "manifest.hpp"
+#include "request.hpp"
 
 namespace phasebake::detail {
 
-/// One call's images and destinations, already checked against the graph.
-struct Request {
-    const Image* images;
-    int count;
-    const Outputs& outputs;
-};
-
-/// One graph, loaded on one backend. It takes one call at a time, and allocates nothing in a call,
-/// but for the first with each size of a variable batch.
+/// One graph, loaded on one backend. It takes one checked call at a time, with images that are the graph's
+/// own input. It allocates nothing in a call, but for the first with each size of a variable batch.
 class Session {
 public:
     Session() = default;
@@ -27,6 +20,11 @@ public:
     virtual std::string where() const = 0;
     /// Where a passed check may be remembered: all that the results depend on besides the graph.
     virtual std::optional<std::string> identity() const { return std::nullopt; }
+    /// How many images the graph is given in one run.
+    virtual int images_at_once() const = 0;
+    /// Host memory for one of the graph's outputs, for that many images. As a buffer, it is the quickest to
+    /// fill.
+    virtual void* room_for(std::size_t output) = 0;
     virtual void run(const Request& request) = 0;
     virtual void enqueue(const Request&, CudaStream) {
         throw InputError("Only the tensorrt backend takes a CUDA stream. Call run() instead.");

@@ -20,15 +20,27 @@ struct Arguments {
     int runs = 50;
     int warmup = 5;
     bool dense = false;
+    std::optional<Size> frame;
+    std::optional<ChannelOrder> input;
+    Yuv yuv = Yuv::None;
 };
 
 int predict(const Arguments& arguments);
 int validate(const Arguments& arguments);
 int bench(const Arguments& arguments);
 
-/// Room for `images` results of one output, or none if it is absent or not wanted.
-inline std::vector<char> room_for(const std::optional<MapInfo>& map, bool wanted, int images) {
-    return std::vector<char>(map && wanted ? map->bytes() * std::size_t(images) : 0);
+inline constexpr std::size_t kMostDenseBytes = std::size_t(1) << 31;
+
+inline std::size_t bytes_of(const std::optional<MapInfo>& map) {
+    return map ? map->bytes() : 0;
+}
+
+inline void check_dense_size(const Maps& maps, const std::string& image) {
+    if (bytes_of(maps.dense) <= kMostDenseBytes) return;
+    throw InputError(
+        "The dense map of " + image +
+        " would take over 2 GiB. Ask for labels alone, scale the image "
+        "down, keep to the graph's grid (--native-grid), or export with a larger --output-stride.");
 }
 
 }  // namespace phasebake::run

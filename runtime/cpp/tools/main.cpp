@@ -4,6 +4,7 @@
 #include <map>
 
 #include "../src/backends.hpp"
+#include "../src/pixels.hpp"
 #include "commands.hpp"
 
 using namespace phasebake;
@@ -26,21 +27,30 @@ Size parse_size(const std::string& spelled) {
     return size;
 }
 
+/// An option whose value is the name of a row of the table.
+template <class Table, class Target>
+void add_choice(CLI::App& command, const char* flag, const Table& table, Target& target, const char* help) {
+    std::map<std::string, decltype(table[0].id)> ids;
+    for (const auto& row : table) ids[row.name] = row.id;
+    command
+        .add_option_function<std::string>(
+            flag, [&target, ids](const auto& name) { target = ids.at(name); }, help)
+        ->check(CLI::IsMember(ids));
+}
+
+void add_size(CLI::App& command, const char* flag, std::optional<Size>& target, const char* help) {
+    command.add_option_function<std::string>(
+        flag, [&target](const auto& size) { target = parse_size(size); }, help);
+}
+
 CLI::App& add_command(CLI::App& app, const char* name, const char* summary, run::Arguments& arguments) {
-    std::map<std::string, Backend> backends;
-    for (const auto& backend : detail::kBackends) backends[backend.name] = backend.id;
     auto& options = arguments.options;
     auto& command = *app.add_subcommand(name, summary);
     command.add_option("bundle", arguments.bundle, "The folder that `phasebake export` wrote")->required();
     command.add_option("--k", options.k, "Number of phases");
-    command.add_option_function<std::string>(
-        "--size", [&](const auto& size) { options.size = parse_size(size); }, "HEIGHTxWIDTH");
-    command
-        .add_option_function<std::string>(
-            "--backend",
-            [&options, backends](const auto& backend) { options.backend = backends.at(backend); },
-            "Default: the first compiled in of tensorrt, ort-cpu and openvino")
-        ->check(CLI::IsMember(backends));
+    add_size(command, "--size", options.size, "Only this size of the bundle, as HEIGHTxWIDTH");
+    add_choice(command, "--backend", detail::kBackends, options.backend,
+               "Default: the first compiled in of tensorrt, ort-cpu and openvino");
     command.add_option("--precision", options.precision, "Default: the backend's fastest for this bundle");
     command.add_option("--device", options.device, "The GPU's number");
     command.add_option("--threads", options.threads, "CPU threads; default: one per core");
@@ -74,8 +84,17 @@ int dispatch(int argc, char** argv) {
     bench.add_option("--warmup", arguments.warmup, "Untimed runs")
         ->check(CLI::Range(0, 1000000))
         ->capture_default_str();
+    add_size(bench, "--frame", arguments.frame, "The frames' HEIGHTxWIDTH. Default: the bundle's own");
+    add_choice(bench, "--input", detail::kOrders, arguments.input,
+               "The frames' form. Default: the bundle's own");
+    add_choice(bench, "--yuv", detail::kYuvCodings, arguments.yuv, "The matrix and range of nv12 and yuyv");
     bench.add_flag("--dense", arguments.dense, "Copy the dense map back too, and not just the labels");
     bench.add_flag("--json", arguments.json, "Print one JSON document");
+
+    for (auto* command : {&predict, &bench}) {
+        command->add_flag("--native-grid", arguments.options.native_grid,
+                          "Leave the maps on the graph's own grid");
+    }
 
     try {
         app.parse(argc, argv);

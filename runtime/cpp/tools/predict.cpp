@@ -4,11 +4,11 @@
 #include <map>
 #include <opencv2/core/utils/logger.hpp>
 #include <opencv2/imgcodecs.hpp>
-#include <opencv2/imgproc.hpp>
 #include <set>
+#include <utility>
 
 #include "../src/atomic_write.hpp"
-#include "../src/pixels.hpp"
+#include "../src/request.hpp"
 #include "commands.hpp"
 
 namespace phasebake::run {
@@ -25,6 +25,14 @@ constexpr std::string_view kPngMark("\0\0\0\x12tEXtSoftware\0phasebake\x46\xc6\x
 
 fs::path result_path(const fs::path& out, const fs::path& image, const char* suffix) {
     return fs::absolute(out) / (image.stem() += suffix);
+}
+
+std::vector<const char*> suffixes_of(const Maps& maps) {
+    std::vector<const char*> suffixes;
+    if (maps.labels) suffixes.push_back(kLabels);
+    if (maps.dense) suffixes.push_back(kDense);
+    if (maps.variance) suffixes.push_back(kVariance);
+    return suffixes;
 }
 
 /// Whether this tool could have written a file. NumPy ends its own header with a comma.
@@ -50,8 +58,8 @@ void check_paths(const Arguments& arguments, const std::vector<const char*>& suf
             if (inputs.count(result))
                 throw InputError(text("A result would replace the input ", result, ". Give another --out."));
             if (fs::exists(result) && !is_own_kind(result)) {
-                throw InputError(
-                    text("A result would replace ", result, ", which this tool did not write. Give another --out."));
+                throw InputError(text("A result would replace ", result,
+                                      ", which this tool did not write. Give another --out."));
             }
             if (const auto [earlier, fresh] = source_of.emplace(result, image); !fresh) {
                 throw InputError(
@@ -80,32 +88,15 @@ cv::Mat to_8_bits(const cv::Mat& image, std::optional<int> bits, const fs::path&
     return bytes;
 }
 
-/// From OpenCV's BGR. It has no conversion for each matrix and range of YUV.
-const std::map<ChannelOrder, std::optional<cv::ColorConversionCodes>> kFromBgr{
-    {ChannelOrder::Bgr, std::nullopt},
-    {ChannelOrder::Rgb, cv::COLOR_BGR2RGB},
-    {ChannelOrder::Rgba, cv::COLOR_BGR2RGBA},
-    {ChannelOrder::Bgra, cv::COLOR_BGR2BGRA},
-    {ChannelOrder::Grey, cv::COLOR_BGR2GRAY}};
-
-/// Upright by its EXIF orientation, in the graph's form, and stretched to its input's size.
-cv::Mat read_image(const fs::path& path, const GraphInfo& graph, std::optional<int> bit_depth) {
-    const auto size = graph.input_size;
-    cv::Mat image = cv::imread(path.string(), cv::IMREAD_COLOR | cv::IMREAD_ANYDEPTH);
+/// BGR, upright by its EXIF orientation.
+cv::Mat read_image(const fs::path& path, std::optional<int> bit_depth) {
+    const cv::Mat image = cv::imread(path.string(), cv::IMREAD_COLOR | cv::IMREAD_ANYDEPTH);
     if (image.empty())
         throw InputError(text("Cannot read the image ", path, ": it is damaged, or not an image."));
-    if (image.depth() != CV_8U) image = to_8_bits(image, bit_depth, path);
-    if (const Size found{image.rows, image.cols}; found != size) {
-        std::cerr << text(path, " is ", found, "; resized to ", size, ".\n");
-        const bool shrinks = found.height >= size.height && found.width >= size.width;
-        cv::resize(image, image, {size.width, size.height}, 0, 0,
-                   shrinks ? cv::INTER_AREA : cv::INTER_LINEAR);
-    }
-    if (const auto conversion = kFromBgr.at(graph.order)) cv::cvtColor(image, image, *conversion);
-    return image;
+    return image.depth() == CV_8U ? image : to_8_bits(image, bit_depth, path);
 }
 
-void write_labels(const fs::path& path, const MapInfo& map, char* values) {
+void write_labels(const fs::path& path, const MapInfo& map, void* values) {
     cv::Mat labels(map.size.height, map.size.width, map.type == DataType::Uint8 ? CV_8U : CV_32S, values);
     if (labels.depth() == CV_32S) {
         if (!cv::checkRange(labels, true, nullptr, 0, 65536))
@@ -128,6 +119,51 @@ void write_npy(const fs::path& path, const std::string& shape, std::string_view 
     write_atomic(path, {{preamble, kPreamble}, header, floats});
 }
 
+struct Photo {
+    fs::path path;
+    cv::Mat pixels;
+    Maps maps;  ///< Those that are written.
+};
+
+Maps written(Maps maps, bool npy) {
+    if (maps.labels && !npy) maps.dense = maps.variance = std::nullopt;
+    return maps;
+}
+
+std::size_t total_bytes(const std::vector<Photo>& photos, std::optional<MapInfo> Maps::*output) {
+    std::size_t bytes = 0;
+    for (const auto& photo : photos) bytes += bytes_of(photo.maps.*output);
+    return bytes;
+}
+
+void run_batch(Predictor& predictor, const std::vector<Photo>& photos, const fs::path& out) {
+    std::vector<Image> images;
+    for (const auto& [path, pixels, maps] : photos) {
+        images.push_back({pixels.data, {pixels.rows, pixels.cols}, ChannelOrder::Bgr, pixels.step});
+    }
+    std::vector<char> labels(total_bytes(photos, &Maps::labels)), dense(total_bytes(photos, &Maps::dense)),
+        variance(total_bytes(photos, &Maps::variance));
+    Outputs outputs{labels, dense, variance};
+    predictor.run(images.data(), int(images.size()), outputs);
+
+    for (const auto& photo : photos) {
+        const auto& maps = photo.maps;
+        const auto write_map = [&](const char* suffix, const std::string& channels, const MapInfo& map,
+                                   const Buffer& values) {
+            write_npy(result_path(out, photo.path, suffix),
+                      text(channels, map.size.height, ", ", map.size.width),
+                      {static_cast<const char*>(values.data), map.bytes()});
+        };
+        if (maps.labels)
+            write_labels(result_path(out, photo.path, kLabels), *maps.labels, outputs.labels.data);
+        if (maps.dense) write_map(kDense, text(maps.dense->channels, ", "), *maps.dense, outputs.dense);
+        if (maps.variance) write_map(kVariance, "", *maps.variance, outputs.variance);
+        for (const char* suffix : suffixes_of(maps))
+            std::cout << result_path(out, photo.path, suffix).string() << '\n';
+        outputs = detail::after(outputs, maps);
+    }
+}
+
 }  // namespace
 
 int predict(const Arguments& arguments) {
@@ -136,51 +172,22 @@ int predict(const Arguments& arguments) {
     const auto bit_depth = arguments.bit_depth ? arguments.bit_depth : bundle.bit_depth();
     Predictor predictor(bundle, arguments.options);
     const auto& graph = predictor.info();
-    if (!kFromBgr.count(graph.order)) {
-        throw InputError(text("This bundle takes ", detail::form_text(graph.order, graph.yuv),
-                              " frames, which this tool cannot make of a photo. "
-                              "Use `phasebake predict`, or export with --input bgr."));
-    }
     if (arguments.npy && !graph.dense && !graph.variance) {
         throw InputError("--npy needs a dense map, and this bundle was exported with labels alone.");
     }
-    const bool maps = arguments.npy || !graph.labels;
-    auto labels = room_for(graph.labels, true, graph.batch);
-    auto dense = room_for(graph.dense, maps, graph.batch);
-    auto variance = room_for(graph.variance, maps, graph.batch);
-    std::vector<const char*> suffixes;
-    if (!labels.empty()) suffixes.push_back(kLabels);
-    if (!dense.empty()) suffixes.push_back(kDense);
-    if (!variance.empty()) suffixes.push_back(kVariance);
-    check_paths(arguments, suffixes);
+    check_paths(arguments, suffixes_of(written(predictor.maps_for(graph.input_size), arguments.npy)));
     std::cerr << "Running " << predictor.description() << '\n';
 
-    const auto& files = arguments.images;
-    for (std::size_t start = 0; start < files.size(); start += std::size_t(graph.batch)) {
-        const auto count = std::min(std::size_t(graph.batch), files.size() - start);
-        std::vector<cv::Mat> decoded;
-        std::vector<Image> images;
-        for (std::size_t slot = 0; slot < count; ++slot) {
-            const auto& pixels = decoded.emplace_back(read_image(files[start + slot], graph, bit_depth));
-            images.push_back({pixels.data, graph.input_size, graph.order, pixels.step});
-        }
-        predictor.run(images.data(), int(count), {labels, dense, variance});
-
-        for (std::size_t slot = 0; slot < count; ++slot) {
-            const auto path = [&](const char* suffix) {
-                return result_path(arguments.out, files[start + slot], suffix);
-            };
-            const auto write_map = [&](const char* suffix, const std::string& channels, const MapInfo& map,
-                                       const std::vector<char>& values) {
-                write_npy(path(suffix), text(channels, map.size.height, ", ", map.size.width),
-                          {&values[slot * map.bytes()], map.bytes()});
-            };
-            if (!labels.empty())
-                write_labels(path(kLabels), *graph.labels, &labels[slot * graph.labels->bytes()]);
-            if (!dense.empty()) write_map(kDense, text(graph.dense->channels, ", "), *graph.dense, dense);
-            if (!variance.empty()) write_map(kVariance, "", *graph.variance, variance);
-            for (const char* suffix : suffixes) std::cout << path(suffix).string() << '\n';
-        }
+    std::vector<Photo> waiting;
+    for (const auto& path : arguments.images) {
+        const auto pixels = read_image(path, bit_depth);
+        const auto maps = written(predictor.maps_for({pixels.rows, pixels.cols}), arguments.npy);
+        check_dense_size(maps, path.string());
+        waiting.push_back({path, pixels, maps});
+        const bool full =
+            int(waiting.size()) == graph.batch || total_bytes(waiting, &Maps::dense) > kMostDenseBytes;
+        if (full || &path == &arguments.images.back())
+            run_batch(predictor, std::exchange(waiting, {}), arguments.out);
     }
     return 0;
 }

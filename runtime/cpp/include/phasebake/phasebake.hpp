@@ -1,9 +1,11 @@
 // Run a phasebake bundle from C++17. docs/cpp.md is the manual.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -36,12 +38,18 @@ struct CheckFailed : Error {
     using Error::Error;
 };
 
+enum class LogLevel { Info, Warning };
+using LogCallback = std::function<void(LogLevel level, const char* message)>;
+/// Takes all that the library has to say, one message at a time, from any thread. With none, warnings go to
+/// stderr.
+void set_log_callback(LogCallback callback);
+
 /// The same type as cudaStream_t.
 using CudaStream = CUstream_st*;
 
 enum class Backend { TensorRt, OrtCpu, OrtCuda, OpenVino };
 /// The forms of `phasebake export --input`.
-enum class ChannelOrder { Rgb, Bgr, Rgba, Bgra, Grey, Nv12, Yuyv };
+enum class ChannelOrder { Rgb, Bgr, Rgba, Bgra, Grey, Nv12, Yuyv, FloatNchw };
 /// The matrix and range of Nv12 and Yuyv, as `--yuv` names them. The other forms have None.
 enum class Yuv { None, Bt709, Bt601, Bt709Full, Bt601Full };
 enum class Memory { Host, Device };
@@ -55,16 +63,19 @@ struct Size {
     friend bool operator!=(Size a, Size b) { return !(a == b); }
 };
 
-/// A view of the caller's pixels: rows of interleaved 8-bit channels, top row first.
+/// A view of the caller's pixels: rows of interleaved 8-bit channels, top row first. FloatNchw is the rows of
+/// red, then of green, then of blue, as floats from 0 to 255.
 struct Image {
     const std::uint8_t* pixels = nullptr;
     Size size;
     ChannelOrder order = ChannelOrder::Rgb;
     std::size_t row_stride = 0;  ///< Bytes from one row to the next; 0 means that there is no gap.
     Memory memory = Memory::Host;
-    Yuv yuv = Yuv::None;
+    Yuv yuv = Yuv::None;  ///< Nv12 and Yuyv need it, unless the bundle was exported with `--yuv`.
     const std::uint8_t* chroma = nullptr;  ///< Nv12's plane of U and V; null means after the last row.
     std::size_t chroma_stride = 0;         ///< 0 means that of the first plane.
+    std::size_t bytes = 0;         ///< The length of the buffer at `pixels`. Unless it is 0, it is checked.
+    std::size_t chroma_bytes = 0;  ///< Likewise, at `chroma`.
 };
 
 /// A view of the caller's room for one output.
@@ -97,7 +108,16 @@ struct MapInfo {
     std::size_t bytes() const { return elements() * (type == DataType::Uint8 ? 1 : 4); }
 };
 
-/// What a predictor takes and gives. An output that the bundle was exported without is absent.
+/// The results for an image of some size. An output that the bundle was exported without is absent.
+struct Maps {
+    std::optional<MapInfo> labels;
+    std::optional<MapInfo> dense;
+    std::optional<MapInfo> variance;
+    double cell_height = 1;  ///< The image's pixels that one element stands for.
+    double cell_width = 1;
+};
+
+/// What a predictor's graph takes as it is, and what it gives for that.
 struct GraphInfo {
     int k = 0;
     Size size;  ///< The export's `--size`.
@@ -107,8 +127,8 @@ struct GraphInfo {
     std::optional<MapInfo> dense;
     std::optional<MapInfo> variance;
     bool variable_batch = false;  ///< Fewer images than `batch` cost less. Else every run is a full batch.
-    Size input_size;              ///< Of an image: the export's `--frame`, or else `size`.
-    ChannelOrder order = ChannelOrder::Rgb;  ///< Of an image. With no `--frame`, an Rgb graph takes Bgr too.
+    Size input_size;              ///< The export's `--frame`, or else `size`.
+    ChannelOrder order = ChannelOrder::Rgb;  ///< With no `--frame`, an Rgb graph takes Bgr too.
     Yuv yuv = Yuv::None;
 };
 
@@ -131,7 +151,7 @@ enum class SelfCheck { OnGpu, Always, Never };
 
 struct Options {
     std::optional<int> k;                  ///< Default: 4, or else the bundle's largest.
-    std::optional<Size> size;              ///< Default: the bundle's first.
+    std::optional<Size> size;              ///< Default: for each image, the bundle's nearest.
     std::optional<Backend> backend;        ///< Default: the first compiled in of TensorRt, OrtCpu, OpenVino.
     std::optional<std::string> precision;  ///< Default: the backend's fastest. Neither has a fallback.
     int device = 0;                        ///< The GPU's number.
@@ -140,10 +160,16 @@ struct Options {
     bool build_engine = false;        ///< Build and store an engine if none fits. This can take minutes.
     bool allow_host_code = false;     ///< Accept version-compatible engines, which hold executable code.
     std::filesystem::path cache_dir;  ///< Searched first for engines. New ones and compiled models go there.
+    bool native_grid = false;  ///< Leave the maps on the graph's own grid, less the cells of its padding.
+};
+
+struct LabelClass {
+    std::string name;                    ///< The label's number, if the bundle names no classes.
+    std::array<std::uint8_t, 3> colour;  ///< Red, green and blue, as `phasebake predict` draws it.
 };
 
 namespace detail {
-struct Manifest;
+struct __attribute__((visibility("hidden"))) Manifest;
 }
 
 /// Opening checks that every file is there at its full length. Content is checked when a file is used.
@@ -157,6 +183,8 @@ public:
     const std::string& task() const;
     /// Empty if the bundle names no classes.
     const std::vector<std::string>& class_names() const;
+    /// Each label's name and colour. Empty unless the task is segmentation.
+    std::vector<LabelClass> classes() const;
     /// How many bits the model's 16-bit images use, if that was given. Their top 8 are the graph's input.
     std::optional<int> bit_depth() const;
     /// Check the SHA-256 of every file.
@@ -167,7 +195,7 @@ private:
     std::shared_ptr<const detail::Manifest> manifest_;
 };
 
-/// One K and size of a bundle on one backend. Calls from several threads take turns.
+/// One K of a bundle on one backend. Calls from several threads take turns.
 class Predictor {
 public:
     explicit Predictor(const Bundle& bundle, const Options& options = {});
@@ -175,16 +203,20 @@ public:
     Predictor& operator=(Predictor&&) noexcept;
     ~Predictor();
 
+    /// This, `description` and `validate` are of the size in the options, or else of the bundle's first.
     const GraphInfo& info() const;
     /// The graph, the backend and the device, in words.
     const std::string& description() const;
+    /// What `run` gives for an image of this size.
+    Maps maps_for(Size image) const;
 
-    /// Run 1 to info().batch images and wait. Their results lie one after another in each buffer.
+    /// Run 1 to info().batch images and wait. Their results lie one after another in each buffer. In host
+    /// memory, each image may have any size and form.
     void run(const Image* images, int count, const Outputs& outputs);
     void run(const Image& image, const Outputs& outputs) { run(&image, 1, outputs); }
 
-    /// Queue the same work on the caller's stream (TensorRt only). The pixels and the buffers must
-    /// stay in place until the stream has passed it.
+    /// Queue the same work on the caller's stream (TensorRt only), for images that the graph takes as they
+    /// are. The pixels and the buffers must stay in place until the stream has passed it.
     void enqueue(const Image* images, int count, const Outputs& outputs, CudaStream stream);
     void enqueue(const Image& image, const Outputs& outputs, CudaStream stream) {
         enqueue(&image, 1, outputs, stream);
@@ -195,7 +227,7 @@ public:
 
 private:
     struct __attribute__((visibility("hidden"))) State;
-    State& state() const;
+    __attribute__((visibility("hidden"))) State& state() const;
     std::unique_ptr<State> state_;
 };
 

@@ -7,10 +7,10 @@
 #include <openvino/runtime/core.hpp>
 #include <sstream>
 
+#include "../compiled_cache.hpp"
 #include "../host_memory.hpp"
 #include "../precisions.hpp"
 #include "../text.hpp"
-#include "../compiled_cache.hpp"
 
 namespace phasebake::detail {
 namespace {
@@ -84,6 +84,8 @@ public:
 
     std::string where() const override { return where_; }
     std::optional<std::string> identity() const override { return identity_; }
+    int images_at_once() const override { return images_at_once_; }
+    void* room_for(std::size_t output) override { return outputs_[output].data(); }
 
     void run(const Request& request) override try {
         for (int first = 0; first < request.count; first += images_at_once_) {
@@ -103,8 +105,8 @@ private:
             const auto& spec = graph_.outputs[index];
             if (const auto& buffer = request.outputs.*spec.destination; buffer.data) {
                 require_host(buffer.memory);
-                std::memcpy(static_cast<char*>(buffer.data) + spec.map.bytes() * first,
-                            outputs_[index].data(), spec.map.bytes() * count);
+                deliver(room_for(index), spec.map.bytes() * count,
+                        static_cast<char*>(buffer.data) + spec.map.bytes() * first);
             }
         }
     }

@@ -37,6 +37,7 @@ struct Releaser {
 };
 
 using DeviceMemory = std::unique_ptr<void, Releaser<cudaFree>>;
+using PinnedMemory = std::unique_ptr<void, Releaser<cudaFreeHost>>;
 using OwnedStream = std::unique_ptr<CUstream_st, Releaser<cudaStreamDestroy>>;
 using OwnedEvent = std::unique_ptr<CUevent_st, Releaser<cudaEventDestroy>>;
 using OwnedGraph = std::unique_ptr<CUgraph_st, Releaser<cudaGraphDestroy>>;

@@ -1,7 +1,6 @@
 #include "cuda_runner.hpp"
 
-#include <cstdio>
-
+#include "../log.hpp"
 #include "../pixels.hpp"
 #include "pixel_kernels.hpp"
 
@@ -23,6 +22,7 @@ CudaRunner::CudaRunner(const Graph& graph, int device) : graph_(graph), device_(
     buffers_free_.reset(event);
     input_ = allocate_on_device(graph.input.bytes());
     for (const auto& spec : graph.outputs) outputs_.push_back(allocate_on_device(spec.bytes()));
+    rooms_.resize(outputs_.size());
     if (graph.planar()) packed_ = allocate_on_device(graph.input.map.elements());
 }
 
@@ -30,6 +30,15 @@ CudaRunner::~CudaRunner() {
     // Work may still be queued on a caller's stream, or be left on ours by a failed capture.
     cudaEventSynchronize(buffers_free_.get());
     cudaStreamSynchronize(stream_.get());
+}
+
+void* CudaRunner::room_for(std::size_t index) {
+    if (void* address = nullptr; !rooms_[index]) {
+        const OnDevice current(device_);
+        check_cuda(cudaMallocHost(&address, graph_.outputs[index].bytes()), "allocate pinned memory");
+        rooms_[index].reset(address);
+    }
+    return rooms_[index].get();
 }
 
 void CudaRunner::capture(const Work& work) {
@@ -55,7 +64,8 @@ void CudaRunner::prepare(int batch) {
         replay = record(batch);
     } catch (const Error& error) {
         cudaGetLastError();  // or the next call would take this error for its own
-        std::fprintf(stderr, "No CUDA graph was captured, so each kernel is launched alone: %s\n", error.what());
+        log(LogLevel::Warning,
+            text("No CUDA graph was captured, so each kernel is launched alone: ", error.what()));
     }
 }
 
@@ -96,8 +106,9 @@ void CudaRunner::run(const Request& request) {
 
 void CudaRunner::queue_image(const Image& image, int slot, cudaStream_t stream) {
     const auto values = graph_.input.map.elements();
-    auto* packed = packed_ ? static_cast<std::uint8_t*>(packed_.get())
-                           : static_cast<std::uint8_t*>(input()) + slot * values;
+    auto* own = static_cast<std::uint8_t*>(input()) + slot * graph_.input.map.bytes();
+    const bool spreads = graph_.planar() && image.order != ChannelOrder::FloatNchw;
+    auto* packed = spreads ? static_cast<std::uint8_t*>(packed_.get()) : own;
     auto* next = packed;
     for (const auto& plane : planes_of(image)) {
         if (!plane.rows) continue;
@@ -107,11 +118,11 @@ void CudaRunner::queue_image(const Image& image, int slot, cudaStream_t stream) 
                    "copy the image");
         next += plane.bytes();
     }
-    if (image.order != graph_.order) {
+    if (image.order == ChannelOrder::Bgr && graph_.order == ChannelOrder::Rgb) {
         check_cuda(swap_red_and_blue(packed, values / 3, stream), "turn BGR into RGB");
     }
-    if (packed_) {
-        auto* planes = static_cast<float*>(input()) + slot * values;
+    if (spreads) {
+        auto* planes = reinterpret_cast<float*>(own);
         check_cuda(spread_to_planes(packed, planes, values / 3, stream), "turn the image into planes");
     }
 }

@@ -23,6 +23,8 @@ public:
 
     void* input() const { return input_.get(); }
     void* output(std::size_t index) const { return outputs_[index].get(); }
+    /// Pinned host memory for an output, made when it is first asked for.
+    void* room_for(std::size_t index);
 
     /// Record what `work` launches, so that a frame is one launch: now for a full batch, and for any other
     /// size when it is first met. Where that fails, it says so, and each frame calls `work`.
@@ -42,6 +44,7 @@ private:
     OwnedEvent buffers_free_;
     DeviceMemory input_;
     std::vector<DeviceMemory> outputs_;
+    std::vector<PinnedMemory> rooms_;
     DeviceMemory packed_;  ///< One image, on its way to a planar input.
     Work work_;
     std::map<int, OwnedGraphExec> replays_;

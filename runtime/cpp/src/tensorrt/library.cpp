@@ -1,8 +1,9 @@
 #include "library.hpp"
 
-#include <cstdio>
 #include <mutex>
 #include <utility>
+
+#include "../log.hpp"
 
 #if !defined(TRT_MAJOR_RTX) && (NV_TENSORRT_MAJOR < 10 || (NV_TENSORRT_MAJOR == 10 && NV_TENSORRT_MINOR < 3))
 #error "phasebake needs TensorRT 10.3 or later, or TensorRT-RTX."
@@ -15,7 +16,7 @@ class ErrorLog final : public nvinfer1::ILogger {
 public:
     void log(Severity severity, const char* message) noexcept override {
         // Such as that the plan was built on another model of GPU.
-        if (severity == Severity::kWARNING) std::fprintf(stderr, "TensorRT: %s\n", message);
+        if (severity == Severity::kWARNING) detail::log(LogLevel::Warning, text("TensorRT: ", message));
         if (severity > Severity::kERROR) return;
         const std::lock_guard lock(mutex_);
         if (errors_.size() == kKept) errors_.erase(errors_.begin());

@@ -3,6 +3,8 @@
 
 #include <NvInferRuntime.h>
 
+#include <algorithm>
+
 #include "../engine_store.hpp"
 #include "../text.hpp"
 
@@ -27,8 +29,10 @@ std::unique_ptr<T> created(T* object, const std::string& action) {
 std::string build_plan(const fs::path& onnx, const Graph& graph, const Gpu& gpu);
 
 inline nvinfer1::Dims input_dims(const Graph& graph, int batch) {
-    const auto& shape = graph.input.shape;
-    return nvinfer1::Dims4(batch, shape[1], shape[2], shape[3]);
+    const auto shape = graph.input.shape_for(batch);
+    nvinfer1::Dims dims{int(shape.size()), {}};
+    std::copy(shape.begin(), shape.end(), dims.d);
+    return dims;
 }
 
 }  // namespace phasebake::detail

@@ -1,4 +1,5 @@
 // An engine, found or built, replayed as a CUDA graph.
+#include "../log.hpp"
 #include "../precisions.hpp"
 #include "cuda_runner.hpp"
 #include "kernel_cache.hpp"
@@ -35,6 +36,7 @@ Engine find_or_build(const Manifest& manifest, const Graph& graph, const Options
         if (options.build_engine) {
             check_buildable(graph, gpu);
             const auto folder = store.writable_folder();
+            log(LogLevel::Info, text("Building an engine for ", graph.label(), ". This can take minutes."));
             return store.add(build_plan(manifest.graph_file(graph), graph, gpu), folder);
         }
     }
@@ -81,6 +83,8 @@ public:
     }
 
     std::string where() const override { return where_; }
+    int images_at_once() const override { return graph_.batch; }
+    void* room_for(std::size_t output) override { return runner_.room_for(output); }
     void run(const Request& request) override { runner_.run(request); }
     void enqueue(const Request& request, CudaStream stream) override { runner_.enqueue(request, stream); }
 
@@ -101,8 +105,9 @@ private:
     /// One for each batch size, since a CUDA graph keeps to its context's shapes. They share the memory.
     std::unique_ptr<nvinfer1::IExecutionContext> create_context(int batch) {
         using Allocation = nvinfer1::ExecutionContextAllocationStrategy;
-        auto context = created(kernels_->create_context(scratch_ ? Allocation::kUSER_MANAGED : Allocation::kSTATIC),
-                               text("make a context for ", graph_.label()));
+        auto context =
+            created(kernels_->create_context(scratch_ ? Allocation::kUSER_MANAGED : Allocation::kSTATIC),
+                    text("make a context for ", graph_.label()));
         if (graph_.variable_batch &&
             !context->setInputShape(graph_.input.name.c_str(), input_dims(graph_, batch))) {
             throw Error(text("TensorRT refused a batch of ", batch, ": ", take_tensorrt_errors()));
@@ -110,7 +115,8 @@ private:
         if (scratch_) context->setDeviceMemoryV2(scratch_.get(), engine_->getDeviceMemorySizeV2());
         const auto bind = [&](const TensorSpec& spec, void* address) {
             if (!context->setTensorAddress(spec.name.c_str(), address)) {
-                throw Error(text("TensorRT refused the buffer for ", spec.name, ": ", take_tensorrt_errors()));
+                throw Error(
+                    text("TensorRT refused the buffer for ", spec.name, ": ", take_tensorrt_errors()));
             }
         };
         bind(graph_.input, runner_.input());
