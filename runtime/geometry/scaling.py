@@ -7,7 +7,7 @@ import numpy as np
 
 from ..base.pixels import RGB, PixelForm
 from ..base.sizes import Size
-from ..images.frames import Frame
+from ..images.frames import ROUND_UP, Frame
 from .bands import Band, across, cut_into_bands, down
 
 # Outputs in a band. With more, most of a product is zeros; with fewer, the calls cost more than they do.
@@ -32,7 +32,7 @@ def scale(frame: Frame, size: Size) -> np.ndarray:
     height, width = size
     # A reversed view, as `frame[..., ::-1]` is, is read far faster the other way round.
     planes = dict((c[::-1], p[..., ::-1]) if p.strides[2] < 0 else (c, p) for c, p in frame.planes.items())
-    offset = np.tile(frame.form.to_rgb("".join(planes))[1] + 0.5, width).astype(np.float32)
+    offset = np.tile(frame.form.to_rgb("".join(planes))[1] + ROUND_UP, width).astype(np.float32)
     result = np.empty((height, 3 * width), np.uint8)
     step = max(1, STRIP * height // max(height, frame.size[0]) // ROWS)
     for band in range(0, math.ceil(height / ROWS), step):
@@ -51,7 +51,7 @@ def _strip(plane: np.ndarray, rows: list[Band], columns: list[Band], form: Pixel
     narrow = across(columns, lines.reshape(len(lines), -1).astype(np.float32))
     if "r" in form.channels[0]:
         # RGB is scaled as Pillow scales it. Any other order or rounding moves 0.4% of a ViT's labels.
-        np.floor(np.add(narrow, 0.5, out=narrow), out=narrow)
+        np.floor(np.add(narrow, ROUND_UP, out=narrow), out=narrow)
     strip = np.empty((rows[-1].targets.stop - rows[0].targets.start, narrow.shape[1]), np.float32)
     down(rows, narrow, strip)
     return strip

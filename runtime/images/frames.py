@@ -12,6 +12,8 @@ from ..errors import InputError
 from .loading import ImageLike, check_pixels, load_image
 
 _GREY = np.array([[0.299], [0.587], [0.114]], np.float32)
+# A value that should be half way between two levels goes up, whichever way float error has moved it.
+ROUND_UP = 0.5 + 2**-12
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def _described(array: Any) -> str:
 
 
 def _bytes(values: np.ndarray) -> np.ndarray:
-    return (values + 0.5).clip(0, 255).astype(np.uint8)
+    return (values + ROUND_UP).clip(0, 255).astype(np.uint8)
 
 
 def _nearest(source: int, target: int) -> np.ndarray:

@@ -63,7 +63,7 @@ def test_any_size_form_and_stride(feed, mirror_bundle):
         expected, answers = run(batch, native=native)
         assert_agree(expected, answers, ["dense"])
         for own, python in zip(answers[0] + answers[1], 2 * expected, strict=True):
-            # Two roundings can part them by a level, where they scale a pixel to almost half of one.
+            # Float error can part them by a level, at the rare pixel that is almost half way between two.
             assert np.abs(own.dense - python.dense).max() < 1.01
             assert np.abs(own.dense - python.dense).mean() < 0.02
             chosen = np.take_along_axis(own.dense, own.labels[None], 0)[0]

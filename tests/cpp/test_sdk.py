@@ -66,8 +66,9 @@ def test_the_archive_builds_and_runs_the_c_example(build, archive, segmentation_
 
 def test_the_archive_has_licences_and_names_no_python(archive):
     assert "Apache License" in (archive / "share/doc/phasebake/licences/openvino/LICENSE").read_text()
-    for path in (*archive.rglob("*.cmake"), *archive.rglob("*.pc"), *archive.rglob("libphasebake.so")):
-        assert b"site-packages" not in path.read_bytes()
+    records = [path.read_text() for pattern in ("*.cmake", "*.pc") for path in archive.rglob(pattern)]
+    search_path = output_of("objdump", "-p", *archive.rglob("libphasebake.so"))
+    assert "$ORIGIN/phasebake" in search_path and "site-packages" not in "".join([search_path, *records])
 
 
 def test_only_our_own_symbols_are_exported_each_with_a_version(archive):

@@ -33,7 +33,7 @@ void read_floats(const Image& image, int y, float* line) {
             if (!(value >= 0 && value <= 255)) {
                 throw InputError(text("float-nchw pixels run from 0 to 255; got ", value, "."));
             }
-            line[3 * x + channel] = float(int(value + 0.5F));
+            line[3 * x + channel] = float(int(value + kRoundUp));
         }
     }
 }
