@@ -78,6 +78,23 @@ def on_the_host(export: Export, work: Path, head: Path, photos: list[np.ndarray]
     os.sched_setaffinity(0, cores)
 
 
+def with_other_scalers(bundle: Bundle, photos: list[np.ndarray]) -> None:
+    cv2: Any = import_module("cv2")
+    video_frame: Any = import_module("av").VideoFrame
+    predictor = Predictor.load(bundle.root, backend="ort-cpu")
+    sides = predictor.graph.size[::-1]
+    scalers = {
+        "FFmpeg's bilinear": lambda rgb: video_frame.from_ndarray(rgb).reformat(*sides).to_ndarray(),
+        "OpenCV's area": lambda rgb: cv2.resize(rgb, sides, interpolation=cv2.INTER_AREA),
+        "OpenCV's linear": lambda rgb: cv2.resize(rgb, sides),
+    }
+    frames = Camera(FRAME, FORMS[0]).frames(photos)
+    own = [predictor(frame, native_grid=True).labels for frame in frames]
+    for name, scaled in scalers.items():
+        same = np.mean(np.equal([predictor(scaled(frame)).labels for frame in frames], own))
+        print(f"{name} resize keeps {same:.2%} of the labels", flush=True)
+
+
 def in_cpp(export: Export, work: Path, head: Path, photos: list[np.ndarray], rounds: int) -> None:
     here = Path(__file__).parent
     env, build = here.parents[1] / "build/cpp/env", work / "cpp"
@@ -90,6 +107,7 @@ def in_cpp(export: Export, work: Path, head: Path, photos: list[np.ndarray], rou
     ):
         subprocess.run([env / "bin/cmake", *step], check=True, stdout=subprocess.DEVNULL)
     bundles = one_of_each_result(export, work, head)
+    with_other_scalers(bundles["your head"], photos)
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     for form in (FORMS[1], FORMS[5]):
         Camera(FRAME, form).frames(photos).tofile(work / "frames.raw")

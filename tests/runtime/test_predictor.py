@@ -102,3 +102,9 @@ def test_a_latency_budget_takes_the_largest_k_that_fits(segmentation_bundle):
     assert load(max_latency_ms=39)(IMAGE).labels.shape == (60, 90)
     with pytest.raises(InputError, match="either K or a latency budget"):
         load(k=4, max_latency_ms=100)
+
+
+def test_each_label_has_a_name_and_the_colour_that_predict_draws(segmenter, descriptor_bundle):
+    assert [name for name, _ in segmenter.classes] == [*"01234"]
+    assert segmenter.classes[1].colour == (0xFF, 0x9A, 0x2E)
+    assert Predictor.load(descriptor_bundle, backend="ort-cpu").classes == ()
