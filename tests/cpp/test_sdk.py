@@ -64,10 +64,12 @@ def test_the_archive_builds_and_runs_the_c_example(build, archive, segmentation_
     assert all(path.startswith(str(archive)) for path in loaded if re.search("openvino|tbb|python", path))
 
 
-def test_the_archive_has_licences_and_names_no_python(archive):
+def test_the_archive_has_licences_and_names_no_python(build, archive):
     assert "Apache License" in (archive / "share/doc/phasebake/licences/openvino/LICENSE").read_text()
     records = [path.read_text() for pattern in ("*.cmake", "*.pc") for path in archive.rglob(pattern)]
-    search_path = output_of("objdump", "-p", *archive.rglob("libphasebake.so"))
+    search_path = output_of(
+        "objdump", "-p", *archive.rglob("libphasebake.so"), build / "installed/bin/phasebake-run"
+    )
     assert "$ORIGIN/phasebake" in search_path and "site-packages" not in "".join([search_path, *records])
 
 

@@ -15,23 +15,23 @@ file(RELATIVE_PATH pkgconfig_to_include "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig"
 configure_file(cmake/phasebake.pc.in phasebake.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/phasebake.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 
-if(PHASEBAKE_BUILD_RUN)
-  file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-  # The link path keeps an OpenCV that lies outside the system's folders.
-  set_target_properties(phasebake-run PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  set_property(TARGET phasebake-run APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
-  install(TARGETS phasebake-run)
-endif()
-
-# The installed library finds a dependency where it lies. `outside` says whether that is not a system folder.
-function(find_in_place library)
+# An installed target finds a dependency where it lies. `outside` says whether that is not a system folder.
+function(find_in_place target library)
   get_filename_component(folder "${library}" DIRECTORY)
   set(outside OFF PARENT_SCOPE)
   if(NOT folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
-    set_property(TARGET phasebake APPEND PROPERTY INSTALL_RPATH "${folder}")
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "${folder}")
     set(outside ON PARENT_SCOPE)
   endif()
 endfunction()
+
+if(PHASEBAKE_BUILD_RUN)
+  file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+  set_property(TARGET phasebake-run APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+  get_target_property(opencv_library opencv_core LOCATION)
+  find_in_place(phasebake-run "${opencv_library}")
+  install(TARGETS phasebake-run)
+endif()
 
 # Copy a CPU backend's libraries into a folder of our own, where no other program's can clash with them.
 # They travel only with their licences.
@@ -48,7 +48,7 @@ function(carry name library)
     set_property(TARGET phasebake APPEND PROPERTY INSTALL_RPATH "$ORIGIN/phasebake")
     return()
   endif()
-  find_in_place("${library}")
+  find_in_place(phasebake "${library}")
   if(outside)
     set(left_in_place ${left_in_place} "${name} in ${folder}" PARENT_SCOPE)
   endif()
@@ -73,7 +73,7 @@ endif()
 foreach(library IN ITEMS "${OPENSSL_CRYPTO_LIBRARY}" "${TensorRT_LIBRARY}" "${TensorRT_PARSER_LIBRARY}"
     "${CUDA_cudart_LIBRARY}")
   if(library)
-    find_in_place("${library}")
+    find_in_place(phasebake "${library}")
   endif()
 endforeach()
 
