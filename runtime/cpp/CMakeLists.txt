@@ -68,7 +68,7 @@ add_library(phasebake SHARED
 add_library(phasebake::phasebake ALIAS phasebake)
 # Raise the soname only if a C program built earlier would break. exports.map has the C++ interface's version.
 set(exports "${PROJECT_SOURCE_DIR}/src/exports.map")
-set_target_properties(phasebake PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION} LINK_DEPENDS "${exports}")
+set_target_properties(phasebake PROPERTIES SOVERSION 2 VERSION 2.${PROJECT_VERSION} LINK_DEPENDS "${exports}")
 target_compile_features(phasebake PUBLIC cxx_std_17)
 target_include_directories(phasebake PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_link_libraries(phasebake PRIVATE phasebake_core)

@@ -114,9 +114,10 @@ def in_cpp(export: Export, work: Path, head: Path, photos: list[np.ndarray], rou
         for name, bundle in bundles.items():
             command = [build / "frames", bundle.root, work / "frames.raw", form.name, str(rounds)]
             way_in, way_out, area, linear = map(float, subprocess.check_output(command).split())
+            both = way_in + way_out
             print(
-                f"{name}, {form}: {way_in:.1f} ms in and {way_out:.1f} out, {(way_in + way_out) / area:.2f}x "
-                f"OpenCV's {area:.1f}, and {(way_in + way_out) / linear:.2f}x its {linear:.1f} with no antialiasing",
+                f"{name}, {form}: {way_in:.1f} ms in and {way_out:.1f} out, {both / area:.2f}x OpenCV's "
+                f"{area:.1f}, and {both / linear:.2f}x its {linear:.1f} with no antialiasing",
                 flush=True,
             )
 

@@ -153,13 +153,14 @@ TEST_CASE_FIXTURE(Captured, "RGB and BGR reach a planar input as planes of RGB")
 }
 
 TEST_CASE_FIXTURE(Captured, "the room for a map that the host will resample is pinned once, for the batch") {
-    const int before = fake_cuda::live_handles;
     auto* room = static_cast<std::uint8_t*>(runner->room_for(0));
     CHECK(runner->room_for(0) == room);
-    CHECK(fake_cuda::live_handles == before + 1);
+    CHECK(fake_cuda::pinned_buffers == 1);
     const Image pair[] = {image, image};
     runner->run({pair, 2, {{room, 24}, {}, {}}});
     CHECK(Bytes(room + 12, room + 24) == kRgb);
+    runner.reset();
+    CHECK(fake_cuda::pinned_buffers == 0);
 }
 
 TEST_CASE_FIXTURE(Captured, "frames in the graph's own form are copied with no kernel") {

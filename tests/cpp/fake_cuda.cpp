@@ -142,10 +142,12 @@ cudaError_t cudaFree(void* address) {
 }
 
 cudaError_t cudaMallocHost(void** address, std::size_t bytes) {
+    ++fake_cuda::pinned_buffers;
     return cudaMalloc(address, bytes);
 }
 
 cudaError_t cudaFreeHost(void* address) {
+    --fake_cuda::pinned_buffers;
     return cudaFree(address);
 }
 

@@ -11,6 +11,7 @@ void launch(cudaStream_t stream, void (*work)(void*), void* argument);
 
 inline int current_device = 0;
 inline int live_handles = 0;
+inline int pinned_buffers = 0;
 inline int graph_launches = 0;
 inline int channel_swaps = 0;
 /// If not negative, this many more allocations succeed.

@@ -118,8 +118,8 @@ TEST_CASE_FIXTURE(Loaded, "a wrong call is refused with its cause, and the next 
     const auto* bytes = reinterpret_cast<const std::uint8_t*>(floats.data());
     refused({bytes, {1, 1}, ChannelOrder::FloatNchw}, outputs, "run from 0 to 255; got nan");
     refused({first.data(), {1, 1}}, {{}, {labels.data() + 1, 12}, {}}, "multiple of 4");
-    refused({first.data(), {14, 20}, ChannelOrder::Nv12, 0, Memory::Device, Yuv::Bt601}, outputs,
-            "export with: --frame 14x20 --input nv12 --yuv bt601");
+    refused({first.data(), {16, 20}, ChannelOrder::Nv12, 0, Memory::Device, Yuv::Bt601}, outputs,
+            "export with: --frame 16x20 --input nv12 --yuv bt601");
     refused({first.data(), kSize, ChannelOrder::Rgb, 42}, outputs, "a row takes 126");
     refused({first.data(), kSize, ChannelOrder::Rgb, 0, Memory::Device}, outputs,
             "Only the tensorrt backend");

@@ -95,6 +95,16 @@ def test_predict_replaces_neither_inputs_nor_other_results(cpp, segmentation_bun
     assert photo_file.read_bytes() == before and not (tmp_path / "out").exists()
 
 
+def test_a_damaged_photo_costs_the_others_nothing(cpp, colour_bundle, photo_file, tmp_path):
+    Image.open(photo_file).save(tmp_path / "whole.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:100])
+    (tmp_path / "empty.jpg").touch()
+    photos = [photo_file, *(tmp_path / f"{name}.jpg" for name in ("cut", "whole", "empty"))]
+    done = cpp("phasebake-run", "predict", colour_bundle, *photos, "--out", tmp_path / "out", status=2)
+    assert done.stderr.count("it is damaged") == 2
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["cat.png", "whole.png"]
+
+
 def test_predict_replaces_only_its_own_kind_of_file(cpp, segmentation_bundle, photo_file, tmp_path):
     arguments = "predict", segmentation_bundle, photo_file, "--npy", "--out", tmp_path / "out"
     for _ in range(2):

@@ -75,7 +75,7 @@ def test_the_archive_has_licences_and_names_no_python(build, archive):
 
 def test_only_our_own_symbols_are_exported_each_with_a_version(archive):
     (library,) = archive.rglob("libphasebake.so")
-    assert re.search(r"SONAME +libphasebake\.so\.1\n", output_of("objdump", "-p", library))
+    assert re.search(r"SONAME +libphasebake\.so\.2\n", output_of("objdump", "-p", library))
     lines = output_of("nm", "--dynamic", "--defined-only", "--demangle", library).splitlines()
     symbols = [line.split(" ", 2)[2] for line in lines if " A " not in line]
     declared = re.findall(

@@ -69,6 +69,11 @@ if(PHASEBAKE_WITH_ONNXRUNTIME)
     FILES libonnxruntime.so.* libonnxruntime_providers_shared.so libonnxruntime_providers_cuda.so
     LICENCES LICENSE ThirdPartyNotices.txt)
 endif()
+# What is compiled in has its licence where apt puts it.
+foreach(package IN ITEMS nlohmann-json3-dev libcli11-dev)
+  install(FILES "/usr/share/doc/${package}/copyright" DESTINATION "${CMAKE_INSTALL_DOCDIR}/licences/${package}"
+    OPTIONAL)
+endforeach()
 # NVIDIA's libraries are the target machine's own.
 foreach(library IN ITEMS "${OPENSSL_CRYPTO_LIBRARY}" "${TensorRT_LIBRARY}" "${TensorRT_PARSER_LIBRARY}"
     "${CUDA_cudart_LIBRARY}")

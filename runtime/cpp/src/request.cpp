@@ -111,11 +111,12 @@ void check_alignment(const Outputs& outputs, const Graph& graph) {
 void check_own_input(const Image& image, const Graph& graph) {
     if (is_own_input(image, graph)) return;
     const auto yuv = image.yuv == Yuv::None ? "" : text(" --yuv ", record_of(image.yuv).name);
-    throw InputError(text("A frame is scaled and converted only in host memory, by run(). This one is ",
-                          image.size, " ", form_text(image.order, image.yuv), ", and the bundle's own are ",
-                          graph.input_size, " ", form_text(graph.order, graph.yuv),
-                          ". For device memory or a stream, export with: --frame ", image.size, " --input ",
-                          record_of(image.order).name, yuv));
+    throw InputError(
+        text("A frame is scaled and converted only in host memory, by run(). This one is ", image.size, " ",
+             form_text(image.order, image.yuv), ", and the bundle's own are ", graph.input_size, " ",
+             form_text(graph.order, graph.yuv),
+             ". For device memory or a stream, use the tensorrt backend and export with: --frame ",
+             image.size, " --input ", record_of(image.order).name, yuv));
 }
 
 }  // namespace phasebake::detail

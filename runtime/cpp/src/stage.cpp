@@ -107,7 +107,9 @@ void Stage::prove(Session& session) const {
 
 void Stage::run_framed(const Request& request) {
     check_alignment(request.outputs, graph_);
-    if (graph_.has_frame && !std::exchange(warned_, true)) {
+    const auto is_own = [&](const Image& image) { return is_own_input(image, graph_); };
+    if (graph_.has_frame && !std::all_of(request.images, request.images + request.count, is_own) &&
+        !std::exchange(warned_, true)) {
         log(LogLevel::Warning,
             text("This bundle is for ", graph_.input_size, " ", form_text(graph_.order, graph_.yuv),
                  " frames. The host first makes one of any other image, which is slow."));

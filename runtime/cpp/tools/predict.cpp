@@ -168,6 +168,7 @@ void run_batch(Predictor& predictor, const std::vector<Photo>& photos, const fs:
 
 int predict(const Arguments& arguments) {
     cv::utils::logging::setLogLevel(cv::utils::logging::LOG_LEVEL_SILENT);
+    set_log_callback([](LogLevel, const char* message) { std::cerr << message << '\n'; });
     const Bundle bundle(arguments.bundle);
     const auto bit_depth = arguments.bit_depth ? arguments.bit_depth : bundle.bit_depth();
     Predictor predictor(bundle, arguments.options);
@@ -176,20 +177,25 @@ int predict(const Arguments& arguments) {
         throw InputError("--npy needs a dense map, and this bundle was exported with labels alone.");
     }
     check_paths(arguments, suffixes_of(written(predictor.maps_for(graph.input_size), arguments.npy)));
-    std::cerr << "Running " << predictor.description() << '\n';
 
+    int status = 0;
     std::vector<Photo> waiting;
     for (const auto& path : arguments.images) {
-        const auto pixels = read_image(path, bit_depth);
-        const auto maps = written(predictor.maps_for({pixels.rows, pixels.cols}), arguments.npy);
-        check_dense_size(maps, path.string());
-        waiting.push_back({path, pixels, maps});
-        const bool full =
-            int(waiting.size()) == graph.batch || total_bytes(waiting, &Maps::dense) > kMostDenseBytes;
-        if (full || &path == &arguments.images.back())
+        try {
+            const auto pixels = read_image(path, bit_depth);
+            const auto maps = written(predictor.maps_for({pixels.rows, pixels.cols}), arguments.npy);
+            check_dense_size(maps, path.string());
+            waiting.push_back({path, pixels, maps});
+        } catch (const InputError& error) {  // the other photos still get their results
+            std::cerr << "phasebake-run: " << error.what() << '\n';
+            status = 2;
+        }
+        if (int(waiting.size()) == graph.batch || total_bytes(waiting, &Maps::dense) > kMostDenseBytes) {
             run_batch(predictor, std::exchange(waiting, {}), arguments.out);
+        }
     }
-    return 0;
+    if (!waiting.empty()) run_batch(predictor, waiting, arguments.out);
+    return status;
 }
 
 }  // namespace phasebake::run

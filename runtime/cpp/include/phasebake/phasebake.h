@@ -219,8 +219,8 @@ phasebake_status phasebake_enqueue(phasebake_predictor* predictor, const phaseba
                                    int32_t count, const phasebake_outputs* outputs, void* stream,
                                    phasebake_error* error);
 
-/* Run the bundle's reference images. A `tolerance` other than 0 replaces the relative L2 gate. `agreement`,
- * unless it is NULL, is filled in with PHASEBAKE_CHECK_FAILED too. */
+/* Run the reference images of the info's size. A `tolerance` other than 0 replaces the relative L2 gate.
+ * `agreement`, unless it is NULL, is filled in with PHASEBAKE_CHECK_FAILED too. */
 phasebake_status phasebake_validate(phasebake_predictor* predictor, double tolerance,
                                     phasebake_agreement* agreement, phasebake_error* error);
 
