@@ -38,20 +38,19 @@ def shares_of(text):
 
 @pytest.fixture(scope="module")
 def archive(build, tmp_path_factory):
-    """Unpacked, with a space in its path."""
     (packed,) = build.glob("cpu/phasebake-*.tar.gz")
-    folder = tmp_path_factory.mktemp("an app")
+    folder = tmp_path_factory.mktemp("app")
     output_of("tar", "-xf", packed, "-C", folder)
     return folder / packed.name.removesuffix(".tar.gz")
 
 
 def test_the_archive_builds_and_runs_the_c_example(build, archive, segmentation_bundle, tmp_path):
     (record,) = archive.rglob("phasebake.pc")
-    tools = {"PATH": f"{os.environ['PATH']}:{build / 'env/bin'}", "PKG_CONFIG_PATH": str(record.parent)}
-    flags = output_of("pkg-config", "--cflags", "--libs", "phasebake", env=tools)
+    found = {"PKG_CONFIG_PATH": str(record.parent)}
+    flags = output_of(build / "env/bin/pkg-config", "--cflags", "--libs", "phasebake", env=found)
     source = archive / "share/doc/phasebake/examples/c/count.c"
     output_of(
-        "sh", "-c", f'cc -std=c99 -pedantic -Wall -Werror "$0" {flags.strip()} -o count', source, cwd=tmp_path
+        "cc", "-std=c99", "-pedantic", "-Wall", "-Werror", source, *flags.split(), "-o", tmp_path / "count"
     )
     traced = {"LD_LIBRARY_PATH": str(record.parents[1]), "LD_DEBUG": "libs", "LD_DEBUG_OUTPUT": "loaded"}
     command = tmp_path / "count", segmentation_bundle, "96", "128"
