@@ -185,8 +185,10 @@ class Predictor:
         if self.model.task != "segmentation":
             return ()
         # Of a graph that gives labels alone, only the reference's sample shows how many logits there are.
-        logits = self.graph.channels or Sample.read(self.bundle.file(self.graph.reference)).dense.shape[1]
-        return classes_of(self.model, logits)
+        graph, file = self.graph, self.bundle.file
+        return classes_of(
+            self.model, lambda: graph.channels or Sample.read(file(graph.reference)).dense.shape[1]
+        )
 
     def rolling(self) -> Rolling:
         """A new stream for one fixed camera, which runs one of the K phases on each frame."""

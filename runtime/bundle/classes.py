@@ -1,6 +1,7 @@
 """Each label's name and colour. runtime/cpp/src/classes.cpp gives the same."""
 
 import colorsys
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -26,8 +27,8 @@ class LabelClass(NamedTuple):
     """Red, green and blue, as `predict` draws it."""
 
 
-def classes_of(model: ModelInfo, logits: int) -> tuple[LabelClass, ...]:
-    names = model.class_names or tuple(map(str, range(class_count(logits))))
+def classes_of(model: ModelInfo, count_logits: Callable[[], int]) -> tuple[LabelClass, ...]:
+    names = model.class_names or tuple(map(str, range(class_count(count_logits()))))
     colours = label_palette(len(names), model.class_colours).tolist()
     return tuple(LabelClass(name, tuple(colour)) for name, colour in zip(names, colours, strict=True))
 

@@ -24,9 +24,7 @@ bool is_on_host(const Request& request) {
 
 struct Predictor::State {
     Stage& stage_for(Size image) {
-        return *std::min_element(stages.begin(), stages.end(), [&](const Stage& a, const Stage& b) {
-            return misfit(image, a.graph().input_size) < misfit(image, b.graph().input_size);
-        });
+        return nearest(image, stages, [](const Stage& stage) { return stage.graph().input_size; });
     }
 
     void check(const Request& request, bool host_may_work) {
@@ -38,9 +36,9 @@ struct Predictor::State {
             const auto& stage = stage_for(image.size);
             if (!host_may_work) check_own_input(image, stage.graph());
             const auto maps = stage.maps_for(image.size);
-            auto* bytes = needed.data();
-            for (const auto& map : {maps.labels, maps.dense, maps.variance})
-                *bytes++ += map ? map->bytes() : 0;
+            needed[0] += bytes_of(maps.labels);
+            needed[1] += bytes_of(maps.dense);
+            needed[2] += bytes_of(maps.variance);
         }
         check_buffers(request.outputs, graph, needed);
     }

@@ -13,6 +13,10 @@ struct Request {
     const Outputs& outputs;
 };
 
+inline std::size_t bytes_of(const std::optional<MapInfo>& map) {
+    return map ? map->bytes() : 0;
+}
+
 /// The buffers of the next image, after one with these maps.
 Outputs after(Outputs outputs, const Maps& maps);
 

@@ -20,11 +20,11 @@ using namespace detail;
 using Frames = std::vector<std::vector<std::uint8_t>>;
 
 /// The bundle's own input, but for what the arguments say.
-Graph camera_for(const Arguments& arguments, const GraphInfo& graph) {
+GraphInfo camera_for(const Arguments& arguments, const GraphInfo& graph) {
     if (arguments.input == ChannelOrder::FloatNchw) {
         throw InputError("--input names a camera's bytes here, and no camera gives float-nchw.");
     }
-    Graph camera;
+    GraphInfo camera;
     camera.input_size = arguments.frame.value_or(graph.input_size);
     camera.order = arguments.input.value_or(graph.order);
     camera.yuv = arguments.yuv == Yuv::None && record_of(camera.order).is_yuv() ? graph.yuv : arguments.yuv;
@@ -33,14 +33,14 @@ Graph camera_for(const Arguments& arguments, const GraphInfo& graph) {
 }
 
 /// Not zeros: a GPU draws less power on zeros, and clocks higher.
-Frames noise(const Graph& camera) {
+Frames noise(const GraphInfo& camera) {
     Frames frames(1, std::vector<std::uint8_t>(input_bytes(camera)));
     std::generate(frames[0].begin(), frames[0].end(), std::mt19937(0));
     return frames;
 }
 
 /// The bundle's photos, stretched to fill a frame. Noise would not do: class borders cost time.
-Frames stored_photos(const fs::path& bundle, const Graph& camera) {
+Frames stored_photos(const fs::path& bundle, const GraphInfo& camera) {
     const auto manifest = read_manifest(bundle);
     const auto& graph = manifest.graphs[0];
     const auto photos = read_reference(manifest, graph).images;
@@ -62,9 +62,7 @@ int bench(const Arguments& arguments) {
     if (arguments.frame && !options.size) {
         check_size(*arguments.frame);
         const auto sizes = bundle.sizes();
-        options.size = *std::min_element(sizes.begin(), sizes.end(), [&](Size a, Size b) {
-            return misfit(*arguments.frame, a) < misfit(*arguments.frame, b);
-        });
+        options.size = nearest(*arguments.frame, sizes, [](Size size) { return size; });
     }
     Predictor predictor(bundle, options);
     const auto& graph = predictor.info();

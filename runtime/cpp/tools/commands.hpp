@@ -1,7 +1,7 @@
 // The subcommands of phasebake-run. Each returns its exit status.
 #pragma once
 
-#include <phasebake/phasebake.hpp>
+#include "../src/request.hpp"
 
 namespace phasebake::run {
 
@@ -31,12 +31,8 @@ int bench(const Arguments& arguments);
 
 inline constexpr std::size_t kMostDenseBytes = std::size_t(1) << 31;
 
-inline std::size_t bytes_of(const std::optional<MapInfo>& map) {
-    return map ? map->bytes() : 0;
-}
-
 inline void check_dense_size(const Maps& maps, const std::string& image) {
-    if (bytes_of(maps.dense) <= kMostDenseBytes) return;
+    if (detail::bytes_of(maps.dense) <= kMostDenseBytes) return;
     throw InputError(
         "The dense map of " + image +
         " would take over 2 GiB. Ask for labels alone, scale the image "

@@ -15,6 +15,7 @@ namespace phasebake::run {
 namespace {
 
 namespace fs = std::filesystem;
+using detail::bytes_of;
 using detail::text;
 using detail::write_atomic;
 

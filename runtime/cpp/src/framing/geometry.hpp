@@ -1,12 +1,21 @@
 // Where an image lies in a graph's input and in its maps, as in runtime/geometry/framing.py.
 #pragma once
 
+#include <algorithm>
 #include <phasebake/phasebake.hpp>
 
 namespace phasebake::detail {
 
 /// How far a graph's size is from suiting an image: the change of scale, and half the padding.
 double misfit(Size image, Size graph);
+
+/// The first of those whose size suits the image best.
+template <class Choices, class SizeOf>
+auto& nearest(Size image, Choices& choices, const SizeOf& size_of) {
+    return *std::min_element(choices.begin(), choices.end(), [&](const auto& a, const auto& b) {
+        return misfit(image, size_of(a)) < misfit(image, size_of(b));
+    });
+}
 
 /// An image scaled to fill a graph's height or width, in its top left corner.
 struct Framing {
