@@ -111,11 +111,15 @@ def test_depth_descriptors_and_labels_with_no_logits(feed, request, exported):
             assert_agree(*run([shot(size, "nv12")], native=native), run.predictor.outputs)
 
 
-@pytest.mark.parametrize(("form", "yuv"), [("yuyv", "bt601-full"), ("rgba", None), ("grey", None)])
-def test_a_frame_bundle_takes_its_own_frames_and_any_other(feed, camera_bundle, form, yuv):
-    run = feed(camera_bundle(form, yuv))
-    (expected,), answers = run([shot((60, 90), form, yuv, gap=7)])
+@pytest.mark.parametrize(
+    ("form", "yuv"), [("nv12", "bt709"), ("yuyv", "bt601-full"), ("rgba", None), ("grey", None)]
+)
+def test_a_frame_bundle_takes_its_own_frames_and_any_other(feed, frame_bundle, camera_bundle, form, yuv):
+    run = feed(frame_bundle if form == "nv12" else camera_bundle(form, yuv))
+    (expected,), answers = run([shot(run.predictor.graph.frame, form, yuv, gap=7)])
+    assert len(np.unique(expected.labels)) > 1 or form == "grey"  # whose strongest channel never changes
     for (own,) in answers:
+        np.testing.assert_array_equal(own.labels, expected.labels)
         np.testing.assert_allclose(own.dense, expected.dense, rtol=0, atol=1e-4)
     assert_agree(*run([shot((77, 61), "bgr")]), ["labels", "dense"])
 
@@ -144,3 +148,5 @@ def test_one_logit_is_two_classes(feed, tiny_backbone, tmp_path):
         expected, answers = run([shot(size, "rgb", name="chelsea")])
         assert 0 < expected[0].labels.mean() < 1
         assert_agree(expected, answers, ["labels", "dense"])
+        for (own,) in answers:
+            np.testing.assert_array_equal(own.labels, own.dense[0] > 0)

@@ -148,3 +148,12 @@ def test_bench_times_a_cameras_frames(cpp, colour_bundle):
     command = "phasebake-run", "bench", colour_bundle, "--runs", 1, "--frame", "90x160", "--input", "nv12"
     assert "90x160 nv12 (bt601) in" in cpp(*command, "--yuv", "bt601").stdout
     assert "(--yuv)" in cpp(*command, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("exported", "size"), [("ramp_bundle", "56x168"), ("frame_bundle", "60x90"), ("planar_bundle", "60x90")]
+)
+def test_bench_makes_frames_of_any_bundles_photos(cpp, request, exported, size):
+    flags = "--runs", 1, "--warmup", 0, "--frame", "50x160", "--input", "bgr", "--json"
+    report = json.loads(cpp("phasebake-run", "bench", request.getfixturevalue(exported), *flags).stdout)
+    assert (report["size"], report["input"]) == (size, "50x160 bgr")
