@@ -195,7 +195,7 @@ class ExportOptions:
         if self.refine and (self.fuses or self.rolling or variance):
             raise InputError("--refine cannot go with --fusion, --rolling or the variance output.")
         if self.refine and self.head is None and not isinstance(self.backbone, DenseModel):
-            raise InputError("--refine is for segmentation, with a known backbone and a linear --head.")
+            raise InputError("--refine is for segmentation, with a known backbone and a --head.")
         if self.fuses and variance:
             raise InputError(
                 "The variance output is taken about the uniform mean, so it cannot go with --fusion."

@@ -61,6 +61,18 @@ def read_with_record(path: Path, key: str, kind: str, newest: int) -> tuple[str 
         return text, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
 
 
+def copy_checked(path: Path, tensors: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> None:
+    """Copy the `tensors` of that file into the `targets` of the same names and shapes."""
+    for name in sorted({*targets, *tensors}):
+        if name not in targets or name not in tensors or tensors[name].shape != targets[name].shape:
+            raise InputError(
+                f"{path} is damaged: its tensor {name} is missing, unknown or of the wrong shape."
+            )
+        if not tensors[name].isfinite().all():
+            raise InputError(f"{path} is damaged: its tensor {name} holds NaN or infinity.")
+        targets[name].copy_(tensors[name])
+
+
 def tensor_digest(tensor: Tensor) -> str:
     return hashlib.sha256(tensor.detach().float().cpu().contiguous().numpy().data).hexdigest()
 

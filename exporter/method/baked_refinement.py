@@ -1,11 +1,13 @@
 """Refinement as one static graph: a first pass, a choice by TopK, a second pass, and one resampling."""
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import ModelInfo
 
 from ..vit.layers import Features
@@ -20,26 +22,36 @@ MOST_IN_ONE_TOPK = 3840
 _BELOW_ANY_DOUBT = -1.0
 
 
+class BakedHeads(NamedTuple):
+    whole: nn.Module
+    on_tokens: nn.Module
+    """For the zoomed tokens, which have no neighbours."""
+    map_size: Size
+    correction_share: float
+
+
 class RefinedMap(nn.Module):
     """Images to the refined logits at the knots, between which both passes' maps are bilinear."""
 
     def __init__(
-        self, info: ModelInfo, variant: Variant, vit: TwoPassVit, head: nn.Module, dtype: torch.dtype
+        self, info: ModelInfo, variant: Variant, vit: TwoPassVit, heads: BakedHeads, dtype: torch.dtype
     ) -> None:
         super().__init__()
-        self.variant, self.vit, self.head, self.shift = variant, vit, head, Shift(info, variant)
+        self.variant, self.vit, self.shift = variant, vit, Shift(info, variant)
+        self.head, self.on_tokens, map_size, share = heads
         candidates = list(map(centres, variant.canvas, variant.zoomed_grid))
-        self.knots = [_knots(variant, axis, candidates[axis]) for axis in (0, 1)]
-        self.at_candidates = Align(variant, variant.phases, variant.grid, dtype, candidates)
-        self.at_knots = Align(variant, variant.phases, variant.grid, dtype, self.knots)
+        self.knots = [_knots(variant, axis, map_size[axis], candidates[axis]) for axis in (0, 1)]
+        self.at_candidates = Align(variant, variant.phases, map_size, dtype, candidates)
+        self.at_knots = Align(variant, variant.phases, map_size, dtype, self.knots)
         rows, columns = map(interpolation_matrix, candidates, self.knots)
-        self.spread = Separable(rows, columns, dtype)
+        self.spread = Separable(share * rows, columns, dtype)
 
     def forward(self, image: Tensor) -> Tensor:
         batch, pixels, kept = image.shape[0], self.shift.normalised(image), []
         first_views, *other_views = self.shift.views(pixels)
         first = self.vit(first_views, kept)
-        maps = torch.cat([self.head(first), *(self.head(self.vit(views)) for views in other_views)])
+        others = (self.head(self.vit(views), views) for views in other_views)
+        maps = torch.cat([self.head(first, first_views), *others])
         if self.variant.phases_at_once > 1:  # the zoomed tokens attend to the first phase alone
             kept = [[tensor[:batch] for tensor in attended] for attended in kept]
             first = [Features(*(tensor[:batch] for tensor in tap)) for tap in first]
@@ -47,7 +59,7 @@ class RefinedMap(nn.Module):
         doubts, chosen = _largest(self.doubts(maps), self.variant.zoomed_tokens)
         rows = self._flat(chosen)
         patches = self.vit.stem.cut(self._zoomed(pixels)).index_select(0, rows)
-        looked = self.head(self.vit.second_pass(patches, chosen, kept, first)).float()
+        looked = self.on_tokens(self.vit.second_pass(patches, chosen, kept, first)).float()
 
         weights = ((doubts - doubts[:, -1:]) / (FADE * doubts).clamp(min=LEAST_FADE)).clamp(0, 1)
         guess = self.at_candidates(maps).float().permute(0, 2, 3, 1).flatten(0, 2)
@@ -91,9 +103,8 @@ class BakedRefinement(nn.Module):
         return outputs_of(self.refined(image), self.resample, self.refined.variant.outputs)
 
 
-def _knots(variant: Variant, axis: int, candidates: Tensor) -> Tensor:
-    patches = centres(variant.canvas[axis], variant.grid[axis])
-    shifted = [patches - phase[1 - axis] for phase in variant.phases]
+def _knots(variant: Variant, axis: int, samples: int, candidates: Tensor) -> Tensor:
+    shifted = [centres(variant.canvas[axis], samples) - phase[1 - axis] for phase in variant.phases]
     return torch.cat([candidates, *shifted]).round(decimals=6).unique()
 
 

@@ -20,10 +20,14 @@ LEAST_AREA = 1e-3
 """Added to each class's share of the image, so that an absent class does not count as the rarest."""
 
 
-class PointwiseHead(Protocol):
+class RefinableHead(Protocol):
     taps: Taps
+    correction_share: float
 
-    def __call__(self, features: list[Features], /) -> Tensor: ...
+    @property
+    def on_tokens(self) -> Callable[[list[Features]], Tensor]: ...
+
+    def __call__(self, features: list[Features], views: Tensor, /) -> Tensor: ...
 
 
 class Refines(Predicts, Protocol):
@@ -31,7 +35,7 @@ class Refines(Predicts, Protocol):
     def backbone(self) -> Backbone: ...
 
     @property
-    def head(self) -> PointwiseHead: ...
+    def head(self) -> RefinableHead: ...
 
 
 class Refinement:
@@ -47,7 +51,7 @@ class Refinement:
         self._head, self._variant = model.head, variant
         first_view, *others = views(model, image, variant)
         self.first_pass = FirstPass(model.backbone, first_view, model.head.taps)
-        self.maps = [model.head(self.first_pass.features), *map(model, others)]
+        self.maps = [model.head(self.first_pass.features, first_view), *map(model, others)]
         self.zoomed = _zoomed_canvas(model, image, variant)
         total = torch.zeros(())
         for one, phase in zip(self.maps, variant.phases, strict=True):
@@ -86,10 +90,10 @@ class Refinement:
     def correction(self, doubts: Tensor) -> Tensor:
         """[1, C, 2R, 2C]"""
         chosen, weights = self.choose(doubts)
-        looked = self._head(self.first_pass.second_pass(self.zoomed, chosen))[0, :, 0]
+        looked = self._head.on_tokens(self.first_pass.second_pass(self.zoomed, chosen))[0, :, 0]
         guess = self.guess[0].flatten(1)
         correction = torch.zeros_like(guess)
-        correction[:, chosen] = weights * (looked - guess[:, chosen])
+        correction[:, chosen] = self._head.correction_share * weights * (looked - guess[:, chosen])
         return correction.reshape(self.guess.shape)
 
     def on_output(self, maps: Tensor, phase: tuple[int, int] = (0, 0)) -> Tensor:

@@ -111,7 +111,7 @@ class _QueryHead(Head):
         self.classify, self.embed_masks = model.class_predictor, model.mask_head
         self.upscale = model.upscale_block
 
-    def forward(self, features: list[Features]) -> Tensor:
+    def forward(self, features: list[Features], views: Tensor | None = None) -> Tensor:
         patches, queries = (tokens.to(self.classify.weight.dtype) for tokens in features[0])
         pixels = self.upscale(patches.permute(0, 3, 1, 2))
         masks = (self.embed_masks(queries) @ pixels.flatten(2)).unflatten(2, pixels.shape[2:])

@@ -10,7 +10,7 @@ from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import ModelInfo
 
 from ..families.backbone import Backbone
-from ..method.baked_refinement import BakedRefinement, RefinedMap
+from ..method.baked_refinement import BakedHeads, BakedRefinement, RefinedMap
 from ..method.refinement import Refinement
 from ..method.variant import UNSHIFTED, Variant
 from ..precision.trial import PhaseByPhase, SteadyChoice, Trial
@@ -42,7 +42,7 @@ class HeadedBackbone(DenseModel):
         return self.head.finish
 
     def forward(self, views: Tensor) -> Tensor:
-        return self.head(self.backbone(views, self.head.taps))
+        return self.head(self.backbone(views, self.head.taps), views)
 
     def bake_vit(self, canvas: Size, plan: Plan) -> Vit:
         return Vit(self.backbone.weights(), canvas, self.head.taps, plan)
@@ -51,7 +51,7 @@ class HeadedBackbone(DenseModel):
         return self.head.bake(plan.dtype_of(plan.head))
 
     def bake_map(self, canvas: Size, plan: Plan) -> nn.Module:
-        return nn.Sequential(self.bake_vit(canvas, plan), self.bake_features_to_map(plan))
+        return _BakedMap(self.bake_vit(canvas, plan), self.bake_features_to_map(plan))
 
     def reference(
         self, images: Tensor, variant: Variant, observe: Callable[[Tensor], None] | None = None
@@ -94,4 +94,16 @@ class HeadedBackbone(DenseModel):
 
     def _refined(self, kind: type[RefinedMap], variant: Variant, plan: Plan) -> RefinedMap:
         vit = TwoPassVit(self.backbone.weights(), variant.canvas, variant.zoomed_grid, self.head.taps, plan)
-        return kind(self.info, variant, vit, self.bake_features_to_map(plan), plan.align_dtype)
+        head, whole = self.head, self.bake_features_to_map(plan)
+        on_tokens = whole if head.on_tokens is head else head.on_tokens.bake(plan.dtype_of(plan.head))
+        heads = BakedHeads(whole, on_tokens, self.map_size(variant.canvas), head.correction_share)
+        return kind(self.info, variant, vit, heads, plan.align_dtype)
+
+
+class _BakedMap(nn.Module):
+    def __init__(self, vit: Vit, head: nn.Module) -> None:
+        super().__init__()
+        self.vit, self.head = vit, head
+
+    def forward(self, views: Tensor) -> Tensor:
+        return self.head(self.vit(views), views)

@@ -37,7 +37,7 @@ def is_own_module(source: Repository | nn.Module) -> TypeGuard[nn.Module]:
 
 
 def is_whole_model(source: Repository | nn.Module) -> bool:
-    """Whether it brings a head of its own, where a backbone takes a linear one."""
+    """Whether it brings a head of its own, where a backbone is given one."""
     if isinstance(source, DenseModel):
         return type(source) is not HeadedBackbone
     return is_own_module(source) or _whole_kind(source) is not None

@@ -55,11 +55,13 @@ class Ranges:
             trial(image)
 
     def _watch(self, vit: Vit, head: nn.Module) -> Iterator[RemovableHandle]:
-        def see_head(_: nn.Module, inputs: tuple[list[Features] | Tensor], maps: Tensor) -> None:
+        def see_head(_: nn.Module, inputs: tuple[list[Features] | Tensor, ...], maps: Tensor) -> None:
             self.head.see("inner", *itertools.chain(*inputs[0]))
             self.head.see("output", maps)
 
         yield head.register_forward_hook(see_head)
+        for layer in getattr(head, "measured_layers", ()):
+            yield layer.register_forward_hook(lambda _, __, output: self.head.see("inner", output))
         yield from _watch_stage(vit.stem, vit.stem.embed, self.stem)
         for index, block in enumerate(cast(list[Block], vit.blocks)):
             yield from _watch_attention(block.attention, self.blocks[index, "attention"])

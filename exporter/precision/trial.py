@@ -37,7 +37,7 @@ class PhaseByPhase:
         self._shifts = cycle([Shift(info, replace(variant, rolling_phase=i)) for i in phases])
 
     def predict(self, views: Tensor) -> Tensor:
-        return self.head(self.vit(views))
+        return self.head(self.vit(views), views)
 
     def __call__(self, images: Tensor) -> Tensor:
         return self.predict(next(self._shifts)(images)[0])

@@ -1,5 +1,6 @@
 """From a name or a file to a model with that fusion, refusing what does not fit."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from phasebake.runtime.base.files import StrPath
 from phasebake.runtime.errors import InputError
 
+from ...checkpoints.tensor_file import copy_checked
 from ...method.variant import Variant, phase_set
 from ..dense import DenseModel
 from ..headed import HeadedBackbone
@@ -20,6 +22,8 @@ from .lattice import Lattice
 from .local_variance import LocalVariance
 from .trained import TrainedFusion
 from .tuning import TunedAttention, TunedSpatialAttention
+
+logger = logging.getLogger("phasebake")
 
 UNIFORM = "uniform"
 UNTRAINED: dict[str, type[Fusion]] = {kind.fusion_name: kind for kind in (LocalVariance, EmbeddingAverage)}
@@ -50,10 +54,21 @@ def apply_fusion(model: DenseModel, fusion: StrPath, variants: Sequence[Variant]
     """`model` is left as it was."""
     if is_uniform(fusion):
         return model
+    model = without_decoder(model)
     if path := _file_of(fusion):
         return _load(model, path, variants)
     kind = UNTRAINED[str(fusion)]
     return kind(_suited(model, kind))
+
+
+def without_decoder(model: DenseModel) -> DenseModel:
+    if not isinstance(model, HeadedBackbone) or model.head.on_tokens is model.head:
+        return model
+    logger.warning(
+        "A fusion works on a linear head, so this one uses the head's linear stage and leaves out its "
+        "decoder. The decoder with no fusion is usually more accurate: compare the two with `eval`."
+    )
+    return HeadedBackbone(model.backbone, model.head.on_tokens)
 
 
 def trained_kind(name: str, k: int) -> type[TrainedFusion]:
@@ -116,15 +131,7 @@ def _load(model: DenseModel, path: Path, variants: Sequence[Variant]) -> Trained
         if variant.phases != record.phases:
             raise InputError(f"{path} was trained for the phases {record.phases}, not {variant.phases}.")
     fusion = new_fusion(model, record.name, len(record.phases), record.settings)
-    targets = fusion.stored()
-    for name in sorted({*targets, *tensors}):
-        if name not in targets or name not in tensors or tensors[name].shape != targets[name].shape:
-            raise InputError(
-                f"{path} is damaged: its tensor {name} is missing, unknown or of the wrong shape."
-            )
-        if not tensors[name].isfinite().all():
-            raise InputError(f"{path} is damaged: its tensor {name} holds NaN or infinity.")
-        targets[name].copy_(tensors[name])
+    copy_checked(path, tensors, fusion.stored())
     # A fusion file may name the backbone by a path, which no bundle may hold.
     fusion.record = record.model_copy(update={"backbone": model.info.source.location})
     return fusion

@@ -59,7 +59,7 @@ class DepthHead(LinearHead):
     def finish(self) -> nn.Module | None:
         return self.to_depth if self.average == "logits" else None
 
-    def forward(self, features: list[Features]) -> Tensor:
+    def forward(self, features: list[Features], views: Tensor | None = None) -> Tensor:
         logits = self.logits(features)
         if self.average == "logits":
             return logits
@@ -87,7 +87,7 @@ class _BakedDepth(nn.Module):
         self.register_buffer("weight", weight)
         self.register_buffer("bias", WEIGHT_FLOOR * weight.sum(dim=(1, 2, 3)))
 
-    def forward(self, features: list[Features]) -> Tensor:
+    def forward(self, features: list[Features], views: Tensor | None = None) -> Tensor:
         logits = self.logits(features).float()
         if self.upsample > 1:
             logits = F.interpolate(logits, scale_factor=self.upsample, mode="bilinear")

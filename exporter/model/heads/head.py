@@ -14,7 +14,7 @@ from .head_file import TrainedOn
 
 
 class Head(nn.Module, ABC):
-    """`forward` is the reference: the taps' features to a [B, C, h, w] map."""
+    """`forward` is the reference: the taps' features to a [B, C, h, w] map. A decoder needs the views too."""
 
     task: Task
     taps: Taps
@@ -24,14 +24,21 @@ class Head(nn.Module, ABC):
     labelling: Labelling | None = None
     depth: Depth | None = None
     trained_on: TrainedOn | None = None
+    correction_share = 1.0
+    """How much of refinement's correction is added to its map."""
 
     @property
     def finish(self) -> nn.Module | None:
         """A step on each pixel of the mean, for heads that average something other than their result."""
         return None
 
+    @property
+    def on_tokens(self) -> "Head":
+        """All of it that needs no views: a decoder's linear stage, or else the whole."""
+        return self
+
     @abstractmethod
-    def forward(self, features: list[Features]) -> Tensor: ...
+    def forward(self, features: list[Features], views: Tensor | None = None) -> Tensor: ...
 
     def bake(self, dtype: torch.dtype) -> nn.Module:
         """The same function, written for export. It takes FP32 features; `dtype` is safe for its products."""
@@ -54,5 +61,5 @@ class Descriptors(Head):
         super().__init__()
         self.channels, self.taps = width, Taps((depth - 1,))
 
-    def forward(self, features: list[Features]) -> Tensor:
+    def forward(self, features: list[Features], views: Tensor | None = None) -> Tensor:
         return features[0].patches.permute(0, 3, 1, 2).contiguous()

@@ -30,7 +30,7 @@ class LinearHead(Head):
         self.register_buffer("bias", bias.float())
         self.register_buffer("batch_norm", None if batch_norm is None else batch_norm.float())
 
-    def forward(self, features: list[Features]) -> Tensor:
+    def forward(self, features: list[Features], views: Tensor | None = None) -> Tensor:
         return self.logits(features)
 
     def logits(self, features: list[Features]) -> Tensor:
@@ -68,8 +68,9 @@ class LinearHead(Head):
             Affine(Linear(token, torch.zeros_like(folded.bias)), dtype),
         )
 
-    def to_bytes(self) -> bytes:
-        record = HeadRecord(
+    @property
+    def record(self) -> HeadRecord:
+        return HeadRecord(
             task="depth" if self.depth else "segmentation",
             backbone=self.trained_on,
             layers=self.taps.layers,
@@ -80,7 +81,9 @@ class LinearHead(Head):
             depth_range=self.depth.range if self.depth else None,
             upsample=self.upsample,
         )
-        return head_to_bytes(record, dict(self.named_buffers(recurse=False)))
+
+    def to_bytes(self) -> bytes:
+        return head_to_bytes(self.record, dict(self.named_buffers(recurse=False)))
 
 
 class _BakedLogits(nn.Module):
@@ -88,7 +91,7 @@ class _BakedLogits(nn.Module):
         super().__init__()
         self.product, self.token_product = product, token_product
 
-    def forward(self, features: list[Features]) -> Tensor:
+    def forward(self, features: list[Features], views: Tensor | None = None) -> Tensor:
         tokens = torch.cat([tap.patches for tap in features], dim=-1)
         logits = self.product(tokens.flatten(0, 2)).unflatten(0, tokens.shape[:3])
         if self.token_product:

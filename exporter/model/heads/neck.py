@@ -25,7 +25,7 @@ class NeckHead(Head):
         self._head_takes_grid = model.config.model_type == "depth_anything"
         self._map_sizes: dict[Size, Size] = {}
 
-    def forward(self, features: list[Features]) -> Tensor:
+    def forward(self, features: list[Features], views: Tensor | None = None) -> Tensor:
         dtype, grid = next(self.neck.parameters()).dtype, features[0].patches.shape[1:3]
         sequences = [
             torch.cat([tap.class_token[:, None], tap.patches.flatten(1, 2)], dim=1).to(dtype)

@@ -9,11 +9,13 @@ from phasebake.runtime.errors import InputError
 
 from ...checkpoints.library_errors import failing_as
 from ...checkpoints.preprocessing import Normalisation
-from ...checkpoints.tensor_file import is_safetensors, read_pickled_tensors
+from ...checkpoints.tensor_file import copy_checked, is_safetensors, read_pickled_tensors
 from ...families.backbone import Backbone
 from ...vit.layers import Taps
+from .decoder import DecoderHead
+from .decoder_layers import DecoderLayers
 from .depth import DepthHead
-from .head_file import HeadRecord, read_safetensors
+from .head_file import DECODER_PREFIX, FORMAT_WITH_DECODER, HeadRecord, read_safetensors
 from .linear import LinearHead
 from .meta import read_meta_head
 from .segmentation import SegmentationHead
@@ -33,7 +35,7 @@ def load_head(
     backbone: Backbone,
     depth_range: tuple[float, float] | None = None,
     depth_average: DepthAverage | None = None,
-) -> LinearHead:
+) -> LinearHead | DecoderHead:
     record, tensors = _read(path)
     try:
         if record is None:
@@ -47,9 +49,11 @@ def load_head(
     # The weights are the same, and a head file may name them by a path, which no bundle may hold.
     trained_on = record.backbone and record.backbone.model_copy(update={"location": backbone.source.location})
     if record.task == "segmentation":
-        return SegmentationHead(
+        linear = SegmentationHead(
             weight, bias, batch_norm, taps, record.class_names, trained_on, record.labelling
         )
+        has_decoder = record.format_version == FORMAT_WITH_DECODER
+        return _with_decoder(path, linear, tensors) if has_decoder else linear
     return DepthHead(
         weight,
         bias,
@@ -61,6 +65,13 @@ def load_head(
         average=depth_average,
         trained_on=trained_on,
     )
+
+
+def _with_decoder(path: Path, linear: SegmentationHead, tensors: dict[str, Tensor]) -> DecoderHead:
+    layers = DecoderLayers(linear.weight.shape[1], linear.channels)
+    given = {name: tensor for name, tensor in tensors.items() if name.startswith(DECODER_PREFIX)}
+    copy_checked(path, given, layers.state_dict(prefix=DECODER_PREFIX))
+    return DecoderHead(linear, layers)
 
 
 def _check_tensors(
