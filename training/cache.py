@@ -36,7 +36,7 @@ class ActivationCache:
     def __init__(
         self, folder: Path, backbone: Backbone, device: torch.device, option: str = "TMPDIR"
     ) -> None:
-        self.folder, self.device, self._option = folder, device, option
+        self.folder, self.device, self._option, self.cpu_backbone = folder, device, option, backbone
         self.backbone = backbone if device.type == "cpu" else copy.deepcopy(backbone).to(device)
         self._headless = self.model_with(Descriptors(backbone.width, backbone.depth))
         folder.mkdir(parents=True, exist_ok=True)
@@ -75,7 +75,9 @@ class ActivationCache:
 
     def streams(self, files: dict[int, list[Path]]) -> Cached:
         """Each block's [K, tokens, D] output, prefix tokens included."""
-        return {layer: torch.stack([self.load(p, "stream")[0] for p in own]) for layer, own in files.items()}
+        loaded = {layer: [self.load(path, "stream")[0] for path in own] for layer, own in files.items()}
+        # One view is not copied, so only the part that is used is read.
+        return {layer: torch.stack(own) if own[1:] else own[0][None] for layer, own in loaded.items()}
 
     def keep(self, tensors: dict[str, Tensor]) -> Path:
         content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})

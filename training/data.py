@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from statistics import median_high
 
 from phasebake.data.datasets import LabelledImages, SegmentationData
@@ -53,9 +54,10 @@ def own_size(data: LabelledImages) -> Size:
     return capped((height, width))
 
 
-def labelled_indices(data: LabelledImages) -> list[int]:
+def labelled_indices(data: LabelledImages, among: Sequence[int] | None = None) -> list[int]:
     """The images that are not wholly void."""
-    return [index for index, pair in enumerate(data.pairs) if data.is_labelled(data.read_target(pair)).any()]
+    indices = range(len(data)) if among is None else among
+    return [index for index in indices if data.is_labelled(data.read_target(data.pairs[index])).any()]
 
 
 def _check_learnable(data: SegmentationData) -> None:

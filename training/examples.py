@@ -53,6 +53,12 @@ class TrainingSet(Sequence[TrainingImage]):
         if not self._entries:
             raise InputError("The images that are left to train on have no labelled pixel.")
 
+    def for_learner(self, learner: Learner) -> "TrainingSet":
+        """The images so far, for one that reads the same blocks and needs no other extras."""
+        other = TrainingSet(learner, self._data, self._cache)
+        other._entries, other.class_pixels = list(self._entries), self.class_pixels
+        return other
+
     def __len__(self) -> int:
         return len(self._entries)
 

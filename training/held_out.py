@@ -10,6 +10,7 @@ from phasebake.common.progress import Progress
 from phasebake.evaluation.accuracy.scoring import PixelScorer
 from phasebake.exporter.method.align import aligner
 from phasebake.exporter.method.baked import outputs_of
+from phasebake.exporter.method.reference import views
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.dense import DenseModel
 from phasebake.exporter.model.fusions.trained import Cached, TrainedFusion, features_of
@@ -51,9 +52,12 @@ def _predictor(
         return lambda image: baked(torch.tensor(image[None], device=cache.device))[0]
     if not isinstance(model, TrainedFusion):
         align = aligner(variant, variant.phases, model.map_size(variant.canvas), torch.float32)
-        return lambda image: align(
-            model.head(features_of(model, streams(image, model.head.taps.layers), variant))
-        )
+
+        def averaged(image: np.ndarray) -> Tensor:
+            features = features_of(model, streams(image, model.head.taps.layers), variant)
+            return align(model.head(features, torch.cat([*views(model, torch.tensor(image[None]), variant)])))
+
+        return averaged
     stage = model.bake_stage(variant, Plan(FP32))
 
     def fused(image: np.ndarray) -> Tensor:

@@ -49,7 +49,21 @@ class Learner(ABC):
         """Set any fixed scales. Returns the tensors to train: its own, and those that it tunes."""
 
     @abstractmethod
+    def predict_step(
+        self, images: Sequence[TrainingImage], recipe: TrainingRecipe, random: np.random.Generator
+    ) -> list[tuple[Tensor, Prediction]]:
+        """For each image, [n, 2] labelled pixels of its own choice, and its result at them."""
+
+
+class ImageByImage(Learner):
+    """A learner whose result on one image does not depend on the step's others."""
+
+    @abstractmethod
     def predict(
         self, image: TrainingImage, recipe: TrainingRecipe, random: np.random.Generator
-    ) -> tuple[Tensor, Prediction]:
-        """[n, 2] labelled pixels of its own choice, such as those of a crop, and its result at them."""
+    ) -> tuple[Tensor, Prediction]: ...
+
+    def predict_step(
+        self, images: Sequence[TrainingImage], recipe: TrainingRecipe, random: np.random.Generator
+    ) -> list[tuple[Tensor, Prediction]]:
+        return [self.predict(image, recipe, random) for image in images]

@@ -1,7 +1,7 @@
 """The one training loop: AdamW, with a warm-up and cosine decay."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -19,12 +19,18 @@ from .recipes import TrainingRecipe
 WEIGHT_DECAY = 1e-2
 
 
-def train(images: TrainingSet, recipe: TrainingRecipe, progress: Progress) -> float:
+def train(
+    images: TrainingSet,
+    recipe: TrainingRecipe,
+    progress: Progress,
+    after_step: Callable[[int], None] = lambda step: None,
+) -> float:
     """Train the set's learner, and return the mean loss of the last tenth of the steps."""
     own, tuned = images.learner.start(images)
     losses, tenth = [], math.ceil(recipe.steps / 10)
     for step, loss in enumerate(_steps(images, recipe, own, tuned), 1):
         losses.append(loss)
+        after_step(step)
         if step % tenth == 0:
             progress(f"Training: step {step} of {recipe.steps}, loss {np.mean(losses[-tenth:]):.4f}")
     for tensor in (*own, *tuned):
@@ -43,16 +49,14 @@ def _steps(
     random, loss_of = np.random.default_rng(recipe.seed), Loss(recipe, images.class_pixels)
     order = _epochs(len(images), random)
     for step in range(1, recipe.steps + 1):
-        shares = []
-        for image in (images[position] for position in islice(order, recipe.images_a_step)):
-            pixels, prediction = images.learner.predict(image, recipe, random)
-            share = loss_of(pixels, prediction, image.target) / recipe.images_a_step
-            share.backward()
-            shares.append(share.detach())
+        some = [images[position] for position in islice(order, recipe.images_a_step)]
+        predicted = zip(images.learner.predict_step(some, recipe, random), some, strict=True)
+        mean = torch.stack([loss_of(*at_pixels, image.target) for at_pixels, image in predicted]).mean()
+        mean.backward()
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-        if not math.isfinite(loss := float(sum(shares))):
+        if not math.isfinite(loss := mean.item()):
             raise CheckFailed(f"The loss became NaN or infinite at step {step}. No file was written.")
         yield loss
 

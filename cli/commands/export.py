@@ -19,7 +19,7 @@ from ..tables import print_checks, print_engines
 def command(
     backbone: BackboneOption,
     head: Annotated[
-        Path | None, typer.Option(help="A linear head. Without one, the output is descriptors.")
+        Path | None, typer.Option(help="A head. Without one, the output is descriptors.")
     ] = None,
     k: Annotated[
         str | None,

@@ -43,7 +43,7 @@ def command(
     ignore_index: IgnoreIndexOption = None,
     layout: LayoutOption = "auto",
     bit_depth: BitDepthOption = None,
-    head: Annotated[Path | None, typer.Option(help="A linear head. Without one, a head is fitted.")] = None,
+    head: Annotated[Path | None, typer.Option(help="A head. Without one, a head is fitted.")] = None,
     size: Annotated[
         str | None,
         typer.Option(help="The bundle's input, as HEIGHTxWIDTH.", show_default="the images' median"),

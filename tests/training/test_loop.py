@@ -13,14 +13,14 @@ from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.errors import CheckFailed
 from phasebake.training.cache import ActivationCache
 from phasebake.training.examples import TrainingSet
-from phasebake.training.learner import Learner
+from phasebake.training.learner import ImageByImage
 from phasebake.training.loop import train
 from phasebake.training.recipes import TrainingRecipe
 
 RECIPE = TrainingRecipe(steps=20, images_a_step=2, pixels_an_image=0, learning_rate=0.1)
 
 
-class OnCrops(Learner):
+class OnCrops(ImageByImage):
     """Corrects a frozen linear head from the image, on crops of 2 x 2 tokens."""
 
     def __init__(self, model):

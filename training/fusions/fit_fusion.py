@@ -9,7 +9,7 @@ from phasebake.common.temporary import temporary_folder
 from phasebake.data.datasets import LabelledImages
 from phasebake.exporter import option_values
 from phasebake.exporter.method.variant import Variant
-from phasebake.exporter.model.fusions.catalogue import apply_fusion, new_fusion, trained_kind
+from phasebake.exporter.model.fusions.catalogue import apply_fusion, new_fusion, trained_kind, without_decoder
 from phasebake.exporter.model.fusions.fusion_file import MAX_KERNEL, FusionSettings
 from phasebake.exporter.model.headed import HeadedBackbone
 from phasebake.exporter.model.sources import load_model
@@ -96,7 +96,7 @@ def fit_fusion(
         raise InputError(f"--cache-dir must be a folder; {kept} is a file.")
 
     progress("Loading the model")
-    model = load_model(backbone, head, depth_range=metres)
+    model = without_decoder(load_model(backbone, head, depth_range=metres))
     assert isinstance(model, HeadedBackbone)
     with nullcontext(kept) if kept else temporary_folder("the activations") as folder:
         cache, held_out = ActivationCache(folder, model.backbone, where, "--cache-dir"), None

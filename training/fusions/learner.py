@@ -17,7 +17,7 @@ from phasebake.runtime.errors import InputError
 
 from ..cache import ActivationCache
 from ..examples import TrainingSet
-from ..learner import Learner, TrainingImage
+from ..learner import ImageByImage, TrainingImage
 from ..loop import train
 from ..recipes import RecipeChanges, TrainingRecipe
 
@@ -73,7 +73,7 @@ def train_fusion(
     return len(images), loss
 
 
-class FusionLearner(Learner):
+class FusionLearner(ImageByImage):
     def __init__(self, fusion: TrainedFusion) -> None:
         self._fusion, self.layers = fusion, fusion.cached_layers
 

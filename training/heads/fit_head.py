@@ -1,7 +1,8 @@
-"""`fit`: train a linear head on a frozen backbone, at K=1."""
+"""`fit`: train a head on a frozen backbone."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from phasebake.common.progress import Progress, no_progress
 from phasebake.common.temporary import temporary_folder
@@ -15,7 +16,9 @@ from ..cache import ActivationCache
 from ..data import DataOptions
 from ..options import check_out_file, choose_device, read_one_size
 from ..recipes import RecipeChanges
-from .linear import HeadOptions, train_linear_head
+from .decoder import train_decoder_head
+from .linear import train_linear_head
+from .options import HeadKind, HeadOptions, HeldOutScores
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Fitted:
     steps: int
     loss: float
     """The mean over the last tenth of the steps."""
+    kind: HeadKind
+    """What was written: linear, where a decoder did no better."""
+    held_out: HeldOutScores | None
 
 
 def fit(
@@ -38,6 +44,7 @@ def fit(
     labels: StrPath | None,
     out: StrPath,
     *,
+    kind: str | None = None,
     ignore_index: int | None = None,
     classes: StrPath | None = None,
     layout: str = "auto",
@@ -45,7 +52,7 @@ def fit(
     depth_range: str | tuple[float, float] | None = None,
     depth_scale: float | None = None,
     size: str | Size | None = None,
-    layers: int = 1,
+    layers: int | None = None,
     steps: int | None = None,
     class_balance: float | None = None,
     iou_loss: float | None = None,
@@ -65,6 +72,11 @@ def fit(
     metres = None if depth_range is None else option_values.read_depth_range(depth_range)
     if task == "depth" and (class_balance or iou_loss or refine):
         raise InputError("--class-balance, --iou-loss and --refine go with --task segmentation.")
+    option_values.check_choice("--kind", kind, get_args(HeadKind))
+    needs_linear = task == "depth" or refine
+    if kind == "decoder" and needs_linear:
+        raise InputError("--kind decoder cannot go with --task depth or --refine, which train a linear head.")
+    train_head = train_linear_head if kind == "linear" or needs_linear else train_decoder_head
 
     progress("Checking the labels")
     given = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth)
@@ -75,7 +87,10 @@ def fit(
     wanted = HeadOptions(one_size, metres, layers, scale, refine)
     with temporary_folder("the images' features") as folder:
         cache = ActivationCache(folder, model, where)
-        head, count, steps, loss = train_linear_head(cache, data, range(len(data)), wanted, changes, progress)
+        head, count, steps, loss, held_out = train_head(
+            cache, data, range(len(data)), wanted, changes, progress
+        )
     write_atomic(check_out_file(destination, "head"), head.to_bytes())
     span = head.depth and head.depth.range
-    return Fitted(destination, task, count, None if span else head.channels, span, str(where), steps, loss)
+    channels, written = None if span else head.channels, "linear" if head.on_tokens is head else "decoder"
+    return Fitted(destination, task, count, channels, span, str(where), steps, loss, written, held_out)

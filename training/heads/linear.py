@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,47 +13,31 @@ from phasebake.common.progress import Progress
 from phasebake.data.datasets import DepthData, LabelledImages, SegmentationData
 from phasebake.exporter.families.backbone import Backbone
 from phasebake.exporter.method.refinement import Refinement
-from phasebake.exporter.method.variant import UNSHIFTED, ZOOM, Variant
+from phasebake.exporter.method.variant import ZOOM, Variant
 from phasebake.exporter.model.fusions.trained import Cached, Prediction, sample_aligned
 from phasebake.exporter.model.headed import HeadedBackbone
 from phasebake.exporter.model.heads.depth import DepthHead
 from phasebake.exporter.model.heads.head_file import TrainedOn
 from phasebake.exporter.model.heads.segmentation import SegmentationHead
 from phasebake.exporter.vit.layers import Taps
-from phasebake.runtime.base.sizes import Size
-from phasebake.runtime.geometry.framing import Framing
 
 from ..cache import ActivationCache
-from ..data import capped
+from ..data import labelled_indices
 from ..examples import TrainingSet
-from ..learner import Learner, TrainingImage
+from ..learner import ImageByImage, TrainingImage
 from ..loop import train
 from ..recipes import RecipeChanges, TrainingRecipe
+from .options import HeadOptions, TrainedHead
 
 # Chosen on held-out video: see docs/accuracy.md.
 SEGMENTATION = TrainingRecipe(600, 8, 2048, 3e-3, warm_up=0, dropout=0.3, class_balance=0.3, iou_weight=1)
 DEPTH = TrainingRecipe(600, 8, 2048, 3e-3, warm_up=0, scale_forgiven=0.5)
 LEAST_EPOCHS = 10
+USUAL_BLOCKS = 4
+# With fewer images, the blocks before the last count for less, since a head overfits to them.
+IMAGES_FOR_FULL_GAIN = 40
 DEPTH_BINS = 64
 DEPTH_UPSAMPLE = 4
-
-
-@dataclass(frozen=True)
-class HeadOptions:
-    """`fit`'s options of the same names."""
-
-    size: Size | None = None
-    depth_range: tuple[float, float] | None = None
-    layers: int = 1
-    scale: float = 1.0
-    refine: float | None = None
-
-
-class TrainedHead(NamedTuple):
-    head: DepthHead | SegmentationHead
-    images: int
-    steps: int
-    loss: float
 
 
 def train_linear_head(
@@ -66,32 +49,29 @@ def train_linear_head(
     progress: Progress,
 ) -> TrainedHead:
     """For refinement, a first head chooses the zoomed tokens that a second trains on too."""
-    patch, chooser = cache.backbone.patch, None
+    chooser, count = None, len(labelled_indices(data, indices))
     if options.refine:
         first = train_linear_head(cache, data, indices, replace(options, refine=None), changes, progress)
         chooser = cache.model_with(first.head)
-
-    def variant_for(own: Size) -> Variant:
-        """Each image keeps its aspect ratio."""
-        fitted = Framing(own, options.size, 1).scaled if options.size else capped(own)
-        height, width = (max(side, math.ceil(patch / options.scale)) for side in fitted)
-        return Variant(UNSHIFTED, (height, width), patch, scale=options.scale, refine=options.refine)
-
-    learner = LinearLearner(cache.model_with(_untrained(cache.backbone, data, options)), chooser)
-    images = TrainingSet(learner, data, cache)
-    images.add(indices, variant_for, progress)
-    usual = DEPTH if isinstance(data, DepthData) else SEGMENTATION
-    steps = max(usual.steps, math.ceil(LEAST_EPOCHS * len(images) / usual.images_a_step))
-    recipe = changes.applied_to(replace(usual, steps=steps))
+    learner = LinearLearner(cache.model_with(untrained_head(cache.backbone, data, options)), count, chooser)
+    images, recipe = TrainingSet(learner, data, cache), linear_recipe(data, count, changes)
+    images.add(indices, lambda own: options.variant_for(own, cache.backbone.patch), progress)
     loss = train(images, recipe, progress)
-    return TrainedHead(learner.head.cpu(), len(images), recipe.steps, loss)
+    return TrainedHead(learner.head.cpu(), count, recipe.steps, loss)
 
 
-class LinearLearner(Learner):
-    def __init__(self, model: HeadedBackbone, chooser: HeadedBackbone | None = None) -> None:
+def linear_recipe(data: LabelledImages, images: int, changes: RecipeChanges) -> TrainingRecipe:
+    usual = DEPTH if isinstance(data, DepthData) else SEGMENTATION
+    steps = max(usual.steps, math.ceil(LEAST_EPOCHS * images / usual.images_a_step))
+    return changes.applied_to(replace(usual, steps=steps))
+
+
+class LinearLearner(ImageByImage):
+    def __init__(self, model: HeadedBackbone, images: int, chooser: HeadedBackbone | None = None) -> None:
         assert isinstance(model.head, DepthHead | SegmentationHead)
         self.head, self.layers, self._chooser = model.head, model.head.taps.layers, chooser
         self._norm, self._prefix = model.backbone.final_norm, model.backbone.prefix
+        self._width, self._earlier_gain = model.backbone.width, min(1.0, images / IMAGES_FOR_FULL_GAIN)
 
     def extras(self, image: np.ndarray, variant: Variant) -> dict[str, Tensor]:
         if not self._chooser:
@@ -114,6 +94,7 @@ class LinearLearner(Learner):
             count += len(tokens)
         mean, mean_square = sums / count
         variance, gain = (mean_square - mean.square()).clamp(min=0), torch.ones_like(mean)
+        gain[: -self._width] = self._earlier_gain
         self.head.batch_norm = torch.stack([mean, variance, gain, torch.zeros_like(mean)]).float()
         return [self.head.weight, self.head.bias], []
 
@@ -138,10 +119,10 @@ class LinearLearner(Learner):
         return pixels.repeat(2, 1), Prediction(torch.cat([values, refined]))
 
 
-def _untrained(
+def untrained_head(
     backbone: Backbone, data: LabelledImages, options: HeadOptions
 ) -> DepthHead | SegmentationHead:
-    taps = Taps(tuple(range(backbone.depth - options.layers, backbone.depth)))
+    taps = Taps(_blocks(backbone.depth, options.layers))
     source = TrainedOn(
         location=backbone.source.location,
         weights_sha256=backbone.source.weights_sha256,
@@ -151,10 +132,17 @@ def _untrained(
     )
     rows = data.classes if isinstance(data, SegmentationData) else DEPTH_BINS
     # Above zero, so that every depth bin starts on the live side of its ReLU. Softmax does not notice.
-    weight, bias = torch.zeros(rows, options.layers * backbone.width), torch.full((rows,), 0.1)
+    weight, bias = torch.zeros(rows, len(taps.layers) * backbone.width), torch.full((rows,), 0.1)
     if isinstance(data, SegmentationData):
         return SegmentationHead(weight, bias, None, taps, data.class_names, source, data.labelling)
     assert isinstance(data, DepthData)
     # The bins' weighted mean cannot reach its ends, so the range leaves room beyond the labels.
     metres = options.depth_range or (0.001, float(f"{1.1 * data.extent[1]:.3g}"))
     return DepthHead(weight, bias, None, taps, metres, upsample=DEPTH_UPSAMPLE, trained_on=source)
+
+
+def _blocks(depth: int, last: int | None) -> tuple[int, ...]:
+    """The `last` ones, or else the end of each quarter."""
+    if last:
+        return tuple(range(depth - last, depth))
+    return tuple(sorted({math.ceil(depth * part / USUAL_BLOCKS) - 1 for part in range(1, USUAL_BLOCKS + 1)}))

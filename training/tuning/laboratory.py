@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from phasebake.common.progress import Progress
+from phasebake.common.progress import Progress, within
 from phasebake.evaluation.bench.timing import Entrant, Timing, time_in_turn
 from phasebake.runtime.backends.session import Session
 from phasebake.runtime.base.files import write_atomic
@@ -44,7 +44,7 @@ class Stages:
         self._on_stage(stage)
 
     def __call__(self, step: str) -> None:
-        self._on_step(f"{self._stage}: {step[:1].lower()}{step[1:]}")
+        within(self._stage, self._on_step)(step)
 
 
 @dataclass

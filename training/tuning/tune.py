@@ -28,7 +28,7 @@ from phasebake.runtime.errors import InputError
 
 from ..cache import ActivationCache
 from ..data import DataOptions, held_out_scorer, labelled_indices
-from ..heads.linear import HeadOptions
+from ..heads.options import HeadOptions
 from ..options import choose_device, read_one_size
 from ..recipes import RecipeChanges
 from ..split import HeldOutSplit, split_in_runs

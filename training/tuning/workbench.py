@@ -27,7 +27,8 @@ from phasebake.runtime.bundle.precisions import PRECISIONS
 
 from ..cache import ActivationCache
 from ..fusions.learner import recipe_for, train_fusion
-from ..heads.linear import HeadOptions, train_linear_head
+from ..heads.linear import train_linear_head
+from ..heads.options import HeadOptions
 from ..held_out import held_out_statistics
 from ..recipes import RecipeChanges
 from ..split import HeldOutSplit
