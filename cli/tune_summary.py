@@ -37,7 +37,7 @@ def print_tuned(report: TuneReport, out: Path, where: list[str]) -> None:
         fastest, slowest = (milliseconds_text(end(plain.timings_ms)) for end in (min, max))
         print(f"The plain model took from {fastest} to {slowest}, in {len(plain.timings_ms)} timings.")
     if report.layers:
-        print(f"Heads are fitted with --layers {report.layers}; the bundle's, on all {report.images} images.")
+        print(f"The bundle has a {report.head} head, fitted on all {report.images} images.")
     for what, reason in report.left_out.items():
         print(f"Left out {what}: {reason}")
     print(f"Wrote {out}: {chosen.name}, in {chosen.arithmetic}. It agrees with PyTorch.")

@@ -35,6 +35,7 @@ from .checkpoints.unused import check_no_head_dropped
 from .method.variant import Variant, phase_set
 from .model.dense import DenseModel
 from .model.fusions.catalogue import fusion_k, is_uniform
+from .model.headed import HeadedBackbone
 from .model.own_module import patch_size_in
 from .model.sources import check_head_file, is_own_module, is_whole_model
 from .model.wrapped import WrappedModule
@@ -347,6 +348,13 @@ def _check_tensor_sizes(model: DenseModel, variant: Variant, targets: Sequence[B
             f"The dense map of {variant.name} takes {4 * values / 2**30:.1f} GiB; the limit is 2 GiB. "
             f"Use {labels}a larger --output-stride, or a smaller --size or --batch."
         )
+    if isinstance(model, HeadedBackbone) and model.head.decodes:
+        cells = variant.batch * variant.k * math.prod(model.map_size(variant.canvas))
+        if cells * model.channels > MAX_DENSE_VALUES:
+            raise InputError(
+                f"The decoder's logits for {variant.name} take {4 * cells * model.channels / 2**30:.1f} GiB; "
+                "the limit is 2 GiB. Use a smaller --k, --size or --batch, or fit with --kind linear."
+            )
     if variant.batch * math.prod(variant.form.shape(framing.image)) >= MAX_ELEMENTS:
         raise InputError(
             f"{variant.batch} frames of {format_size(framing.image)} pass 2^31 bytes, which TensorRT cannot "

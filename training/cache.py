@@ -46,16 +46,15 @@ class ActivationCache:
         """On the device, with a copy of the head."""
         return HeadedBackbone(self.backbone, copy.deepcopy(head)).to(self.device)
 
-    def check_room(self, variants: Sequence[Variant], layers: Sequence[int]) -> None:
+    def check_room(self, variants: Sequence[Variant], layers: Sequence[int], bytes_a_pixel: int = 0) -> None:
         """Refuse now what would fill the disk hours from now. Files that are there may all be reused."""
         tokens = sum(one.k * (self.backbone.prefix + math.prod(one.grid)) for one in variants)
-        needed = 4 * (
-            tokens * len(layers) * self.backbone.width + sum(math.prod(v.view_size) for v in variants)
-        )
+        pixels = sum(math.prod(one.view_size) for one in variants)
+        needed = 4 * tokens * len(layers) * self.backbone.width + (4 + bytes_a_pixel) * pixels
         held = sum(path.stat().st_size for path in self.folder.glob("*.safetensors"))
         if needed - held > (free := shutil.disk_usage(self.folder).free):
             raise InputError(
-                f"The activations of {len(variants)} images take {needed / 1e9:.1f} GB, and {self.folder} "
+                f"The activations of these images take {needed / 1e9:.1f} GB, and {self.folder} "
                 f"has {free / 1e9:.1f} GB free. Give another {self._option}, fewer images or a smaller "
                 "--size."
             )
@@ -76,7 +75,7 @@ class ActivationCache:
     def streams(self, files: dict[int, list[Path]]) -> Cached:
         """Each block's [K, tokens, D] output, prefix tokens included."""
         loaded = {layer: [self.load(path, "stream")[0] for path in own] for layer, own in files.items()}
-        # One view is not copied, so only the part that is used is read.
+        # One view is not copied, so on a CPU only the part that is used is read.
         return {layer: torch.stack(own) if own[1:] else own[0][None] for layer, own in loaded.items()}
 
     def keep(self, tensors: dict[str, Tensor]) -> Path:

@@ -35,7 +35,7 @@ class TrainingSet(Sequence[TrainingImage]):
         """`variant_for` is given each image's size. An image with no labelled pixel adds nothing."""
         data, cache, layers = self._data, self._cache, self.learner.layers
         variants = [variant_for(upright_size(data.pairs[index].image)) for index in indices]
-        cache.check_room(variants, layers)
+        cache.check_room(variants, layers, self.learner.bytes_a_pixel)
         for count, (index, variant) in enumerate(zip(indices, variants, strict=True)):
             if count % math.ceil(len(indices) / 20) == 0:
                 progress(f"Caching activations on {cache.device}: image {count + 1} of {len(indices)}")

@@ -1,5 +1,6 @@
 """Score a model on held-out images as `eval` would score its FP32 graph, but in PyTorch."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from phasebake.common.progress import Progress
 from phasebake.evaluation.accuracy.scoring import PixelScorer
 from phasebake.exporter.method.align import aligner
-from phasebake.exporter.method.baked import outputs_of
+from phasebake.exporter.method.baked import compact_labels, outputs_of
 from phasebake.exporter.method.reference import views
 from phasebake.exporter.method.variant import Variant
 from phasebake.exporter.model.dense import DenseModel
@@ -19,6 +20,9 @@ from phasebake.exporter.vit.plan import Plan
 from phasebake.runtime.bundle.precisions import FP32
 
 from .cache import ActivationCache
+
+# Past this a model is scored as its graph of labels alone would be, which never holds them all.
+MOST_LOGITS = 1 << 27
 
 
 @torch.no_grad()
@@ -42,20 +46,20 @@ def held_out_statistics(
 def _predictor(
     model: HeadedBackbone, variant: Variant, cache: ActivationCache
 ) -> Callable[[np.ndarray], Tensor]:
-    """From a uint8 image of the graph's size to its [1, C, H, W] map."""
+    """From a uint8 image of the graph's size to its [1, C, H, W] map, or [1, H, W] labels."""
 
     def streams(image: np.ndarray, layers: Sequence[int]) -> Cached:
         return {layer: one.cpu() for layer, one in cache.streams(cache.fill(image, variant, layers)).items()}
 
-    if variant.refine:  # its second pass depends on the head, so the cache cannot serve it
-        baked = model.bake(variant, Plan(FP32)).to(cache.device)
-        return lambda image: baked(torch.tensor(image[None], device=cache.device))[0]
     if not isinstance(model, TrainedFusion):
         align = aligner(variant, variant.phases, model.map_size(variant.canvas), torch.float32)
 
         def averaged(image: np.ndarray) -> Tensor:
             features = features_of(model, streams(image, model.head.taps.layers), variant)
-            return align(model.head(features, torch.cat([*views(model, torch.tensor(image[None]), variant)])))
+            maps = model.head(features, torch.cat([*views(model, torch.tensor(image[None]), variant)]))
+            if model.channels * math.prod(variant.size) > MOST_LOGITS:
+                return compact_labels(align.labels(maps), model.channels)
+            return align(maps)
 
         return averaged
     stage = model.bake_stage(variant, Plan(FP32))

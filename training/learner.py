@@ -35,6 +35,8 @@ class TrainingImage(NamedTuple):
 class Learner(ABC):
     layers: Sequence[int]
     """The frozen blocks whose outputs it reads."""
+    bytes_a_pixel = 0
+    """Of its `extras`."""
 
     def extras(self, image: np.ndarray, variant: Variant) -> dict[str, Tensor]:
         """Whatever else it needs of a uint8 image of the variant's size. It is kept on disk."""
@@ -56,7 +58,7 @@ class Learner(ABC):
 
 
 class ImageByImage(Learner):
-    """A learner whose result on one image does not depend on the step's others."""
+    """Its result on one image does not depend on the step's others, so only one is held at a time."""
 
     @abstractmethod
     def predict(

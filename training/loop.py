@@ -13,6 +13,7 @@ from phasebake.common.progress import Progress
 from phasebake.runtime.errors import CheckFailed
 
 from .examples import TrainingSet
+from .learner import ImageByImage
 from .losses import Loss
 from .recipes import TrainingRecipe
 
@@ -47,16 +48,19 @@ def _steps(
     optimiser = torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=WEIGHT_DECAY)
     schedule = LambdaLR(optimiser, lambda step: _rate((step + 1) / (recipe.steps + 1), recipe.warm_up))
     random, loss_of = np.random.default_rng(recipe.seed), Loss(recipe, images.class_pixels)
-    order = _epochs(len(images), random)
+    order, learner = _epochs(len(images), random), images.learner
     for step in range(1, recipe.steps + 1):
-        some = [images[position] for position in islice(order, recipe.images_a_step)]
-        predicted = zip(images.learner.predict_step(some, recipe, random), some, strict=True)
-        mean = torch.stack([loss_of(*at_pixels, image.target) for at_pixels, image in predicted]).mean()
-        mean.backward()
+        shares, at_once = [], 1 if isinstance(learner, ImageByImage) else recipe.images_a_step
+        for _ in range(recipe.images_a_step // at_once):
+            some = [images[position] for position in islice(order, at_once)]
+            predicted = zip(learner.predict_step(some, recipe, random), some, strict=True)
+            total = torch.stack([loss_of(*at_pixels, image.target) for at_pixels, image in predicted]).sum()
+            (total / recipe.images_a_step).backward()
+            shares.append(total.detach() / recipe.images_a_step)
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-        if not math.isfinite(loss := mean.item()):
+        if not math.isfinite(loss := float(sum(shares))):
             raise CheckFailed(f"The loss became NaN or infinite at step {step}. No file was written.")
         yield loss
 

@@ -18,9 +18,7 @@ from ..tables import print_checks, print_engines
 
 def command(
     backbone: BackboneOption,
-    head: Annotated[
-        Path | None, typer.Option(help="A head. Without one, the output is descriptors.")
-    ] = None,
+    head: Annotated[Path | None, typer.Option(help="A head. Without one, the output is descriptors.")] = None,
     k: Annotated[
         str | None,
         typer.Option(

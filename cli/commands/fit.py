@@ -29,7 +29,8 @@ def command(
     out: Annotated[Path, typer.Option(help="The head to write, such as head.safetensors.")],
     labels: LabelsOption = None,
     kind: Annotated[
-        str | None, typer.Option(help="decoder or linear.", show_default="decoder; linear for depth")
+        str | None,
+        typer.Option(help="decoder or linear.", show_default="decoder; linear for depth or --refine"),
     ] = None,
     ignore_index: IgnoreIndexOption = None,
     classes: ClassesOption = None,
@@ -54,7 +55,7 @@ def command(
         float | None, typer.Option(help="From 0 to 1: how much more rare classes weigh.", show_default="0.3")
     ] = None,
     iou_loss: Annotated[
-        float | None, typer.Option(help="The weight of a soft IoU loss.", show_default="1")
+        float | None, typer.Option(help="The weight of a soft IoU loss.", show_default="1; 3 in a decoder")
     ] = None,
     dropout: Annotated[
         float | None,
@@ -64,7 +65,7 @@ def command(
         ),
     ] = None,
     refine: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Train on zoomed tokens too, for export --refine.")
+        float | None, typer.Option(metavar="SHARE", help="Train a linear head for export --refine.")
     ] = None,
     scale: Annotated[float, typer.Option(help="The --scale that you will export.")] = 1.0,
     seed: SeedOption = 0,

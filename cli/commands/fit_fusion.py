@@ -25,7 +25,7 @@ from ..options import (
 
 def command(
     backbone: BackboneOption,
-    head: Annotated[Path, typer.Option(help="A linear segmentation or depth head.")],
+    head: Annotated[Path, typer.Option(help="A segmentation or depth head.")],
     fusion: Annotated[
         str,
         typer.Option(

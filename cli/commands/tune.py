@@ -77,7 +77,7 @@ def command(
         int | None,
         typer.Option(
             help="The head reads this many of the last blocks.",
-            show_default="1 or 4, whichever scores better",
+            show_default="four, spread out",
         ),
     ] = None,
     steps: Annotated[

@@ -82,15 +82,14 @@ class PixelScorer(Scorer):
             for (index, example), result in zip(examples.items(), results, strict=True):
                 yield self.measure(_finite(result.outputs[name], self.images[index]), example.target)
 
-    def measure_model(
-        self, dense_of: Callable[[np.ndarray], np.ndarray], size: Size, index: int
-    ) -> np.ndarray:
+    def measure_model(self, map_of: Callable[[np.ndarray], np.ndarray], size: Size, index: int) -> np.ndarray:
         """One image's row for a model that is not exported yet, framed as its graph of `size` would be."""
         image, truth = self.data[index]
         framing, name = Framing(truth.shape, size, 1), self.output(("dense", "labels"))
-        maps = {"dense": dense_of(framing.apply(image))}
-        if name == "labels":
-            maps["labels"] = argmax_labels(maps["dense"], len(maps["dense"]))
+        found = map_of(framing.apply(image))
+        maps = {"labels" if found.ndim == 2 else "dense": found}
+        if name not in maps:
+            maps["labels"] = argmax_labels(found, len(found))
         return self.measure(framing.restore(maps, [name])[name], truth)
 
     @abstractmethod

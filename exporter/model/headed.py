@@ -95,7 +95,7 @@ class HeadedBackbone(DenseModel):
     def _refined(self, kind: type[RefinedMap], variant: Variant, plan: Plan) -> RefinedMap:
         vit = TwoPassVit(self.backbone.weights(), variant.canvas, variant.zoomed_grid, self.head.taps, plan)
         head, whole = self.head, self.bake_features_to_map(plan)
-        on_tokens = whole if head.on_tokens is head else head.on_tokens.bake(plan.dtype_of(plan.head))
+        on_tokens = head.on_tokens.bake(plan.dtype_of(plan.head)) if head.decodes else whole
         heads = BakedHeads(whole, on_tokens, self.map_size(variant.canvas), head.correction_share)
         return kind(self.info, variant, vit, heads, plan.align_dtype)
 

@@ -6,7 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 NAMES = (
-    *("accuracy", "accuracy-cpu", "accuracy-fusion", "accuracy-refinement", "accuracy-tune", "gain"),
+    *("accuracy", "accuracy-cpu", "accuracy-fusion", "accuracy-refinement", "accuracy-segmentation"),
+    *("accuracy-tune", "gain"),
     *(
         "peers",
         "speed-limits",
@@ -31,7 +32,7 @@ def main() -> None:
     name, *options = sys.argv[1:] or ["--help"]
     if name not in NAMES:
         print("Usage: scripts/benchmark NAME [OPTION...]\n")
-        print(*(f"  {known:<21}{summary(known)}" for known in NAMES), sep="\n")
+        print(*(f"  {known:<23}{summary(known)}" for known in NAMES), sep="\n")
         sys.exit(0 if name in ("--help", "-h") else f"There is no benchmark named {name}.")
     sys.argv = [f"benchmark {name}", *options]
     sys.exit(import_module(f".{name.replace('-', '_')}", __package__).main())

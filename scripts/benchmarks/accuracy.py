@@ -42,7 +42,7 @@ RUNS = {
     "nyu": Run("nyu", "1,4", "300x400", controls=("other-average",)),
     "oxford": Run("oxford_affine", "1,4", "360x480"),
 }
-# The phases and the fusions are scored with a CamVid head that is trained on cross-entropy alone.
+# The paper's heads: linear, on the last block. CamVid's is trained on cross-entropy alone.
 HEADS = {"camvid": ["--dropout", 0, "--iou-loss", 0, "--class-balance", 0], "nyu": []}
 
 
@@ -51,13 +51,7 @@ class Pieces:
         self.data, self.work, self.scores = data, work, work / "scores"
 
     def head(self, name: str) -> Path:
-        return self.fitted(name, *HEADS[name])
-
-    def fitted(self, name: str, *flags: object, backbone: str = BACKBONE) -> Path:
-        """`flags` are `fit`'s."""
-        words = [name, *([] if backbone == BACKBONE else [Path(backbone).name]), *flags, "head"]
-        path = self.work / f"{'-'.join(str(word).lstrip('-') for word in words)}.safetensors"
-        train = self.data / name / "train"
+        path, train = self.work / f"{name}-head.safetensors", self.data / name / "train"
         if path.is_file():
             return path
         if name == "camvid":
@@ -66,8 +60,8 @@ class Pieces:
         else:
             task = ["depth", "--labels", train / "depth", "--depth-range", "0.001,10"]
             task += ["--size", RUNS[name].size]
-        options = ["--backbone", backbone, "--images", train / "images", "--task", *task, *flags]
-        phasebake("fit", *options, "--out", path)
+        options = ["--backbone", BACKBONE, "--images", train / "images", "--task", *task, *HEADS[name]]
+        phasebake("fit", *options, "--kind", "linear", "--layers", 1, "--out", path)
         return path
 
     def bundle(self, name: str) -> Bundle:
@@ -144,9 +138,7 @@ def main() -> None:
         pieces.by_name()[arguments.only]()
         return
     write_page(ROOT / "docs/accuracy.md", {name: pieces.report(name) for name in RUNS})
-    if not arguments.no_refinement:
-        python(
-            "-m", "scripts.benchmarks", "accuracy-refinement", "--data", pieces.data, "--work", pieces.work
-        )
+    for name in ["accuracy-segmentation", *["accuracy-refinement"] * (not arguments.no_refinement)]:
+        python("-m", "scripts.benchmarks", name, "--data", pieces.data, "--work", pieces.work)
     if not arguments.no_fusion:
         python("-m", "scripts.benchmarks", "accuracy-fusion", "--data", pieces.data)

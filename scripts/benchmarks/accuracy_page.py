@@ -55,7 +55,7 @@ def judged(changes: dict[str, Difference], score: str) -> str:
 
 
 def _phases_and_controls(report: AccuracyReport) -> str:
-    """Changes only: CamVid's scores are in the table of `refinement_page`, which has the default head."""
+    """Changes only: CamVid's scores are in the table of `segmentation_page`."""
     single, four = _with_k(report, 1), _with_k(report, 4)
     rows = (
         [

@@ -71,7 +71,15 @@ def fit_head(work: Path, progress: Progress) -> Path:
         for dx, dy in FITTED_MOVES:
             Image.fromarray(moved(picture, dx, dy)).save(work / folder / f"{dx}-{dy}.png")
     folders = (work / "images", work / "labels")
-    return fit("dinov2", "segmentation", *folders, work / "head.safetensors", progress=progress).path
+    return fit(
+        "dinov2",
+        "segmentation",
+        *folders,
+        work / "head.safetensors",
+        kind="linear",
+        layers=1,
+        progress=progress,
+    ).path
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.agreement import relative_l2
 from phasebake.training import fit
 from tests.support.models import tiny
+from tests.support.models.decoder_heads import with_decoder
 
 SIZE = (75, 118)
 pytestmark = pytest.mark.slow
@@ -45,6 +46,15 @@ def test_the_fp16_graphs_are_within_their_gate_and_the_engine_fuses_every_attent
     assert record.products["HALF"] >= 12 * 6
 
 
+@pytest.mark.parametrize("kind", ["dinov2", "dinov3"])
+def test_a_decoder_is_within_the_usual_gates_and_its_engine_fuses_every_attention(kind, tmp_path):
+    exported = export(with_decoder(tiny.full_size(kind)), k=1, size=SIZE, out=tmp_path / "bundle", gpu="sm89")
+    gates = {"fp32": 1e-4, "fp16": 1e-2}
+    assert [c.agreement.relative_l2 < gates[c.graph.precision] for c in exported.report.checks] == [True] * 3
+    record = exported.engines[0].record
+    assert record.fused_attention == record.attention_blocks == 12
+
+
 def fitted_head(source, folder):
     """For three bands of brightness. An untrained head doubts every place alike, so its gate is wider."""
     for part in ("images", "labels"):
@@ -55,7 +65,9 @@ def fitted_head(source, folder):
         brightness = photo.convert("L").filter(ImageFilter.GaussianBlur(4))
         brightness.point(lambda value: value // 86).save(folder / "labels" / f"{name}.png")
     head = folder / "head.safetensors"
-    fit(source, "segmentation", folder / "images", folder / "labels", head, steps=100)
+    fit(
+        source, "segmentation", folder / "images", folder / "labels", head, kind="linear", layers=1, steps=100
+    )
     return head
 
 

@@ -237,7 +237,7 @@ def test_a_cut_off_file_is_refused(kept, tiny_backbone, tiny_head, tmp_path):
 
 
 def test_a_newer_head_file_asks_for_an_upgrade(tiny_backbone, tmp_path):
-    save_file({"weight": torch.ones(1)}, tmp_path / "h", {METADATA_KEY: json.dumps({"format_version": 3})})
+    save_file({"weight": torch.ones(1)}, tmp_path / "h", {METADATA_KEY: json.dumps({"format_version": 4})})
     with pytest.raises(InputError, match="Upgrade phasebake"):
         load_model(tiny_backbone, tmp_path / "h")
 

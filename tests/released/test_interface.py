@@ -47,6 +47,9 @@ def test_a_command_keeps_its_flags_and_their_defaults_and_requires_no_new_one(re
         if command == "export":  # with no --frame, which is new, the size is what it was
             assert now["--size"]["default"] == "None"
             now["--size"]["default"] = format_size(*ExportOptions("dinov2").sizes)
+        if command == "fit":  # it now reads four blocks: CHANGELOG.md has the upgrade step
+            assert now["--layers"]["default"] == "None"
+            now["--layers"]["default"] = then["--layers"]["default"]
         assert {flag: now[flag]["default"] for flag in then} == {flag: then[flag]["default"] for flag in then}
         assert all(then.get(flag, {}).get("required") for flag in now if now[flag]["required"]), command
 

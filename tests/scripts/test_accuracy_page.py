@@ -8,7 +8,14 @@ import pytest
 from phasebake.evaluation import metrics
 from phasebake.evaluation.accuracy.report import AccuracyReport, MethodScores
 from phasebake.evaluation.metrics import Difference
-from scripts.benchmarks import accuracy_page, fusion_page, fusion_runs, refinement_page, refinement_runs
+from scripts.benchmarks import (
+    accuracy_page,
+    fusion_page,
+    fusion_runs,
+    refinement_page,
+    segmentation_page,
+    segmentation_runs,
+)
 
 ROOT = Path(__file__).parents[2]
 CHECKS = [{"relative_l2": 1e-6, "true_arithmetic": False}, {"relative_l2": 1e-3, "true_arithmetic": True}]
@@ -76,12 +83,26 @@ def write_fusions(page):
     fusion_page.write_section(results, page.parent)
 
 
-def write_refinement(page):
-    runs, timing = refinement_runs.RUNS, {"rounds": {run.name: [run.k] for run in refinement_runs.RUNS}}
-    results = {
+def results_of(runs):
+    return {
+        **{f"{run.head_name}-fit": 61 for run in runs},
         **{f"{run.name}-score": one_image(0 if run.refine else 2) for run in runs},
-        **{f"{Path(run.backbone).name}-timing": timing for run in runs},
-        "proof": {"checks": CHECKS, "engine": ENGINE},
+        **{f"{run.group}-timing": {one.name: [one.k] for one in runs} for run in runs},
+    }
+
+
+def write_segmentation(page):
+    runs = [run for data in segmentation_runs.DATA_SETS for run in segmentation_runs.every_method(data)]
+    results = results_of([*runs, *segmentation_runs.ON_BASE, *segmentation_runs.ON_FEW_IMAGES]) | {
+        "decoder-cost": {"11": {"here": {"decoder": [6], "linear": [5]}}},
+        "decoder-proof": {"checks": CHECKS, "engine": ENGINE},
+    }
+    segmentation_page.write_section(results, page.parent)
+
+
+def write_refinement(page):
+    results = results_of(segmentation_runs.REFINED_ON_OTHERS) | {
+        "refinement-proof": {"checks": CHECKS, "engine": ENGINE},
         "nyu": {"K=1": depth_image(0.5), "K=2": depth_image(0.25)},
         "oxford": {"K=1": [[10, 20, 30, 1]], "K=2": [[10, 27, 30, 1]]},
     }
@@ -102,9 +123,20 @@ def write_refinement(page):
         ),
         (write_fusions, {"fusion": "| `lattice` | 2 | 2 | +37.50 | 1.50x |"}),
         (
+            write_segmentation,
+            {
+                "camvid": "| decoder | K=1 refine 1 | 100.00 | +75.00 | 100.00 | +75.00 | 0.25x |",
+                "people": "| last block | K=4 | 25.00 | - |",
+                "base": "| decoder | K=2 | 25.00 | - | 25.00 | - | 0.50x |",
+                "few-images": "| People | 16 | 25.00 | 25.00 | 25.00 |",
+                "decoder-cost": "| 11 | here | 6 ms | 1.20x | - |",
+                "decoder-fit": "61 s on CamVid",
+                "decoder-proof": "At K=2",
+            },
+        ),
+        (
             write_refinement,
             {
-                "refinement": "| K=1 refine 1 | 100.00 | +75.00 | 100.00 | +75.00 | 0.25x |",
                 "refinement-models": "| DINOv2-B | K=4 | 25.00 | - |",
                 "refinement-proof": "1.0e-06 in FP32 and\n1.0e-03 in emulated FP16",
                 "refinement-tasks": "| K=2 | -0.2500 | +7.00 |",

@@ -5,13 +5,15 @@ import pytest
 import torch
 
 from phasebake.data.datasets import SegmentationData
+from phasebake.exporter.families.registry import load_backbone
 from phasebake.exporter.method.variant import UNSHIFTED, Variant
 from phasebake.exporter.model.sources import load_model
 from phasebake.runtime.errors import InputError
 from phasebake.training import fit
 from phasebake.training.cache import ActivationCache
 from phasebake.training.examples import TrainingSet
-from phasebake.training.heads.linear import LinearLearner
+from phasebake.training.heads.linear import LinearLearner, untrained_head
+from phasebake.training.heads.options import HeadOptions
 from phasebake.training.recipes import TrainingRecipe
 from tests.released.frozen import FROZEN
 from tests.support.models import tiny
@@ -28,6 +30,7 @@ def test_a_fitted_head_segments_an_unseen_image(cli, tiny_backbone, scenes, unse
     (tmp_path / "classes.txt").write_text("red\ngreen\nblue\nabsent\n")
     finished = cli(
         *("fit", "--backbone", tiny_backbone, "--task", "segmentation", "--steps", 40, "--layers", 2),
+        *("--kind", "linear"),
         *("--images", scenes / "images", "--labels", scenes / "labels", "--size", "120x180"),
         *("--classes", tmp_path / "classes.txt", "--out", tmp_path / "head.safetensors"),
     )
@@ -50,7 +53,7 @@ def test_a_head_trains_on_what_the_graph_will_give(
 ):
     model, data = load_model(tiny_backbone, tiny_head), SegmentationData(scenes / "images", scenes / "labels")
     variant = Variant(UNSHIFTED, SIZE, 14, scale=scale, refine=refine)
-    learner = LinearLearner(model, model if refine else None)
+    learner = LinearLearner(model, 1, model if refine else None)
     images = TrainingSet(learner, data, ActivationCache(tmp_path, model.backbone, torch.device("cpu")))
     images.add([0], lambda _: variant, print)
     pixels, prediction = learner.predict(images[0], TrainingRecipe(1, 1, 2000, 0), np.random.default_rng(0))
@@ -66,6 +69,7 @@ def test_each_part_of_the_recipe_changes_the_head(cli, tiny_backbone, scenes, tm
         finished = cli(
             *("fit", "--backbone", tiny_backbone, "--task", "segmentation", "--out", tmp_path / "head"),
             *("--images", scenes / "images", "--labels", scenes / "labels", "--steps", 3, *options),
+            *("--kind", "linear"),
         )
         assert finished.status == 0, finished.err
         return (tmp_path / "head").read_bytes()
@@ -114,6 +118,8 @@ def test_images_of_any_size_and_shape_train_together(tiny_backbone, tmp_path):
         (("--depth-range", "1,5"), 2, "are for depth"),
         (("--task", "depth", "--ignore-index", 1), 2, "are for segmentation"),
         (("--layers", 3), 2, "from 1 to 2"),
+        (("--kind", "deep"), 2, "--kind must be"),
+        (("--kind", "decoder", "--refine", 1), 2, "which train a linear head"),
         (("--steps", 0), 2, "--steps"),
         (("--dropout", 1), 2, "--dropout is a share"),
         (("--refine", 5), 2, "at most 4"),
@@ -131,3 +137,12 @@ def test_wrong_options_leave_an_earlier_head(cli, tiny_backbone, scenes, tmp_pat
     )
     assert (finished.status, (tmp_path / "head").read_bytes()) == (status, earlier)
     assert message in finished.err
+
+
+@pytest.mark.parametrize(
+    ("depth", "layers", "read"), [(12, None, (2, 5, 8, 11)), (2, None, (0, 1)), (6, 2, (4, 5))]
+)
+def test_a_head_reads_the_end_of_each_quarter_or_the_last_blocks(depth, layers, read, scenes):
+    backbone = load_backbone(tiny.make_backbone("dinov2", num_hidden_layers=depth))
+    data = SegmentationData(scenes / "images", scenes / "labels")
+    assert untrained_head(backbone, data, HeadOptions(layers=layers)).taps.layers == read

@@ -39,6 +39,8 @@ class _Crop(NamedTuple):
 class DecoderLearner(Learner):
     """The model's linear head must be trained first."""
 
+    bytes_a_pixel = 6
+
     def __init__(self, model: HeadedBackbone, seed: int) -> None:
         assert isinstance(model.head, SegmentationHead)
         self._linear = model.head

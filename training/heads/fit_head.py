@@ -76,7 +76,6 @@ def fit(
     needs_linear = task == "depth" or refine
     if kind == "decoder" and needs_linear:
         raise InputError("--kind decoder cannot go with --task depth or --refine, which train a linear head.")
-    train_head = train_linear_head if kind == "linear" or needs_linear else train_decoder_head
 
     progress("Checking the labels")
     given = DataOptions(images, labels, ignore_index, classes, layout, depth_scale, bit_depth)
@@ -87,10 +86,12 @@ def fit(
     wanted = HeadOptions(one_size, metres, layers, scale, refine)
     with temporary_folder("the images' features") as folder:
         cache = ActivationCache(folder, model, where)
-        head, count, steps, loss, held_out = train_head(
-            cache, data, range(len(data)), wanted, changes, progress
-        )
+        if kind == "linear" or needs_linear:
+            trained = train_linear_head(cache, data, range(len(data)), wanted, changes, progress)
+        else:
+            trained = train_decoder_head(cache, data, wanted, changes, progress)
+    head, count, steps, loss, held_out, _ = trained
     write_atomic(check_out_file(destination, "head"), head.to_bytes())
     span = head.depth and head.depth.range
-    channels, written = None if span else head.channels, "linear" if head.on_tokens is head else "decoder"
+    channels, written = None if span else head.channels, "decoder" if head.decodes else "linear"
     return Fitted(destination, task, count, channels, span, str(where), steps, loss, written, held_out)

@@ -34,8 +34,8 @@ SEGMENTATION = TrainingRecipe(600, 8, 2048, 3e-3, warm_up=0, dropout=0.3, class_
 DEPTH = TrainingRecipe(600, 8, 2048, 3e-3, warm_up=0, scale_forgiven=0.5)
 LEAST_EPOCHS = 10
 USUAL_BLOCKS = 4
-# With fewer images, the blocks before the last count for less, since a head overfits to them.
-IMAGES_FOR_FULL_GAIN = 40
+# The blocks before the last count for less, since a head overfits to them, above all with few images.
+EARLIER_GAIN, GAIN_AN_IMAGE = 0.3, 0.025
 DEPTH_BINS = 64
 DEPTH_UPSAMPLE = 4
 
@@ -71,7 +71,7 @@ class LinearLearner(ImageByImage):
         assert isinstance(model.head, DepthHead | SegmentationHead)
         self.head, self.layers, self._chooser = model.head, model.head.taps.layers, chooser
         self._norm, self._prefix = model.backbone.final_norm, model.backbone.prefix
-        self._width, self._earlier_gain = model.backbone.width, min(1.0, images / IMAGES_FOR_FULL_GAIN)
+        self._width, self._earlier_gain = model.backbone.width, min(EARLIER_GAIN, GAIN_AN_IMAGE * images)
 
     def extras(self, image: np.ndarray, variant: Variant) -> dict[str, Tensor]:
         if not self._chooser:

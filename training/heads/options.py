@@ -48,3 +48,5 @@ class TrainedHead(NamedTuple):
     steps: int
     loss: float
     held_out: HeldOutScores | None = None
+    checked: LinearHead | DecoderHead | None = None
+    """The head as it was before it trained on the held-out images."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import median, median_low
 
 import numpy as np
@@ -22,8 +22,8 @@ POWERS = (0.25, 1.5)
 
 def work_of(variant: Variant, width: int) -> float:
     """In proportion to a block's multiply-adds: 12 x width^2 for a token, and 2 x width for each key."""
-    tokens, zoomed = math.prod(variant.grid), variant.zoomed_tokens
-    return variant.k * tokens * (6 * width + tokens) + zoomed * (6 * width + tokens + zoomed)
+    tokens = math.prod(variant.grid)
+    return variant.k * tokens * (6 * width + tokens)
 
 
 @dataclass
@@ -38,12 +38,12 @@ class Costs:
     _timed_at_ms: list[float] = field(default_factory=list)
 
     def record(self, candidate: ExportCandidate, timed: GraphTime) -> None:
-        self._ratios.setdefault(_graph_of(candidate), []).append(timed.ratio)
+        self._ratios.setdefault(candidate, []).append(timed.ratio)
         self._timed_at_ms.append(timed.baseline_ms)
 
     def record_bundle(self, candidate: ExportCandidate, timed: GraphTime) -> None:
         """A finished bundle's time stands alone, whatever its graph took before."""
-        self._bundle_ms[_graph_of(candidate)] = timed.ms
+        self._bundle_ms[candidate] = timed.ms
         self._timed_at_ms.append(timed.baseline_ms)
 
     @property
@@ -52,31 +52,28 @@ class Costs:
         return all(map(self.pace.holds_for, self._timed_at_ms))
 
     def is_timed(self, candidate: ExportCandidate) -> bool:
-        return _graph_of(candidate) in self._ratios
+        return candidate in self._ratios
 
     def knows_near(self, candidate: ExportCandidate) -> bool:
-        alike = (one for one in self._ratios if bool(one.refine) == bool(candidate.refine))
-        return any(1 / NEAR <= self.work(one) / self.work(candidate) <= NEAR for one in alike)
+        return any(1 / NEAR <= self.work(one) / self.work(candidate) <= NEAR for one in self._ratios)
 
     def ms(self, candidate: ExportCandidate) -> float:
         """One bundle that overran its graph's time speaks for itself, and several speak for all."""
-        if _graph_of(candidate) in self._bundle_ms:
+        if candidate in self._bundle_ms:
             return self.timed_ms(candidate)
         overruns = (ms / (self.ratio(one) * self.pace.ms) for one, ms in self._bundle_ms.items())
         return self.timed_ms(candidate) * max(1.0, median_low([1.0, *overruns]))
 
     def timed_ms(self, candidate: ExportCandidate) -> float:
-        return self._bundle_ms.get(_graph_of(candidate)) or self.ratio(candidate) * self.pace.ms
+        return self._bundle_ms.get(candidate) or self.ratio(candidate) * self.pace.ms
 
     def ratio(self, candidate: ExportCandidate) -> float:
         """Its time over the baseline's. Its precision's plain K=1 has been timed."""
         if self.is_timed(candidate):
-            return median(self._ratios[_graph_of(candidate)])
+            return median(self._ratios[candidate])
         plain = ExportCandidate(precision=candidate.precision)
-        alike = [
-            one for one in self._ratios if (one.k, bool(one.refine)) == (candidate.k, bool(candidate.refine))
-        ]
-        known = sorted({plain, *(alike or (one for one in self._ratios if not one.refine))}, key=self.work)
+        alike = [one for one in self._ratios if one.k == candidate.k]
+        known = sorted({plain, *(alike or self._ratios)}, key=self.work)
         times = [self.ratio(one) / self.ratio(ExportCandidate(precision=one.precision)) for one in known]
         return self.ratio(plain) * _time_at(self.work(candidate), list(map(self.work, known)), times)
 
@@ -87,8 +84,3 @@ def _time_at(work: float, works: list[float], times: list[float]) -> float:
     span = works[-1] / works[0]
     power = np.clip(math.log(times[-1] / times[0], span), *POWERS) if span > LEAST_SPAN else 1
     return float(np.interp(within, works, times) * (work / within) ** power)
-
-
-def _graph_of(candidate: ExportCandidate) -> ExportCandidate:
-    """Another head takes no other time."""
-    return replace(candidate, own_head=False)

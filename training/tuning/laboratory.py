@@ -2,9 +2,9 @@
 
 import logging
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -73,17 +73,6 @@ class Laboratory:
     def faster_path(self) -> FramePath:
         return min(self.path_ms, key=self.path_ms.__getitem__)
 
-    def settle_layers(self, choices: Iterable[int]) -> int:
-        """How many blocks every head reads. More take no time to speak of, so the better score decides."""
-        bench, merits = self.bench, {}
-        for layers in sorted(choices, reverse=True):  # the first then caches what the others read
-            blocks = "block" if layers == 1 else f"{layers} blocks"
-            self.stages.begin(f"Fitting a head on the last {blocks}, with {len(bench.split.training)} images")
-            bench.head_options = replace(bench.head_options, layers=layers)
-            merits[layers] = bench.scorer.merit(bench.statistics(self.plain, bench.weights(self.plain)))
-        bench.head_options = replace(bench.head_options, layers=max(sorted(merits), key=merits.__getitem__))
-        return bench.head_options.layers
-
     def settle_path(self, small: ExportCandidate) -> None:
         """A frame adds the same to every candidate, and that shows best beside a small one."""
         self.stages.begin(f"Exporting and timing {small.name}, on the host's path and baked")
@@ -108,7 +97,9 @@ class Laboratory:
         selection.announce([bench.size])
 
     def score(self, candidate: ExportCandidate, trained_as: ExportCandidate) -> np.ndarray:
-        self.stages.begin(f"{'Training and scoring' if candidate.trained else 'Scoring'} {candidate.name}")
+        self.stages.begin(
+            f"{'Training and scoring' if candidate.has_lattice else 'Scoring'} {candidate.name}"
+        )
         return self.bench.statistics(candidate, self.bench.weights(trained_as))
 
     def try_out(self, candidate: ExportCandidate, trained_as: ExportCandidate) -> GraphTime:
@@ -135,8 +126,7 @@ class Laboratory:
         return timed
 
     def finish(self, candidate: ExportCandidate) -> GraphTime:
-        if candidate.trained or not self.bench.given_head:
-            self.stages.begin(f"Training {candidate.name} again, with the held-out images too")
+        self.stages.begin(f"Finishing the weights of {candidate.name}")
         weights = self.bench.weights(candidate, final=True)
         self.stages.begin(f"Exporting, validating and timing {candidate.name} in {candidate.precision}")
         with ExitStack() as stack:

@@ -6,6 +6,7 @@ from phasebake.evaluation.metrics import Difference
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Record, Task
 
+from ..heads.options import HeadKind
 from .workload import FramePath
 
 
@@ -13,9 +14,10 @@ class TunedRow(Record):
     name: str
     k: int
     scale: float
-    refine: float | None
+    refine: float | None = None
+    """Only an earlier release's reports set this, or `own_head`."""
     lattice: bool
-    own_head: bool
+    own_head: bool = False
     precision: str
     """The export's."""
     arithmetic: str
@@ -73,6 +75,7 @@ class TuneReport(Record):
     plain: PlainTimes | None = None
     """Format 1 lacks it."""
     frame: FrameTimes | None = None
+    head: HeadKind | None = None
 
     @property
     def chosen(self) -> TunedRow:

@@ -12,7 +12,7 @@ from phasebake.evaluation.accuracy.scoring import Scorer
 from phasebake.runtime.bundle.precisions import PRECISIONS
 from phasebake.runtime.errors import PhasebakeError
 
-from .candidates import SCALES, ExportCandidate, Fits, filled, refinements, worth_scoring
+from .candidates import SCALES, ExportCandidate, Fits, filled, worth_scoring
 from .choice import CLEARLY_FASTER, choose
 from .costs import Costs
 from .laboratory import Laboratory
@@ -38,8 +38,8 @@ class Search:
     costs: Costs
     budget_ms: float
     other_precisions: Sequence[str]
-    refinable: bool
-    fits_heads: bool
+    trains_lattices: bool
+    """Only a linear head gains from one."""
     statistics: dict[ExportCandidate, np.ndarray] = field(default_factory=dict)
     arithmetics: dict[str, str] = field(default_factory=dict)
     """What the backend runs each precision's bundle in."""
@@ -57,23 +57,19 @@ class Search:
         self._precisions = [baseline.precision, *filter(self._is_faster, self.other_precisions)]
 
     def probe(self) -> None:
-        """Time graphs near the budget, with a second pass and without, to correct the estimates."""
+        """Time graphs near the budget, to correct the estimates."""
         for precision in self._precisions:
-            for refined in (False, True) if self.refinable else (False,):
-                for _ in range(PROBES):
-                    if refined:
-                        probe = next(iter(refinements(precision, self._should_fit)), None)
-                    else:
-                        probe = filled(ExportCandidate(precision=precision), self._should_fit)
-                    if probe and not self.costs.knows_near(probe):
-                        self._try_out(probe)
+            for _ in range(PROBES):
+                probe = filled(ExportCandidate(precision=precision), self._should_fit)
+                if probe and not self.costs.knows_near(probe):
+                    self._try_out(probe)
 
     def choose(self) -> ExportCandidate:
         """The best that was timed within the budget, or else the fastest."""
         for candidate in self._worth_scoring(self._should_fit):
             self._score(candidate)
-        for leader in self._leaders():
-            self._score(leader.with_training())
+        for leader in self._leaders() if self.trains_lattices else ():
+            self._score(leader.with_lattice())
         most_tried = len(self._tried) + MOST_FINALISTS  # one that fails does not count
         while len(self._tried) < most_tried:
             if not (fitting := self._fitting()) or self._is_proved(best := self._best(fitting)):
@@ -117,7 +113,7 @@ class Search:
         return slowest_ms > UNPRESSED * self.budget_ms and self.spread_changes_what_fits
 
     def _worth_scoring(self, fits: Fits) -> list[ExportCandidate]:
-        return [one for each in self._precisions for one in worth_scoring(each, fits, self.refinable)]
+        return [one for each in self._precisions for one in worth_scoring(each, fits)]
 
     def _can_be_had(self, candidate: ExportCandidate) -> bool:
         return candidate not in self._dropped and math.isfinite(self.costs.work(candidate))
@@ -142,11 +138,10 @@ class Search:
         return plain not in self._dropped
 
     def _leaders(self) -> list[ExportCandidate]:
-        """Training takes a pass over the training images, so only the best of each kind get it."""
+        """Training takes a pass over the training images, so only the best of each K get it."""
         ranked = sorted(self._fitting(), key=lambda one: -self.scorer.merit(self.statistics[one]))
-        plain = [one for one in ranked if not one.refine]
-        best_of_each_k = [one for one in plain if one == next(o for o in plain if o.k == one.k)]
-        return best_of_each_k[:LATTICES_TRAINED] + [one for one in ranked if one.refine][: self.fits_heads]
+        best_of_each_k = [one for one in ranked if one == next(o for o in ranked if o.k == one.k)]
+        return best_of_each_k[:LATTICES_TRAINED]
 
     def _least(self) -> ExportCandidate:
         smallest = (

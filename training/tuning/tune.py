@@ -1,5 +1,6 @@
 """`tune`: from labelled images and a latency budget to a validated bundle."""
 
+import logging
 import math
 import shutil
 from collections.abc import Sequence
@@ -43,7 +44,8 @@ from .work_folder import work_folder
 from .workbench import Workbench
 from .workload import Workload, read_camera, search_size
 
-MOST_LAYERS = 4
+logger = logging.getLogger("phasebake")
+
 LEAST_IMAGES = 4
 # More would slow the search and hardly change its choice. The last fit of the head takes them all.
 MOST_HELD_OUT, MOST_TRAINING = 64, 192
@@ -114,27 +116,31 @@ def tune(
     found_task = "depth" if isinstance(data, DepthData) else "segmentation"
     workload, scorer = Workload(found_task, outputs, camera, data, store_images), held_out_scorer(data)
     if "variance" in workload.outputs:
-        raise InputError("The variance output cannot go with refinement or a lattice, which `tune` tries.")
+        raise InputError("The variance output cannot go with a lattice, which `tune` may try.")
     split, size = split_for_search(labelled_indices(data), hold_out), search_size(data, given_size, camera)
     plain = ExportCandidate(precision=first_precision)
     plain.variant(size, model.patch)  # refuses too small a size
-    work, refinable = cache(lambda candidate: _work(candidate, size, model)), found_task == "segmentation"
+    work = cache(lambda candidate: _work(candidate, size, model))
 
     with work_folder(kept, keep=work_dir is not None) as folder, ExitStack() as stack:
-        activations, heads = ActivationCache(folder, model, where, "--work-dir"), HeadOptions(size, metres)
+        activations = ActivationCache(folder, model, where, "--work-dir")
+        heads = HeadOptions(size, metres, layers)
         bench = Workbench(model, given_head, heads, changes, size, scorer, split, activations, stages)
         finished = stack.enter_context(scratch_path(folder, folder=True))
         laboratory = Laboratory(bench, machine, workload, plain, stages, finished)
         if not given_head:
-            layers = laboratory.settle_layers({layers} if layers else {1, min(MOST_LAYERS, model.depth)})
+            stages.begin("Fitting a head")
+        searched = bench.model(bench.head()).head
+        is_linear = not searched.decodes
         if camera:
             laboratory.settle_path(min(plain, replace(plain, scale=LEAST_SAMPLED_SCALE), key=work))
         laboratory.open_baseline(stack)
         session, pace = laboratory.baseline, laboratory.pace
 
         def new_search() -> Search:
-            costs, fits_heads = Costs(plain, work, pace), not given_head
-            return Search(laboratory, scorer, costs, max_latency_ms, other_precisions, refinable, fits_heads)
+            return Search(
+                laboratory, scorer, Costs(plain, work, pace), max_latency_ms, other_precisions, is_linear
+            )
 
         search, chosen = deliver(new_search)
         with staged(destination) as staging:
@@ -148,7 +154,8 @@ def tune(
         where=session.where,
         max_latency_ms=max_latency_ms,
         headline=scorer.headline,
-        layers=layers,
+        layers=None if given_head else len(searched.taps.layers),
+        head="linear" if is_linear else "decoder",
         images=len(data),
         held_out=tuple(str(data.pairs[index].image) for index in split.held_out),
         rows=tuple(_row(search, one, chosen) for one in sorted(search.statistics, key=search.costs.ms)),
@@ -188,6 +195,10 @@ def _read_data(
     model = HeadedBackbone(backbone, load_head(head, backbone, depth_range))
     if task not in (None, model.info.task):
         raise InputError(f"{head} is a head for {model.info.task}, not {task}.")
+    if model.info.task == "segmentation" and not model.head.decodes:
+        logger.warning(
+            "%s is linear. Without --head, `tune` fits a decoder, which usually scores higher.", head
+        )
     return given.for_model(model, depth_range)
 
 
@@ -216,9 +227,7 @@ def _row(search: Search, candidate: ExportCandidate, chosen: ExportCandidate) ->
         name=candidate.name,
         k=candidate.k,
         scale=candidate.scale,
-        refine=candidate.refine,
         lattice=candidate.has_lattice,
-        own_head=candidate.own_head,
         precision=candidate.precision,
         arithmetic=search.arithmetics[candidate.precision],
         scores=scorer.scores(statistics),

@@ -1,8 +1,7 @@
 """A candidate's weights and held-out scores, each made once and kept as a file, and its export."""
 
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from phasebake.common.lists import spread
 from phasebake.common.progress import Progress
+from phasebake.data.datasets import DepthData
 from phasebake.evaluation.accuracy.keys import key_of
 from phasebake.evaluation.accuracy.scoring import PixelScorer
 from phasebake.exporter import export
@@ -27,6 +27,7 @@ from phasebake.runtime.bundle.precisions import PRECISIONS
 
 from ..cache import ActivationCache
 from ..fusions.learner import recipe_for, train_fusion
+from ..heads.decoder import train_decoder_head
 from ..heads.linear import train_linear_head
 from ..heads.options import HeadOptions
 from ..held_out import held_out_statistics
@@ -61,31 +62,40 @@ class Workbench:
         source = self.backbone.source.weights_sha256, self.backbone.mean, self.backbone.std
         return self.cache.folder / name.format(key_of(source, self.scorer.key, self.size, *inputs))
 
+    def head(self, final: bool = False) -> Path:
+        """The final one trains on the held-out images too."""
+        if self.given_head:
+            return self.given_head
+        data, given = self.scorer.data, (self.head_options, self.changes)
+        first, last = (self.path("head-{}.safetensors", *given, self.split, is_last) for is_last in (0, 1))
+        if (path := last if final else first).is_file():
+            return path
+        if isinstance(data, DepthData):
+            indices = range(len(data)) if final else self.split.training
+            write_atomic(
+                path, train_linear_head(self.cache, data, indices, *given, self.progress).head.to_bytes()
+            )
+            return path
+        trained = train_decoder_head(self.cache, data, *given, self.progress, self.split)
+        assert trained.checked
+        write_atomic(last, trained.head.to_bytes())
+        write_atomic(first, trained.checked.to_bytes())
+        return path
+
     def weights(self, candidate: ExportCandidate, final: bool = False) -> Weights:
-        """The final ones train on the held-out images too."""
-        data, (training, held_out), options = self.scorer.data, self.split, self.head_options
-        if candidate.own_head:
-            options = replace(options, refine=candidate.refine, scale=candidate.scale)
-
-        def head(indices: Sequence[int]) -> bytes:
-            trained = train_linear_head(self.cache, data, indices, options, self.changes, self.progress)
-            return trained.head.to_bytes()
-
-        path = self.given_head or self._kept("head", head, range(len(data)) if final else training, options)
+        path = self.head(final)
         if not candidate.has_lattice:
             return Weights(path)
-        variant = self._variant(candidate)
-
-        def lattice(indices: Sequence[int]) -> bytes:
-            model = self.cache.model_with(self._model(path).head)
-            fusion = new_fusion(model, candidate.fusion, candidate.k, FusionSettings(), self.changes.seed)
-            train_fusion(
-                fusion, self.cache, data, indices, variant, recipe_for(fusion, self.changes), self.progress
-            )
-            return fusion.files()["fusion"]
-
+        variant, (training, held_out) = self._variant(candidate), self.split
         indices = sorted(training + held_out) if final else training
-        return Weights(path, self._kept("lattice", lattice, indices, file_sha256(path), variant))
+        lattice = self.path("lattice-{}.safetensors", self.changes, indices, file_sha256(path), variant)
+        if not lattice.is_file():
+            model = self.cache.model_with(self.model(path).head)
+            fusion = new_fusion(model, candidate.fusion, candidate.k, FusionSettings(), self.changes.seed)
+            recipe = recipe_for(fusion, self.changes)
+            train_fusion(fusion, self.cache, self.scorer.data, indices, variant, recipe, self.progress)
+            write_atomic(lattice, fusion.files()["fusion"])
+        return Weights(path, lattice)
 
     def statistics(self, candidate: ExportCandidate, weights: Weights) -> np.ndarray:
         """They are those of FP32, whatever the candidate's precision."""
@@ -93,7 +103,7 @@ class Workbench:
         path = self.path("scores-{}.npy", weights.digests, variant, held_out)
         with suppress(OSError, ValueError, EOFError):
             return np.load(path)
-        model = apply_fusion(self._model(weights.head), weights.lattice or candidate.fusion, [variant])
+        model = apply_fusion(self.model(weights.head), weights.lattice or candidate.fusion, [variant])
         statistics = held_out_statistics(model, variant, self.scorer, held_out, self.cache, self.progress)
         with atomic_path(path) as partial:
             np.save(partial, statistics)
@@ -105,11 +115,10 @@ class Workbench:
         """One photo will do for a graph that is only timed, unless it is scored as well."""
         photos = CALIBRATION_PHOTOS if final or PRECISIONS[candidate.precision].quantized else 1
         exported = export(
-            self._model(weights.head),
+            self.model(weights.head),
             fusion=weights.lattice,
             k=candidate.k,
             scale=candidate.scale,
-            refine=candidate.refine,
             precision=candidate.precision,
             size=self.size,
             images=[self.scorer.data[index].image for index in spread(self.split.training, photos)],
@@ -124,13 +133,5 @@ class Workbench:
     def _variant(self, candidate: ExportCandidate) -> Variant:
         return candidate.variant(self.size, self.backbone.patch)
 
-    def _model(self, head: Path) -> HeadedBackbone:
+    def model(self, head: Path) -> HeadedBackbone:
         return HeadedBackbone(self.backbone, load_head(head, self.backbone, self.head_options.depth_range))
-
-    def _kept(
-        self, kind: str, train: Callable[[Sequence[int]], bytes], indices: Sequence[int], *inputs: object
-    ) -> Path:
-        path = self.path(kind + "-{}.safetensors", self.changes, indices, *inputs)
-        if not path.is_file():
-            write_atomic(path, train(indices))
-        return path

@@ -62,7 +62,7 @@ def apply_fusion(model: DenseModel, fusion: StrPath, variants: Sequence[Variant]
 
 
 def without_decoder(model: DenseModel) -> DenseModel:
-    if not isinstance(model, HeadedBackbone) or model.head.on_tokens is model.head:
+    if not isinstance(model, HeadedBackbone) or not model.head.decodes:
         return model
     logger.warning(
         "A fusion works on a linear head, so this one uses the head's linear stage and leaves out its "

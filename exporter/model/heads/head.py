@@ -37,6 +37,10 @@ class Head(nn.Module, ABC):
         """All of it that needs no views: a decoder's linear stage, or else the whole."""
         return self
 
+    @property
+    def decodes(self) -> bool:
+        return self.on_tokens is not self
+
     @abstractmethod
     def forward(self, features: list[Features], views: Tensor | None = None) -> Tensor: ...
 

@@ -45,7 +45,7 @@ def errors(values):
 @dataclass
 class Laboratory:
     ms: object = lambda one: 100 * passes(one)
-    error: object = lambda one: 1 / passes(one) - 0.01 * one.trained
+    error: object = lambda one: 1 / passes(one) - 0.01 * one.has_lattice
     rounding: float = 0.0
     refused: object = lambda one: False
     failure: type = CheckFailed
@@ -58,7 +58,7 @@ class Laboratory:
     trained: set = field(default_factory=set)
 
     def score(self, candidate, trained_as):
-        self.trained |= {trained_as} if candidate.trained else set()
+        self.trained |= {trained_as} if candidate.has_lattice else set()
         return errors([1 + self.error(candidate)] * 4)
 
     def try_out(self, candidate, trained_as):
@@ -90,11 +90,9 @@ class Laboratory:
 
         return self.pace.time(measure)
 
-    def search(self, budget, *precisions, refinable=True, fits_heads=True):
+    def search(self, budget, *precisions, trains_lattices=True):
         search, chosen = deliver(
-            lambda: Search(
-                self, SCORER, Costs(PLAIN, work, self.pace), budget, precisions, refinable, fits_heads
-            )
+            lambda: Search(self, SCORER, Costs(PLAIN, work, self.pace), budget, precisions, trains_lattices)
         )
         assert chosen == self.finished[-1] and search.costs.ms(chosen) <= budget
         return chosen, search
@@ -104,7 +102,7 @@ CLOCKS = {
     "in proportion": lambda one: 100 * passes(one),
     "mostly fixed, as on a GPU": lambda one: 70 + 30 * passes(one),
     "steep": lambda one: 100 * passes(one) ** 1.3,
-    "slow to refine": lambda one: 100 * passes(one) + 40 * bool(one.refine),
+    "slow phases": lambda one: 100 * passes(one) + 40 * (one.k > 1),
     "slow lattices": lambda one: 100 * passes(one) * (1.2 if one.has_lattice else 1),
 }
 
@@ -116,24 +114,15 @@ def test_the_choice_was_timed_and_uses_the_budget_with_few_exports(clock, budget
     chosen, search = laboratory.search(budget)
     assert search.costs.is_timed(chosen)
     assert 0.8 * budget <= laboratory.ms(chosen) <= budget
-    assert len(laboratory.exported) <= 8 and len(laboratory.trained) <= 3
+    assert len(laboratory.exported) <= 8 and len(laboratory.trained) <= 2
 
 
-@pytest.mark.parametrize(
-    "kind", [lambda one: one.k == 2 and one.has_lattice, lambda one: one.refine and one.trained]
-)
-def test_the_kind_that_suits_the_data_wins(kind):
-    def error(one):
-        trained = one.with_training()
-        return 1 / passes(one) - 0.3 * bool(kind(trained)) - 0.1 * one.trained
-
-    assert kind(Laboratory(error=error).search(200)[0])
-
-
-def test_depth_is_not_refined_and_a_given_head_is_not_replaced():
-    assert not any(one.refine for one in Laboratory().search(200, refinable=False)[1].statistics)
-    scored = Laboratory().search(200, fits_heads=False)[1].statistics
-    assert any(one.refine for one in scored) and not any(one.refine and one.trained for one in scored)
+@pytest.mark.parametrize("k", [1, 2, 4])
+@pytest.mark.parametrize("lattices", [True, False])
+def test_the_k_that_suits_the_data_wins_and_only_a_linear_head_gets_lattices(k, lattices):
+    laboratory = Laboratory(error=lambda one: 1 / passes(one) - 0.3 * (one.k == k) - 0.1 * one.has_lattice)
+    chosen, _ = laboratory.search(200, trains_lattices=lattices)
+    assert (chosen.k, chosen.has_lattice, bool(laboratory.trained)) == (k, lattices, lattices)
 
 
 def test_time_that_buys_nothing_is_not_spent():
@@ -173,7 +162,7 @@ def when_quiet():
 
 @pytest.mark.parametrize("slowed", [lambda ms: 3 * ms, lambda ms: ms + 200], ids=["times", "plus"])
 @pytest.mark.parametrize(
-    "spell", [range(1), range(2), range(1, 4), range(2, 7), range(4, 6), range(1, 99, 2)], ids=str
+    "spell", [range(1), range(2), range(1, 4), range(2, 7), range(3, 5), range(1, 99, 2)], ids=str
 )
 def test_a_passing_load_is_told_of_and_leaves_the_choice_as_it_was(spell, slowed, when_quiet, caplog):
     laboratory = Laboratory(load=lambda timing, ms: slowed(ms) if timing in spell else ms)
@@ -183,7 +172,7 @@ def test_a_passing_load_is_told_of_and_leaves_the_choice_as_it_was(spell, slowed
     assert "from 100 to 300 ms. That changes what fits, so it was timed again" in caplog.text
 
 
-@pytest.mark.parametrize("first", [1, 2, 4])
+@pytest.mark.parametrize("first", [1, 2, 3])
 def test_a_load_that_stays_gets_the_best_that_fits_under_it(first):
     laboratory = Laboratory(load=lambda timing, ms: 3 * ms if timing >= first else ms)
     chosen, search = laboratory.search(150)
@@ -226,8 +215,8 @@ def test_with_no_bundle_within_the_budget_the_search_fails(overrun, message):
 @pytest.mark.parametrize(
     "failing",
     [
-        {"refused": lambda one: one.refine},
-        {"refused": lambda one: one.trained},
+        {"refused": lambda one: one.k == 1 and one.scale == 1.15},
+        {"refused": lambda one: one.has_lattice},
         {"overrun": lambda done: len(done) > 1},
     ],
     ids=["a probe", "a finalist", "the bundle"],

@@ -23,7 +23,7 @@ from phasebake.runtime.images.loading import load_image
 from phasebake.training import fit
 from phasebake.training.cache import ActivationCache
 from phasebake.training.data import DataOptions, held_out_scorer
-from phasebake.training.heads.linear import HeadOptions
+from phasebake.training.heads.options import HeadOptions
 from phasebake.training.recipes import RecipeChanges
 from phasebake.training.split import split_in_runs
 from phasebake.training.tuning.candidates import ExportCandidate
@@ -84,8 +84,8 @@ def test_a_refused_or_stopped_search_goes_on_and_leaves_only_the_bundle(run, cli
     (graph, *_), lines = Bundle(tmp_path / "tuned").manifest.graphs, finished.out.splitlines()
     (chosen,) = (line for line in lines if "chosen" in line)
     assert graph.label.startswith(chosen.split(",")[0].split("  ")[0].strip()) and "~" not in chosen
-    assert f"--layers {len(read_safetensors(tmp_path / 'tuned/head.safetensors')[0].layers)}" in finished.out
-    assert ("lattice" in chosen) == (graph.fusion == "lattice")
+    assert read_safetensors(tmp_path / "tuned/head.safetensors")[0].format_version == 3
+    assert "has a decoder head" in finished.out and "lattice" not in finished.out
     assert max(len(line) for line in lines if " ms " in line and "Wrote" not in line) <= 100
 
 
@@ -93,9 +93,8 @@ def test_a_refused_or_stopped_search_goes_on_and_leaves_only_the_bundle(run, cli
 @pytest.mark.parametrize(
     ("task", "candidate"),
     [
-        ("segmentation", replace(PLAIN, k=2, scale=0.8).with_training()),
-        ("segmentation", replace(PLAIN, scale=0.9, refine=0.6).with_training()),
-        ("depth", replace(PLAIN, k=4, scale=1.2)),
+        ("segmentation", replace(PLAIN, k=2, scale=0.8)),
+        ("depth", replace(PLAIN, k=4, scale=1.2).with_lattice()),
     ],
     ids=lambda value: getattr(value, "name", value),
 )
@@ -117,7 +116,7 @@ def test_a_given_head_is_kept_int8_is_scored_by_its_graph_and_old_timings_lapse(
     run, machine, tiny_backbone, scenes, tmp_path
 ):
     data = scenes / "images", scenes / "labels"
-    head = fit(tiny_backbone, "segmentation", *data, tmp_path / "head", steps=20).path
+    head = fit(tiny_backbone, "segmentation", *data, tmp_path / "head", kind="linear", steps=20).path
     (tmp_path / "work").mkdir()
     (tmp_path / "work/notes.txt").write_text("mine")
     options = ("--head", head, "--work-dir", tmp_path / "work")
@@ -208,6 +207,7 @@ def test_a_report_of_format_1_opens_whole():
     assert TuneReport.model_validate(stored).model_dump(mode="json") == stored | {
         "plain": None,
         "frame": None,
+        "head": None,
     }
 
 
