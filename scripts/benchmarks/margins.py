@@ -22,7 +22,7 @@ from phasebake.exporter.vit.plan import Plan, name_of
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.verify.first_load import check_session, stored_reference
 
-from .refinement_runs import TITLES
+from .segmentation_runs import TITLES
 
 PHOTOS = ("astronaut", "chelsea", "coffee", "rocket")
 

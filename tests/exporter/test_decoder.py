@@ -1,6 +1,5 @@
 import json
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -16,7 +15,6 @@ from phasebake.exporter.model.sources import load_model, model_of
 from phasebake.exporter.precision.planner import plan_from_ranges
 from phasebake.exporter.precision.ranges import Ranges
 from phasebake.exporter.vit.plan import Plan
-from phasebake.runtime import Predictor
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.precisions import FP16, FP32
 from phasebake.runtime.errors import InputError
@@ -132,12 +130,8 @@ def test_a_fusion_takes_the_linear_stage_and_says_so(model, caplog):
     ],
     ids=["batches of frames", "int8"],
 )
-def test_it_exports_like_any_head(options, model, head, tiny_backbone, tmp_path):
+def test_it_exports_like_any_head(options, head, tiny_backbone, tmp_path):
     exported = export(tiny_backbone, head=head, size=SIZE, out=tmp_path / "bundle", **options)
     assert exported.report.passed and model_of(Bundle(exported)).head.decodes
     assert_keeps_the_rules(exported)
-    assert all(e.record.fused_attention == e.record.attention_blocks == 2 for e in exported.engines)
-    photo, variant = tiny.photo(SIZE), Variant(phase_set(options["k"], 14), SIZE, 14)
-    with Predictor.load(exported, backend="ort-cpu", precision="fp32") as predictor, torch.no_grad():
-        expected = model.reference(torch.tensor(photo[None]), variant)["dense"][0].argmax(dim=0)
-        assert np.mean(predictor(photo).labels == expected.numpy()) > 0.8
+    assert [engine.record.fused_attention for engine in exported.engines] == [2] * ("gpu" in options)

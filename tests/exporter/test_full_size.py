@@ -46,9 +46,10 @@ def test_the_fp16_graphs_are_within_their_gate_and_the_engine_fuses_every_attent
     assert record.products["HALF"] >= 12 * 6
 
 
-@pytest.mark.parametrize("kind", ["dinov2", "dinov3"])
-def test_a_decoder_is_within_the_usual_gates_and_its_engine_fuses_every_attention(kind, tmp_path):
-    exported = export(with_decoder(tiny.full_size(kind)), k=1, size=SIZE, out=tmp_path / "bundle", gpu="sm89")
+def test_a_decoder_is_within_the_usual_gates_and_its_engine_fuses_every_attention(tmp_path):
+    """scripts/benchmark accuracy-segmentation does the same with real DINOv2-S and a fitted head."""
+    model = with_decoder(tiny.full_size("dinov3"))
+    exported = export(model, k=1, size=SIZE, out=tmp_path / "bundle", gpu="sm89")
     gates = {"fp32": 1e-4, "fp16": 1e-2}
     assert [c.agreement.relative_l2 < gates[c.graph.precision] for c in exported.report.checks] == [True] * 3
     record = exported.engines[0].record
