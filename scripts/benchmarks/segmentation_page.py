@@ -90,7 +90,9 @@ def _ratio(rounds: list[float], others: list[float]) -> str:
 
 
 def _ms(results: Results, run: Run) -> float:
-    return float(np.median(results[f"{run.group}-timing"][run.name]))
+    """By its ratio to the baseline in each round, so that a slow spell of the machine favours none."""
+    own, four = (results[f"{run.group}-timing"][one.name] for one in (run, run.baseline))
+    return float(np.median(np.divide(own, four)) * np.median(four))
 
 
 def _score(results: Results, run: Run, score: str = "miou") -> float:

@@ -21,6 +21,7 @@ from phasebake.exporter.model.fusions.catalogue import TRAINED
 from phasebake.runtime import Predictor
 from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.bundle import Bundle
+from phasebake.runtime.bundle.precisions import PRECISIONS
 from phasebake.runtime.selection import select_session
 from phasebake.runtime.verify.first_load import stored_reference
 from phasebake.training import fit_fusion
@@ -89,7 +90,7 @@ class Pieces:
     def bundle(self, run: Run) -> Bundle:
         if not (path := self.folder / run.name).is_dir():
             images = self._split(run, "train")[0]
-            photos = min(images.iterdir()) if run.precision == "fp32" else images
+            photos = images if PRECISIONS[run.precision].quantized else min(images.iterdir())
             self._export(run, path, precision=run.precision, engines=False, images=photos)
         return Bundle(path)
 

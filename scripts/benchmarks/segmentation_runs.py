@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import method_name
+from phasebake.runtime.bundle.precisions import PRECISIONS
 
 SMALL, BASE, REGISTERS = (f"facebook/dinov2-{name}" for name in ("small", "base", "with-registers-small"))
 TITLES = {SMALL: "DINOv2-S", BASE: "DINOv2-B", REGISTERS: "DINOv2-S with registers"}
@@ -52,7 +53,7 @@ class Run(NamedTuple):
         parts = [
             method_name(self.k, self.scale, self.refine),
             self.fusion,
-            "INT8" * (self.precision == "int8"),
+            self.precision.upper() * PRECISIONS[self.precision].quantized,
         ]
         return ", ".join(filter(None, parts))
 
