@@ -3,6 +3,7 @@
 import os
 
 from .errors import BackendUnavailable, BundleError, CheckFailed, InputError, PhasebakeError
+from .matching import Matches, match
 from .predictor import Predictor
 from .result import Result
 from .rolling import Rolling
@@ -12,10 +13,12 @@ __all__ = [
     "BundleError",
     "CheckFailed",
     "InputError",
+    "Matches",
     "PhasebakeError",
     "Predictor",
     "Result",
     "Rolling",
+    "match",
 ]
 
 # ONNX Runtime reads this once, as it is imported, and the exporter's libraries may import it first.

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .errors import InputError
 from .geometry.framing import Framing, check_dense_size
+from .geometry.resampling import Axis
 
 
 class Result:
@@ -47,12 +48,47 @@ class Result:
         down, across = self.cell_size
         return (np.asarray(rows) + 0.5) * down - 0.5, (np.asarray(columns) + 0.5) * across - 0.5
 
+    def at(self, points: ArrayLike) -> np.ndarray:
+        """float32 [..., C]: the dense map at the image's (x, y) `points`, read bilinearly."""
+        dense = self.dense_on_host()
+        # In cells from the image's corner, down and then across.
+        centres = (_pairs_of_numbers(points)[..., ::-1] + 0.5) / self.cell_size
+        # The graph's own grid may end up to half a cell short of the image.
+        if (outside := ~((centres >= 0) & (centres <= np.add(dense.shape[1:], 0.5))).all(axis=-1)).any():
+            x, y = np.asarray(points)[outside][0]
+            raise InputError(f"The point ({x:g}, {y:g}) is outside the image. Points are (x, y), in pixels.")
+        rows, columns = (Axis.at(centres[..., axis], dense.shape[1 + axis]) for axis in (0, 1))
+        top, bottom = (
+            dense[:, row, columns.low] * (1 - columns.share) + dense[:, row, columns.high] * columns.share
+            for row in (rows.low, rows.high)
+        )
+        return np.moveaxis(top * (1 - rows.share) + bottom * rows.share, 0, -1)
+
+    def dense_on_host(self) -> np.ndarray:
+        if not isinstance(dense := self.dense, np.ndarray):
+            raise InputError(
+                "This result is in GPU memory. To look up or match it, give the image from the host."
+            )
+        return dense
+
     def _output(self, name: str) -> Any:
         if name not in self._outputs:
             raise MissingOutput(f"This result has no {name}; it has {', '.join(self._outputs)}.")
         if isinstance(output := self._outputs[name], partial):
             self._outputs[name] = output = output()
         return output
+
+
+def _pairs_of_numbers(points: ArrayLike) -> np.ndarray:
+    try:
+        pairs = np.asarray(points, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Points are pairs of numbers, (x, y): {error}") from error
+    if pairs.shape == (0,):  # as a detector gives when it finds none
+        return pairs.reshape(0, 2)
+    if pairs.shape[-1:] != (2,):
+        raise InputError(f"Points are (x, y) pairs, such as an N x 2 array; got the shape {pairs.shape}.")
+    return pairs
 
 
 def restored(framing: Framing, maps: Mapping[str, np.ndarray], names: Sequence[str], at_once: bool) -> Result:
