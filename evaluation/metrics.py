@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from phasebake.runtime.bundle.manifest import Record
+from phasebake.runtime.matching import match
+from phasebake.runtime.result import Result
 
 BOUNDARY_RADII = (3, 5)
+MATCH_RADII, MATCHED_POINTS = (3, 5, 10), 1000
 NEAREST_DEPTH = 1e-3
 BOOTSTRAP_SAMPLES, SAMPLES_AT_ONCE = 2000, 200
 
@@ -84,6 +87,25 @@ def depth_scores(total: np.ndarray) -> dict[str, Any]:
     return mean_scores(("rmse", "abs_rel", "delta1"), total)
 
 
+def matching_statistics(first: Result, second: Result, homography: np.ndarray) -> np.ndarray:
+    """The percentage of points matched within each of MATCH_RADII, then 1; or zeros if none is in view."""
+    own, other = (np.round(np.multiply(one.dense.shape[1:], one.cell_size))[::-1] for one in (first, second))
+    # A spacing that is no whole number of pixels cannot fall in step with the patch grid.
+    spacing = max(1.0, np.sqrt(own.prod() / MATCHED_POINTS))
+    points = np.stack(np.meshgrid(*(np.arange(spacing / 2, side, spacing) - 0.5 for side in own)), axis=-1)
+    expected = _projected(points, homography)
+    in_view = ((expected >= 0) & (expected <= other - 1)).all(axis=-1)
+    if not in_view.any():
+        return np.zeros(len(MATCH_RADII) + 1)
+    found = match(first, second, points=points[in_view], mutual=False)
+    distances = np.linalg.norm(found.second - _projected(found.first, homography), axis=1)
+    return np.array([*(100 * np.mean(distances <= radius) for radius in MATCH_RADII), 1])
+
+
+def matching_scores(total: np.ndarray) -> dict[str, Any]:
+    return mean_scores(tuple(f"match_{radius}px" for radius in MATCH_RADII), total)
+
+
 def mean_scores(names: tuple[str, ...], total: np.ndarray) -> dict[str, Any]:
     """Means over the images, whose count is the last statistic."""
     return {name: _ratio(total[..., index], total[..., -1]) for index, name in enumerate(names)}
@@ -104,25 +126,42 @@ def to_metres(relative: np.ndarray, truth: np.ndarray, inverse: bool) -> np.ndar
 
 def paired_changes(summary: Summary, statistics: np.ndarray, baseline: np.ndarray) -> dict[str, Difference]:
     """Each score that both have, minus the baseline's. The bootstrap draws the same images for both."""
-    count, random = len(statistics), np.random.default_rng(0)
 
     def differences(weights: np.ndarray) -> dict[str, Any]:
         ours, theirs = (summary(np.tensordot(weights, rows, axes=1)) for rows in (statistics, baseline))
         return {name: ours[name] - theirs[name] for name in ours}
+
+    return _bootstrap(differences, len(statistics))
+
+
+def intervals(summary: Summary, statistics: np.ndarray) -> dict[str, tuple[float, float]]:
+    """Of each score itself, where there is one."""
+    found = _bootstrap(lambda weights: summary(np.tensordot(weights, statistics, axes=1)), len(statistics))
+    return {name: (x.low, x.high) for name, x in found.items() if x.low is not None and x.high is not None}
+
+
+def _bootstrap(of_weights: Callable[[np.ndarray], dict[str, Any]], count: int) -> dict[str, Difference]:
+    random = np.random.default_rng(0)
 
     def times_drawn() -> np.ndarray:
         times = np.zeros((SAMPLES_AT_ONCE, count))
         np.add.at(times, (np.arange(SAMPLES_AT_ONCE)[:, None], random.integers(count, size=times.shape)), 1)
         return times
 
-    draws = [differences(times_drawn()) for _ in range(BOOTSTRAP_SAMPLES // SAMPLES_AT_ONCE)]
-    changes = {}
-    for name, value in differences(np.ones(count)).items():
+    draws = [of_weights(times_drawn()) for _ in range(BOOTSTRAP_SAMPLES // SAMPLES_AT_ONCE)]
+    found = {}
+    for name, value in of_weights(np.ones(count)).items():
         if not np.isnan(value):
             drawn = np.concatenate([draw[name] for draw in draws])
             low, high = np.nanpercentile(drawn, [2.5, 97.5]) if count > 1 else (None, None)
-            changes[name] = Difference(value=value, low=low, high=high)
-    return changes
+            found[name] = Difference(value=value, low=low, high=high)
+    return found
+
+
+def _projected(points: np.ndarray, homography: np.ndarray) -> np.ndarray:
+    projected = points @ homography[:, :2].T + homography[:, 2]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return projected[..., :2] / projected[..., 2:]
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

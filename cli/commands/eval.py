@@ -57,8 +57,14 @@ def command(
     precision: Annotated[
         str | None, typer.Option(help="fp16 on ort-cpu rounds as a GPU does.", show_default="the backend's")
     ] = None,
+    no_labels: Annotated[
+        bool, typer.Option("--no-labels", help="Measure flicker alone, even if labels lie with the images.")
+    ] = False,
+    no_flicker: Annotated[
+        bool, typer.Option("--no-flicker", help="Score the labels alone, which saves three runs an image.")
+    ] = False,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw accuracy against latency, such as eval.png.")
+        Path | None, typer.Option(help="Draw the main score against latency, such as eval.png.")
     ] = None,
     work_dir: Annotated[
         Path | None, typer.Option(help="Keep scores here, so that a run resumes and repeats nothing.")
@@ -70,7 +76,7 @@ def command(
     backbone: SourceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score each bundle and K on your labelled data, with its change against K=1 and its latency."""
+    """Find which bundle and K to take, by flicker, latency and, if your images have labels, accuracy."""
     from phasebake.common.figures import check_figure_path
     from phasebake.evaluation.accuracy.evaluate import CONTROLS, evaluate
     from phasebake.evaluation.accuracy.label_options import LabelOptions
@@ -91,8 +97,9 @@ def command(
     with steps() as progress:
         progress("Checking the data")
         given = LabelOptions(images, labels, ignore_index, classes, layout, depth_scale)
+        span = (metres[0], metres[1]) if metres else None
         report = evaluate(
-            subjects_of(opened, given, (metres[0], metres[1]) if metres else None, ks, sizes),
+            subjects_of(opened, given, span, ks, sizes, labelled=not no_labels, flicker=not no_flicker),
             controls=CONTROLS if controls else (),
             backend=backend,
             precision=precision,

@@ -5,9 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from phasebake.runtime.errors import InputError
+
 from ..shapes import Drawing
 
 Split = Literal["train", "val"]
+
+
+class NoLabels(InputError):
+    """Nothing in `folder` labels its images. Labels that are there but faulty are another error."""
+
+    def __init__(self, message: str, folder: Path) -> None:
+        super().__init__(message)
+        self.folder = folder
 
 
 class Pair(NamedTuple):

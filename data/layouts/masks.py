@@ -12,7 +12,7 @@ from phasebake.runtime.errors import InputError
 from ..class_table import read_class_table
 from ..names import loosely
 from .files import by_key, by_stem, class_file_in, list_files, respelled, some_files, stem_in
-from .layout import Layout, Pair
+from .layout import Layout, NoLabels, Pair
 
 LABEL_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".jpe"})
@@ -83,6 +83,11 @@ def pair_by_key(images: Mapping[str, Path], labels: Mapping[str, Path], expected
     return tuple(Pair(path, labels[key]) for key, path in images.items())
 
 
+def beginnings(name: str) -> list[str]:
+    """The name less each ending that it may have."""
+    return [name[: found.start()] for found in _ENDING.finditer(name)]
+
+
 def _pair_by_stem(files: list[Path], images: Path, labels: Path) -> tuple[Pair, ...]:
     # One folder may lie inside the other.
     label_files = list_files(labels, LABEL_SUFFIXES, report=True)
@@ -100,10 +105,15 @@ def _pair_in_one_folder(both: Path) -> tuple[Pair, ...]:
     ending = _commonest_ending([stems[path] for path in exact], set(stems.values()))
     masks = {path for path in exact if _ends_in(ending, stems[path])}
     photos = [path for path in files if path not in masks]
-    if not masks or not photos:
-        raise InputError(
+    # With no ending, any PNG may be a mask. But JPEG and PNG photos also share a folder, under other names.
+    names = [
+        {folded(name) for p in kind for name in (stems[p], *beginnings(stems[p]))} for kind in (masks, photos)
+    ]
+    if not names[0] & names[1]:
+        raise NoLabels(
             f"Give --labels. {both} holds no labels beside its images: no masks such as NAME_mask.png, "
-            "and no COCO, LabelMe or YOLO files."
+            "and no COCO, LabelMe or YOLO files.",
+            both,
         )
     return _pair_despite_endings(by_stem(photos, both), by_stem(sorted(masks), both), both)
 
@@ -112,8 +122,8 @@ def _pair_despite_endings(images: dict[str, Path], labels: dict[str, Path], plac
     ending = ""
     if not images.keys() & respelled(labels, images).keys():
         if not (ending := _commonest_ending(labels, images)):  # as in 1_sat.jpg and 1_mask.png
-            beginnings = {key[: found.start()] for key in labels for found in _ENDING.finditer(key)}
-            images = _without(_commonest_ending(images, beginnings | labels.keys()), images)
+            starts = {start for key in labels for start in beginnings(key)}
+            images = _without(_commonest_ending(images, starts | labels.keys()), images)
             ending = _commonest_ending(labels, images)
         labels = _without(ending, labels)
     expected = f"NAME{ending}" if ending else "a file of the same name"
@@ -121,9 +131,10 @@ def _pair_despite_endings(images: dict[str, Path], labels: dict[str, Path], plac
 
 
 def _commonest_ending(longer: Collection[str], shorter: Collection[str]) -> str:
-    beginnings = set(map(folded, shorter))
-    starts = ((key, found.start()) for key in longer for found in _ENDING.finditer(key))
-    counts = Counter(key[start:] for key, start in starts if folded(key[:start]) in beginnings)
+    known = set(map(folded, shorter))
+    counts = Counter(
+        key[len(start) :] for key in longer for start in beginnings(key) if folded(start) in known
+    )
     return max(counts, key=counts.__getitem__, default="")
 
 

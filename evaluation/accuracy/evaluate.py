@@ -1,4 +1,4 @@
-"""`eval`: score a bundle's graphs on labelled data, against K=1 and against controls of equal cost."""
+"""`eval`: score a bundle's graphs on a folder of images, against K=1 and against controls of equal cost."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -13,9 +13,10 @@ from phasebake.runtime.base.scratch import clear_leftovers
 from phasebake.runtime.errors import BackendUnavailable, CheckFailed, InputError
 from phasebake.runtime.selection import check_request, select_session
 
+from .advice import advise
 from .methods import Kind
 from .opener import Opener
-from .report import AccuracyReport, NotScored
+from .report import FLICKER, AccuracyReport, NotScored
 from .rows import table_of
 from .scoring import DepthScorer
 from .subjects import Subject
@@ -48,7 +49,13 @@ def evaluate(
                 by_backend.setdefault(name, []).append(opener)
         folder.mkdir(parents=True, exist_ok=True)
         clear_leftovers(folder)
-        rows = tuple(row for openers in by_backend.values() for row in table_of(openers, controls, skipped))
+        tables = [table_of(openers, controls, skipped) for openers in by_backend.values()]
+    # The first of the fullest is on the backend that `predict` would take.
+    advice = advise(max(tables, key=len), scorer, len(tables) > 1)
+    if advice is None and scorer.headline == FLICKER:
+        raise InputError(
+            "Flicker leaves out a patch at each edge, and at the graph's size that is all of these images."
+        )
     return AccuracyReport(
         task=subjects[0].bundle.manifest.model.task,
         layout=scorer.layout,
@@ -60,8 +67,9 @@ def evaluate(
         depth_aligned=any(
             isinstance(one.scorer, DepthScorer) and one.scorer.depth.unit == "relative" for one in subjects
         ),
-        rows=rows,
+        rows=tuple(one.row for table in tables for one in table),
         skipped=tuple(dict.fromkeys(skipped)),
+        advice=advice,
     )
 
 

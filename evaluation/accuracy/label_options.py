@@ -22,6 +22,11 @@ class LabelOptions:
     def __post_init__(self) -> None:
         check_bit_depth(self.bit_depth)
 
+    @property
+    def describe_labels(self) -> bool:
+        """Whether any of them would be pointless without labels."""
+        return self != LabelOptions(self.images, bit_depth=self.bit_depth)
+
     def check_suit(self, task: str, depth_range: tuple[float, float] | None) -> None:
         if task != "depth" and (self.depth_scale is not None or depth_range is not None):
             raise InputError(f"--depth-scale and --depth-range are for depth; this model gives {task}.")

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from phasebake.common.figures import save_figure
 
-from .report import AccuracyReport, MethodScores, axis_title
+from .report import FLICKER, AccuracyReport, MethodScores, axis_title
 
 _CONTROL_MARKERS = {
     "random-shifts": "s",
@@ -25,9 +25,8 @@ def plot_accuracy(report: AccuracyReport, path: Path) -> None:
     figure = Figure(figsize=(6.4 * len(backends), 4.6), layout="constrained")
     for panel, backend in zip(figure.subplots(1, len(backends), squeeze=False)[0], backends, strict=True):
         _draw(panel, [row for row in report.rows if row.backend == backend], report.headline)
-    figure.supxlabel(
-        f"{report.count} {report.unit}. Bars: 95% interval of the change against K=1.", fontsize="small"
-    )
+    bars = "95% interval." if report.headline == FLICKER else "95% interval of the change against K=1."
+    figure.supxlabel(f"{report.count} {report.unit}. Bars: {bars}", fontsize="small")
     save_figure(figure, path)
 
 
@@ -39,7 +38,9 @@ def _draw(panel: Axes, rows: list[MethodScores], score: str) -> None:
         if x is None or y is None:
             continue
         change, bars = row.change.get(score), None
-        if change and change.low is not None and change.high is not None:
+        if score == FLICKER:
+            bars = row.flicker_interval and [[abs(end - y)] for end in row.flicker_interval]
+        elif change and change.low is not None and change.high is not None:
             bars = [[max(0, change.value - change.low)], [max(0, change.high - change.value)]]
         if row.method == "phases":
             curves.setdefault((row.bundle, row.size), []).append((x, y))
@@ -56,6 +57,8 @@ def _draw(panel: Axes, rows: list[MethodScores], score: str) -> None:
     )
     panel.margins(x=0.12, y=0.1)
     panel.set_xlim(left=0)
+    if score == FLICKER:
+        panel.set_ylim(bottom=0)
     panel.grid(alpha=0.3)
     if any(row.method != "phases" for row in rows):
         for text in panel.legend().get_texts():  # a bundle's name is not a formula

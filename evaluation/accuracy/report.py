@@ -9,6 +9,7 @@ from phasebake.runtime.bundle.manifest import Record, Task
 from ..metrics import Difference
 from .methods import Kind
 
+FLICKER = "flicker"
 # Each score's title, and the decimals that it is shown with.
 SCORES = {
     "miou": ("mIoU", 2),
@@ -20,8 +21,9 @@ SCORES = {
     "match_3px": ("Match@3px", 2),
     "match_5px": ("Match@5px", 2),
     "match_10px": ("Match@10px", 2),
+    FLICKER: ("flicker", 2),
 }
-LOWER_IS_BETTER = ("rmse", "abs_rel")
+LOWER_IS_BETTER = ("rmse", "abs_rel", FLICKER)
 
 
 class MethodScores(Record):
@@ -41,6 +43,7 @@ class MethodScores(Record):
     pixels: str = RGB.name
     yuv: str | None = None
     scores: dict[str, float | None]
+    flicker_interval: tuple[float, float] | None = None
     change: dict[str, Difference]
     """Against the first bundle's plain K=1, on the same backend."""
     change_from_phases: dict[str, Difference]
@@ -54,6 +57,11 @@ class MethodScores(Record):
         return score_text(self.scores, score)
 
     @property
+    def flicker_text(self) -> str:
+        interval = " [{:.2f}, {:.2f}]".format(*self.flicker_interval) if self.flicker_interval else ""
+        return self.score_text(FLICKER) + interval
+
+    @property
     def latency_text(self) -> str:
         if self.latency_ms is None:
             return "-"
@@ -64,6 +72,14 @@ class MethodScores(Record):
 class NotScored(Record):
     what: str
     reason: str
+
+
+class Advice(Record):
+    """The row to take."""
+
+    name: str
+    backend: str
+    sentence: str
 
 
 class AccuracyReport(Record):
@@ -80,14 +96,17 @@ class AccuracyReport(Record):
     """Whether each relative depth map was given its best scale and shift."""
     rows: tuple[MethodScores, ...]
     skipped: tuple[NotScored, ...]
+    advice: Advice | None = None
 
 
 def score_text(scores: dict[str, float | None], score: str) -> str:
-    return "-" if scores[score] is None else f"{scores[score]:.{SCORES[score][1]}f}"
+    unit = "%" * (score == FLICKER)
+    return "-" if scores[score] is None else f"{scores[score]:.{SCORES[score][1]}f}{unit}"
 
 
 def axis_title(score: str) -> str:
-    return f"{SCORES[score][0]}, {'lower' if score in LOWER_IS_BETTER else 'higher'} is better"
+    title = SCORES[score][0] + " (%)" * (score == FLICKER)
+    return f"{title}, {'lower' if score in LOWER_IS_BETTER else 'higher'} is better"
 
 
 def milliseconds_text(milliseconds: float) -> str:

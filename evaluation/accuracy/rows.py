@@ -16,10 +16,13 @@ from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.predictor import Predictor
 from phasebake.runtime.selection import Selection
 
+from .. import metrics
+from .advice import Scored
 from .keys import key_of
 from .methods import Kind, Method, time_sessions
 from .opener import PLAIN, REFINED, UNIFORM, CannotMake, Opener
-from .report import MethodScores, NotScored
+from .report import FLICKER, MethodScores, NotScored
+from .scoring import Scorer
 
 CHECKPOINT_SECONDS = 10.0
 
@@ -61,28 +64,35 @@ class MethodRow:
         }
         return [MethodRow(self.opener, *control) for kind in kinds for control in possible[kind]]
 
-    def score(self) -> tuple[Size, str, np.ndarray]:
-        """The size that ran, what ran it, and the statistics. A damaged file is measured again."""
-        opener, scorer = self.opener, self.opener.subject.scorer
-        key = key_of(platform.node(), opener.key, scorer.key, self.kind, self.method)
-        path, size, where, rows = opener.folder / f"scores-{key}.safetensors", opener.subject.size, "", []
+    def score(self) -> tuple[Size, str, list[np.ndarray]]:
+        """The size that ran, what ran it, and each scorer's statistics."""
+        headline, *others = self.opener.subject.scorers
+        size, where, statistics = self._score(headline, None)
+        return size, where, [statistics, *(self._score(scorer, size)[2] for scorer in others)]
+
+    def _score(self, scorer: Scorer, size: Size | None) -> tuple[Size, str, np.ndarray]:
+        """A damaged file is measured again."""
+        opener, where, rows = self.opener, "", []
+        key = key_of(platform.node(), opener.key, scorer.key, self.kind, self.method, size)
+        path = opener.folder / f"scores-{key}.safetensors"
         with suppress(OSError, SafetensorError, ValueError, KeyError), safe_open(path, "numpy") as file:
             (height, width), where = json.loads((file.metadata() or {})["ran"])
             size, rows = (height, width), list(file.get_tensor("statistics"))
-        if len(rows) == scorer.count:
-            return size, where, np.stack(rows)
-        if self.kind == "enlarged" and not rows:
+        if self.kind == "enlarged" and not size:
             self._say("finding the size")
             size = opener.size_as_slow_as(self.method, self._output)
+        size, doing = size or opener.subject.size, "flicker, " * (scorer.headline == FLICKER)
+        if len(rows) == scorer.count:
+            return size, where, np.stack(rows)
         with closing(opener.open(self.kind, self.method, size)) as session:
-            self._say(f"{len(rows)} of {scorer.count} {scorer.unit}")
+            self._say(f"{doing}{len(rows)} of {scorer.count} {scorer.unit}")
             predictor, saved = Predictor(opener.bundle, Selection(session)), time.monotonic()
             ran = {"ran": json.dumps([size, session.where])}
             for row in scorer.statistics(predictor, range(len(rows), scorer.count)):
                 rows.append(row)
                 if len(rows) == scorer.count or time.monotonic() - saved > CHECKPOINT_SECONDS:
                     write_atomic(path, save({"statistics": np.stack(rows)}, ran))
-                    self._say(f"{len(rows)} of {scorer.count} {scorer.unit}")
+                    self._say(f"{doing}{len(rows)} of {scorer.count} {scorer.unit}")
                     saved = time.monotonic()
             return size, session.where, np.stack(rows)
 
@@ -109,17 +119,15 @@ class MethodRow:
         self.opener.progress(f"{self.title}: {step}")
 
 
-def table_of(
-    openers: Sequence[Opener], controls: Sequence[Kind], skipped: list[NotScored]
-) -> list[MethodScores]:
+def table_of(openers: Sequence[Opener], controls: Sequence[Kind], skipped: list[NotScored]) -> list[Scored]:
     """Each subject's own graphs and their controls, against the plain K=1 of the first."""
     plain = MethodRow(openers[0], "phases", PLAIN)
-    scored: dict[MethodRow, np.ndarray] = {}
+    scored: dict[MethodRow, list[np.ndarray]] = {}
     table = []
     for opener in openers:
         own = [MethodRow(opener, "phases", opener.own_method(k)) for k in opener.subject.ks]
         # The controls match the cost of K=4, or else of the largest K.
-        matched, scorer = next((row for row in own if row.method.k == 4), own[-1]), opener.subject.scorer
+        matched, scorers = next((row for row in own if row.method.k == 4), own[-1]), opener.subject.scorers
         for row in dict.fromkeys([plain] * (opener is plain.opener) + own + matched.controls(controls)):
             try:
                 size, where, statistics = row.score()
@@ -128,25 +136,34 @@ def table_of(
                 skipped.append(NotScored(what=row.title, reason=str(error)))
                 continue
             against = None if row.kind == "phases" else scored.get(matched)
-            table.append(
-                MethodScores(
-                    name=row.name(size),
-                    bundle=str(opener.bundle.root),
-                    method=row.kind,
-                    **asdict(row.method),
-                    backend=opener.backend.name,
-                    where=where,
-                    precision=opener.precision,
-                    size=size,
-                    **opener.usual_graph.model_dump(include={"frame", "pixels", "yuv"}),
-                    scores=scorer.scores(statistics),
-                    change=scorer.changes(statistics, scored.get(plain)),
-                    change_from_phases=scorer.changes(statistics, against),
-                    against=None if against is None else matched.name(),
-                    breakdown=scorer.breakdown(statistics),
-                    latency_ms=ms,
-                    relative_latency=ratio,
-                )
+            measured = list(zip(scorers, statistics, strict=True))
+            flickers = (metrics.intervals(s.summary, rows) for s, rows in measured if s.headline == FLICKER)
+            scores = MethodScores(
+                name=row.name(size),
+                bundle=str(opener.bundle.root),
+                method=row.kind,
+                **asdict(row.method),
+                backend=opener.backend.name,
+                where=where,
+                precision=opener.precision,
+                size=size,
+                **opener.usual_graph.model_dump(include={"frame", "pixels", "yuv"}),
+                scores={name: x for scorer, rows in measured for name, x in scorer.scores(rows).items()},
+                flicker_interval=next(flickers, {}).get(FLICKER),
+                change=_changes(measured, scored.get(plain)),
+                change_from_phases=_changes(measured, against),
+                against=None if against is None else matched.name(),
+                breakdown=scorers[0].breakdown(statistics[0]),
+                latency_ms=ms,
+                relative_latency=ratio,
             )
+            table.append(Scored(scores, statistics[0]))
             scored[row] = statistics
     return table
+
+
+def _changes(
+    measured: Sequence[tuple[Scorer, np.ndarray]], against: Sequence[np.ndarray] | None
+) -> dict[str, metrics.Difference]:
+    pairs = zip(measured, against or (), strict=False)
+    return {name: x for (scorer, rows), other in pairs for name, x in scorer.changes(rows, other).items()}

@@ -9,14 +9,14 @@ import numpy as np
 
 from phasebake.data.class_table import MAX_CLASSES
 from phasebake.data.datasets import DepthData, LabelledImages, SegmentationData
-from phasebake.data.homography import THRESHOLDS, Described, ImagePair, matching_statistics
+from phasebake.data.homography import ImagePair
 from phasebake.runtime.base.sizes import Size
 from phasebake.runtime.bundle.manifest import Depth
 from phasebake.runtime.errors import CheckFailed
 from phasebake.runtime.geometry.framing import Framing
 from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample, resample_labels
-from phasebake.runtime.images.loading import load_image
 from phasebake.runtime.predictor import Predictor
+from phasebake.runtime.result import Result
 
 from .. import metrics
 from .keys import key_of
@@ -71,7 +71,7 @@ class PixelScorer(Scorer):
         self.data, self.count, self.layout = data, len(data), data.layout
         self.images, self.void_share = [pair.image for pair in data.pairs], data.void_share
         files = (path for pair in data.pairs for path in pair)
-        self.key = _key(files, data.settings, data.bit_depth, data.grey, *settings)
+        self.key = key_of_files(files, data.settings, data.bit_depth, data.grey, *settings)
 
     def statistics(self, predictor: Predictor, indices: Sequence[int] | None = None) -> Iterator[np.ndarray]:
         name, batch = self.output(predictor.outputs), predictor.selection.session.graph.batch
@@ -80,7 +80,7 @@ class PixelScorer(Scorer):
             examples = {index: self.data[index] for index in wanted[first : first + batch]}
             results = predictor.batch([example.image for example in examples.values()], [name])
             for (index, example), result in zip(examples.items(), results, strict=True):
-                yield self.measure(_finite(result.outputs[name], self.images[index]), example.target)
+                yield self.measure(finite(result.outputs[name], self.images[index]), example.target)
 
     def measure_model(self, map_of: Callable[[np.ndarray], np.ndarray], size: Size, index: int) -> np.ndarray:
         """One image's row for a model that is not exported yet, framed as its graph of `size` would be."""
@@ -152,21 +152,22 @@ class MatchingScorer(Scorer):
 
     def __init__(self, pairs: list[ImagePair]) -> None:
         self.pairs, self.count = pairs, len(pairs)
-        self.images = [pairs[0].first, *(pair.second for pair in pairs)]
-        files = (path for pair in pairs for path in (pair.first, pair.second))
-        self.key = _key(files, [pair.homography for pair in pairs])
+        files = [path for pair in pairs for path in (pair.first, pair.second)]
+        self.images = list(dict.fromkeys(files))
+        self.key = key_of_files(files, [pair.homography for pair in pairs])
 
     def statistics(self, predictor: Predictor, indices: Sequence[int] | None = None) -> Iterator[np.ndarray]:
         @lru_cache(maxsize=2)  # a sequence's first image is in each of its pairs
-        def describe(path: Path) -> Described:
-            image = load_image(path, predictor.bit_depth)
-            return Described(_finite(predictor(image, ["dense"]).dense, path), image.shape[:2])
+        def describe(path: Path) -> Result:
+            result = predictor(path, ["dense"])
+            finite(result.dense, path)
+            return result
 
         for pair in self.pairs if indices is None else (self.pairs[index] for index in indices):
-            yield matching_statistics(describe(pair.first), describe(pair.second), pair.homography)
+            yield metrics.matching_statistics(describe(pair.first), describe(pair.second), pair.homography)
 
     def summary(self, total: np.ndarray) -> dict[str, float]:
-        return metrics.mean_scores(tuple(f"match_{threshold}px" for threshold in THRESHOLDS), total)
+        return metrics.matching_scores(total)
 
     def breakdown(self, statistics: np.ndarray) -> dict[str, float]:
         sequences = np.array([pair.sequence for pair in self.pairs])
@@ -188,11 +189,11 @@ def _axes(held: Size, wanted: Size) -> tuple[Axis, Axis]:
     return rows, columns
 
 
-def _finite(values: np.ndarray, image: Path) -> np.ndarray:
+def finite(values: np.ndarray, image: Path) -> np.ndarray:
     if not np.isfinite(values).all():
         raise CheckFailed(f"The graph gives NaN or infinity on {image}. Export with it among --images.")
     return values
 
 
-def _key(files: Iterable[Path], *settings: object) -> str:
+def key_of_files(files: Iterable[Path], *settings: object) -> str:
     return key_of(settings, [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files])

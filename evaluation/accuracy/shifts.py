@@ -27,14 +27,21 @@ def integer_shifts(count: int) -> Shifts:
 
 
 def random_shifts(count: int, patch: int) -> Shifts:
-    """Distinct offsets inside a patch. The pixels seed them: they differ by image, and repeat by run."""
+    """The pixels seed them: they differ by image, and repeat by run."""
+    return lambda images: draw_shifts(count, patch, [zlib.crc32(images.tobytes())])
 
-    def draw(images: np.ndarray) -> list[Phase]:
-        random = np.random.default_rng(zlib.crc32(images.tobytes()))
-        cells = 1 + random.choice(patch * patch - 1, count - 1, replace=False)
-        return [(0, 0), *((int(cell % patch), int(cell // patch)) for cell in cells)]
 
-    return draw
+def draw_shifts(count: int, patch: int, seed: Sequence[int]) -> list[Phase]:
+    """(0, 0), and then distinct offsets inside a patch."""
+    cells = 1 + np.random.default_rng(seed).choice(patch * patch - 1, count - 1, replace=False)
+    return [(0, 0), *((int(cell % patch), int(cell // patch)) for cell in cells)]
+
+
+def moved(images: np.ndarray, shift: Phase) -> np.ndarray:
+    """[..., H, W, C], reflected at the top and left, and cut as much at the bottom and right."""
+    (dx, dy), (*batch, height, width, _) = shift, images.shape
+    padded = np.pad(images, [*[(0, 0)] * len(batch), (dy, 0), (dx, 0), (0, 0)], "reflect")
+    return np.ascontiguousarray(padded[..., :height, :width, :])
 
 
 class ShiftedSession(Session):
@@ -50,8 +57,7 @@ class ShiftedSession(Session):
         total = self._single.run(images, ["dense"])["dense"]
         views = np.ones(total.shape[2:], np.float32)
         for dx, dy in self._shifts(images)[1:]:
-            moved = np.pad(images, ((0, 0), (dy, 0), (dx, 0), (0, 0)), "reflect")[:, :height, :width]
-            dense = self._single.run(np.ascontiguousarray(moved), ["dense"])["dense"]
+            dense = self._single.run(moved(images, (dx, dy)), ["dense"])["dense"]
             rows, columns = _moved_back(dy, height, dense.shape[2]), _moved_back(dx, width, dense.shape[3])
             if len(rows) and len(columns):
                 total[..., : len(rows), : len(columns)] += resample(dense, rows, columns)

@@ -7,6 +7,9 @@ from pathlib import Path
 from safetensors import safe_open
 
 from phasebake.data.homography import find_pairs
+from phasebake.data.layouts import NoLabels
+from phasebake.data.layouts.files import existing_folder
+from phasebake.data.unlabelled import unlabelled_images
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.bundle import Bundle
 from phasebake.runtime.bundle.manifest import class_count
@@ -14,8 +17,12 @@ from phasebake.runtime.errors import InputError
 from phasebake.runtime.geometry.framing import nearest_size
 from phasebake.runtime.images.loading import load_image
 
+from .flicker import FlickerScorer
 from .label_options import LabelOptions
 from .scoring import MatchingScorer, Scorer, scorer_of
+
+# Beside labels, where only its mean is shown. It costs three runs an image.
+MOST_FOR_FLICKER = 64
 
 
 @dataclass(frozen=True)
@@ -23,11 +30,16 @@ class Subject:
     """One bundle at one size."""
 
     bundle: Bundle
-    scorer: Scorer
+    scorers: Sequence[Scorer]
+    """The first gives the headline score."""
     size: Size
     ks: Sequence[int]
     prefix: str
     """Tells its rows from those of the other subjects."""
+
+    @property
+    def scorer(self) -> Scorer:
+        return self.scorers[0]
 
 
 def subjects_of(
@@ -36,6 +48,9 @@ def subjects_of(
     depth_range: tuple[float, float] | None = None,
     ks: Sequence[int] = (),
     sizes: Sequence[Size] = (),
+    *,
+    labelled: bool = True,
+    flicker: bool = True,
 ) -> list[Subject]:
     """Each bundle takes those of `ks` and `sizes` that it has. By default, every K at its nearest size."""
     _check_comparable(bundles)
@@ -44,11 +59,11 @@ def subjects_of(
             _check_held(bundle, bundles, ks, sizes)
         except InputError as error:
             raise InputError(f"{bundle.root}: {error}") from None
-    scored = [(bundle, make_scorer(bundle, given, depth_range)) for bundle in bundles]
-    image = load_image(scored[0][1].images[0], bundles[0].bit_depth).shape[:2]
+    scorers = _scorers(bundles, given, depth_range, labelled, flicker)
+    image = load_image(scorers[0][0].images[0], bundles[0].bit_depth).shape[:2]
     chosen = [
-        (bundle, scorer, size)
-        for bundle, scorer in scored
+        (bundle, own, size)
+        for bundle, own in zip(bundles, scorers, strict=True)
         for size in dict.fromkeys(sizes or [nearest_size(image, bundle.sizes)])
         if size in bundle.sizes
     ]
@@ -59,8 +74,8 @@ def subjects_of(
         return f"{' '.join(parts)}: " if parts else ""
 
     return [
-        Subject(bundle, scorer, size, [k for k in bundle.ks if k in ks or not ks], prefix(bundle, size))
-        for bundle, scorer, size in chosen
+        Subject(bundle, own, size, [k for k in bundle.ks if k in ks or not ks], prefix(bundle, size))
+        for bundle, own, size in chosen
     ]
 
 
@@ -79,6 +94,37 @@ def make_scorer(
     if given.labels is not None:
         raise InputError("This bundle has no head: its descriptors are scored by matching, without --labels.")
     return MatchingScorer(find_pairs(Path(given.images)))
+
+
+def _scorers(
+    bundles: Sequence[Bundle],
+    given: LabelOptions,
+    depth_range: tuple[float, float] | None,
+    labelled: bool,
+    flicker: bool,
+) -> list[list[Scorer]]:
+    """Each bundle's. Flicker stands alone only where nothing shows that the user has labels."""
+    task, folder = bundles[0].manifest.model.task, existing_folder(Path(given.images))
+    expected = given.describe_labels or depth_range is not None or not flicker
+    if expected and not labelled:
+        raise InputError(
+            "--no-labels measures flicker alone, so it takes neither --no-flicker nor any label's option."
+        )
+    # Only these two tasks' labels are ever found without being named.
+    if not expected and not (labelled and task in ("segmentation", "descriptors")):
+        return [[FlickerScorer(unlabelled_images(folder, not labelled), task)]] * len(bundles)
+    try:
+        scorers = [make_scorer(bundle, given, depth_range) for bundle in bundles]
+    except InputError as error:
+        if expected:
+            raise
+        if not isinstance(error, NoLabels):
+            raise InputError(f"{error} To measure flicker alone, give --no-labels.") from error
+        images = unlabelled_images(error.folder, False, report=task != "segmentation")
+        return [[FlickerScorer(images, task)]] * len(bundles)
+    images = scorers[0].images
+    some = [images[i * len(images) // MOST_FOR_FLICKER] for i in range(MOST_FOR_FLICKER)]
+    return [[scorer, *[FlickerScorer(list(dict.fromkeys(some)), task)] * flicker] for scorer in scorers]
 
 
 def _class_count(bundle: Bundle) -> int | None:

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from phasebake.evaluation import metrics
 
 from .accuracy_page import replace_blocks, table
@@ -22,15 +20,12 @@ def write_section(results: Results, docs: Path) -> None:
 
 
 def _other_tasks(results: Results) -> str:
-    def matching(total: np.ndarray) -> dict[str, float]:
-        return metrics.mean_scores(("match_3px", "match_5px", "match_10px"), total)
-
     nyu, oxford = results["nyu"], results["oxford"]
     rows = (
         [
             name,
             change(metrics.depth_scores, nyu[name], nyu["K=1"], "rmse"),
-            change(matching, oxford[name], oxford["K=1"], "match_5px"),
+            change(metrics.matching_scores, oxford[name], oxford["K=1"], "match_5px"),
         ]
         for name in nyu
         if name != "K=1"

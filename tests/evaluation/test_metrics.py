@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 from skimage.transform import ProjectiveTransform
 from sklearn import metrics as sk
 
-from phasebake.data.homography import Described, matching_statistics
 from phasebake.evaluation import metrics
+from phasebake.runtime import Result
 
 CLASSES = 6
 
@@ -106,6 +106,8 @@ def test_matching_agrees_with_a_brute_force_search(factor):
     errors = np.hypot(*(centres[nearest] - targets)[in_view].T)
     expected = [100 * np.mean(errors <= threshold) for threshold in (3, 5, 10)]
 
-    found = matching_statistics(Described(first, (100, 160)), Described(second, (96, 160)), factor * matrix)
+    found = metrics.matching_statistics(
+        *(Result({"dense": one}, (4, 4)) for one in (first, second)), factor * matrix
+    )
     assert 0 < expected[0] < expected[1] < 100
     assert found == pytest.approx([*expected, 1])
