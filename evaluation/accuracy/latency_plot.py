@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from phasebake.common.figures import save_figure
 
-from .report import FLICKER, AccuracyReport, MethodScores, axis_title
+from .report import FLICKER, LOWER_IS_BETTER, AccuracyReport, MethodScores, axis_title
 
 _CONTROL_MARKERS = {
     "random-shifts": "s",
@@ -45,7 +45,10 @@ def _draw(panel: Axes, rows: list[MethodScores], score: str) -> None:
         if row.method == "phases":
             curves.setdefault((row.bundle, row.size), []).append((x, y))
             panel.errorbar(x, y, bars, fmt="o", color="black", capsize=3)
-            panel.annotate(row.name, (x, y), xytext=(6, -12), textcoords="offset points", parse_math=False)
+            off_the_line = (6, 6 if score in LOWER_IS_BETTER else -12)
+            panel.annotate(
+                row.name, (x, y), xytext=off_the_line, textcoords="offset points", parse_math=False
+            )
         else:
             panel.errorbar(x, y, bars, fmt=_CONTROL_MARKERS[row.method], capsize=3, label=row.name)
     for curve in curves.values():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 NAMES = (
     *("accuracy", "accuracy-cpu", "accuracy-fusion", "accuracy-refinement", "accuracy-segmentation"),
-    *("accuracy-tune", "gain"),
+    *("accuracy-flicker", "accuracy-tune", "gain"),
     *(
         "peers",
         "speed-limits",

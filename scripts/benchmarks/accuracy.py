@@ -7,11 +7,11 @@ Delete that folder to measure afresh.
 import argparse
 import subprocess
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from phasebake.data.homography import find_pairs
 from phasebake.evaluation.accuracy.evaluate import evaluate
 from phasebake.evaluation.accuracy.label_options import LabelOptions
 from phasebake.evaluation.accuracy.report import AccuracyReport
@@ -19,11 +19,13 @@ from phasebake.evaluation.accuracy.subjects import subjects_of
 from phasebake.runtime.base.files import write_atomic
 from phasebake.runtime.bundle import Bundle
 
-from .accuracy_page import write_page
+from . import accuracy_page
+from .dense_sift import best_sift
 
 ROOT = Path(__file__).resolve().parents[2]
 BACKBONE = "facebook/dinov2-small"
 CAMVID_VOID = 11
+PARTS = ("camvid", "depth", "oxford")
 
 
 class Run(NamedTuple):
@@ -32,18 +34,30 @@ class Run(NamedTuple):
     size: str
     precision: str = "fp32"
     controls: tuple = ()
+    head: str | None = None
 
 
 RUNS = {
     "camvid": Run(
-        "camvid", "1,2,4,8,16", "360x480", controls=("random-shifts", "integer-shifts", "enlarged")
+        "camvid",
+        "1,2,4,8,16",
+        "360x480",
+        controls=("random-shifts", "integer-shifts", "enlarged"),
+        head="camvid",
     ),
-    "camvid-fp16": Run("camvid", "1,4", "360x480", "fp16"),
-    "nyu": Run("nyu", "1,4", "300x400", controls=("other-average",)),
-    "oxford": Run("oxford_affine", "1,4", "360x480"),
+    "camvid-fp16": Run("camvid", "1,4", "360x480", "fp16", head="camvid"),
+    "depth": Run("nyu", "1,4", "300x400", controls=("enlarged", "other-average"), head="depth"),
+    "oxford": Run("oxford_affine", "1,2,4", "360x480", controls=("enlarged",)),
 }
-# The paper's heads: linear, on the last block. CamVid's is trained on cross-entropy alone.
-HEADS = {"camvid": ["--dropout", 0, "--iou-loss", 0, "--class-balance", 0], "nyu": []}
+# Only accuracy-refinement scores this one.
+BUNDLES = RUNS | {"nyu": Run("nyu", "1,4", "300x400", head="nyu")}
+# The paper's heads are linear, on the last block. CamVid's is trained on cross-entropy alone.
+_PAPERS = ["--kind", "linear", "--layers", 1]
+HEADS = {
+    "camvid": [*_PAPERS, "--dropout", 0, "--iou-loss", 0, "--class-balance", 0],
+    "nyu": _PAPERS,
+    "depth": [],
+}
 
 
 class Pieces:
@@ -51,7 +65,7 @@ class Pieces:
         self.data, self.work, self.scores = data, work, work / "scores"
 
     def head(self, name: str) -> Path:
-        path, train = self.work / f"{name}-head.safetensors", self.data / name / "train"
+        path, train = self.work / f"{name}-head.safetensors", self.data / BUNDLES[name].data / "train"
         if path.is_file():
             return path
         if name == "camvid":
@@ -59,18 +73,18 @@ class Pieces:
             task += ["--classes", self.data / "camvid/classes.txt"]
         else:
             task = ["depth", "--labels", train / "depth", "--depth-range", "0.001,10"]
-            task += ["--size", RUNS[name].size]
+            task += ["--size", BUNDLES[name].size]
         options = ["--backbone", BACKBONE, "--images", train / "images", "--task", *task, *HEADS[name]]
-        phasebake("fit", *options, "--kind", "linear", "--layers", 1, "--out", path)
+        phasebake("fit", *options, "--out", path)
         return path
 
     def bundle(self, name: str) -> Bundle:
-        run, path = RUNS[name], self.work / name
+        run, path = BUNDLES[name], self.work / name
         if not path.is_dir():
             options = ["--k", run.ks, "--size", run.size, "--precision", run.precision, "--out", path]
-            if run.data in HEADS:
+            if run.head:
                 photo = min((self.data / run.data / "train/images").iterdir())
-                options += ["--head", self.head(run.data), "--images", photo]
+                options += ["--head", self.head(run.head), "--images", photo]
             phasebake("export", "--backbone", BACKBONE, "--no-engines", *options)
         return Bundle(path)
 
@@ -84,7 +98,7 @@ class Pieces:
         else:
             given = LabelOptions(self.data / run.data)
         report = evaluate(
-            subjects_of([bundle], given),
+            subjects_of([bundle], given, flicker=run.data != "camvid"),  # accuracy-flicker has that
             controls=run.controls,
             backend="ort-cpu",
             precision=run.precision,
@@ -96,12 +110,15 @@ class Pieces:
         write_atomic(self.work / f"{name}.json", report.model_dump_json(indent=1))
         return report
 
-    def by_name(self) -> dict[str, Callable[[], object]]:
-        return {
-            **{f"{name}-head": partial(self.head, name) for name in HEADS},
-            **{f"{name}-export": partial(self.bundle, name) for name in RUNS},
-            **{name: partial(self.report, name) for name in RUNS},
-        }
+    def blocks(self, name: str) -> dict[str, str]:
+        """Those of the page that this run fills."""
+        report = self.report(name)
+        if name == "oxford":
+            return {name: accuracy_page.matching(report, best_sift(find_pairs(self.data / RUNS[name].data)))}
+        if name == "depth":
+            return {"nyu": accuracy_page.depth(report)}
+        half = accuracy_page.fp16(self.report("camvid-fp16"), report)
+        return {"phases": accuracy_page.phases_and_controls(report), "fp16": half}
 
 
 def phasebake(*arguments: object) -> None:
@@ -129,16 +146,17 @@ def parsed(parser: argparse.ArgumentParser) -> argparse.Namespace:
 
 def main() -> None:
     parser = parser_with_folders(__doc__)
-    parser.add_argument("--only", choices=list(Pieces(ROOT, ROOT).by_name()), help="run one piece")
+    parser.add_argument("--only", choices=PARTS, help="rewrite only this part")
     parser.add_argument("--no-fusion", action="store_true", help="leave out accuracy-fusion")
     parser.add_argument("--no-refinement", action="store_true", help="leave out accuracy-refinement")
     arguments = parsed(parser)
     pieces = Pieces(arguments.data.resolve(), arguments.work.resolve())
+    for name in [arguments.only] if arguments.only else PARTS:
+        accuracy_page.replace_blocks(ROOT / "docs/accuracy.md", pieces.blocks(name))
     if arguments.only:
-        pieces.by_name()[arguments.only]()
         return
-    write_page(ROOT / "docs/accuracy.md", {name: pieces.report(name) for name in RUNS})
-    for name in ["accuracy-segmentation", *["accuracy-refinement"] * (not arguments.no_refinement)]:
+    others = ["accuracy-segmentation", "accuracy-flicker", "accuracy-refinement"]
+    for name in others[:-1] if arguments.no_refinement else others:
         python("-m", "scripts.benchmarks", name, "--data", pieces.data, "--work", pieces.work)
     if not arguments.no_fusion:
         python("-m", "scripts.benchmarks", "accuracy-fusion", "--data", pieces.data)

@@ -13,20 +13,13 @@ from phasebake.evaluation.accuracy.report import (
 )
 from phasebake.evaluation.metrics import Difference
 from phasebake.runtime.base.files import write_atomic
+from phasebake.runtime.bundle.manifest import method_name
+
+from .dense_sift import Sift
 
 # The paper's changes in mIoU against K=1, on Cityscapes with DINOv3.
 PAPER_BY_K = {2: "+0.32", 4: "+0.63", 8: "+0.63", 16: "+0.68"}
 PAPER_CONTROLS = {"random-shifts": "+0.10", "integer-shifts": "+0.32"}
-
-
-def write_page(page: Path, reports: Mapping[str, AccuracyReport]) -> None:
-    blocks = {
-        "phases": _phases_and_controls(reports["camvid"]),
-        "fp16": _fp16(reports["camvid-fp16"], reports["camvid"]),
-        "nyu": _depth(reports["nyu"]),
-        "oxford": _matching(reports["oxford"]),
-    }
-    replace_blocks(page, blocks)
 
 
 def replace_blocks(page: Path, blocks: Mapping[str, str]) -> None:
@@ -54,7 +47,7 @@ def judged(changes: dict[str, Difference], score: str) -> str:
     return f"{change_text(changes, score)} {verdict}"
 
 
-def _phases_and_controls(report: AccuracyReport) -> str:
+def phases_and_controls(report: AccuracyReport) -> str:
     """Changes only: CamVid's scores are in the table of `segmentation_page`."""
     single, four = _with_k(report, 1), _with_k(report, 4)
     rows = (
@@ -80,7 +73,7 @@ def _phases_and_controls(report: AccuracyReport) -> str:
     return _paragraphs(table(header, rows), f"K=4's change in IoU by class: {by_class}.")
 
 
-def _fp16(half: AccuracyReport, full: AccuracyReport) -> str:
+def fp16(half: AccuracyReport, full: AccuracyReport) -> str:
     changes = (
         f"{(row.scores['miou'] or 0) - (_with_k(full, row.k).scores['miou'] or 0):+.3f} at {row.name}"
         for row in half.rows
@@ -88,13 +81,13 @@ def _fp16(half: AccuracyReport, full: AccuracyReport) -> str:
     return f"Emulated FP16 changes mIoU by {' and '.join(changes)}, against FP32."
 
 
-def _depth(report: AccuracyReport) -> str:
+def depth(report: AccuracyReport) -> str:
     other = next(row for row in report.rows if row.method == "other-average")
-    against = (f"{SCORES[s][0]} {judged(other.change_from_phases, s)}" for s in other.scores)
+    against = (f"{SCORES[s][0]} {judged(other.change_from_phases, s)}" for s in ("rmse", "abs_rel"))
     return _paragraphs(_score_table(report), f"{other.name}, against plain K=4: {'; '.join(against)}.")
 
 
-def _matching(report: AccuracyReport) -> str:
+def matching(report: AccuracyReport, sift: Sift) -> str:
     single, four = _with_k(report, 1), _with_k(report, 4)
     by_sequence = (
         f"`{name}` {four.breakdown[name] - value:+.2f}" for name, value in single.breakdown.items()
@@ -102,14 +95,36 @@ def _matching(report: AccuracyReport) -> str:
     return _paragraphs(
         _score_table(report),
         f"K=4's change in {SCORES[report.headline][0]} by sequence: {', '.join(by_sequence)}.",
+        f"Dense RootSIFT, on every fourth pixel of the full-size images, has a Match@5px of "
+        f"{sift.scores['match_5px']:.2f} in {sift.median_ms:.0f} ms an image, at a keypoint size of "
+        f"{sift.keypoint_size}.",
     )
 
 
-def _score_table(report: AccuracyReport) -> str:
-    scores = list(report.rows[0].scores)
-    header = ["", *(title for score in scores for title in (SCORES[score][0], "against K=1"))]
+def flicker_table(reports: Mapping[str, AccuracyReport]) -> str:
+    """The reports have the same rows."""
+    header = ["", *(f"{title}, {part}" for title in reports for part in ("flicker", "time"))]
     lines = (
-        [row.name, *(cell for s in scores for cell in (row.score_text(s), judged(row.change, s)))]
+        [
+            method_name(rows[0].k, rows[0].scale, rows[0].refine),
+            *(cell for row in rows for cell in (row.flicker_text, row.latency_text)),
+        ]
+        for rows in zip(*(report.rows for report in reports.values()), strict=True)
+    )
+    return table(header, lines)
+
+
+def _score_table(report: AccuracyReport) -> str:
+    first, others = report.headline, [score for score in report.rows[0].scores if score != report.headline]
+    header = ["", SCORES[first][0], "against K=1", *(SCORES[score][0] for score in others), "time"]
+    lines = (
+        [
+            row.name,
+            row.score_text(first),
+            judged(row.change, first),
+            *map(row.score_text, others),
+            row.latency_text,
+        ]
         for row in report.rows
     )
     return table(header, lines)

@@ -16,6 +16,7 @@ from scripts.benchmarks import (
     segmentation_page,
     segmentation_runs,
 )
+from scripts.benchmarks.dense_sift import Sift
 
 ROOT = Path(__file__).parents[2]
 CHECKS = [{"relative_l2": 1e-6, "true_arithmetic": False}, {"relative_l2": 1e-3, "true_arithmetic": True}]
@@ -33,6 +34,7 @@ def report(scores, value, control):
             change=change,
             change_from_phases=change,
             breakdown={"0 sky": k},
+            latency_ms=k,
             relative_latency=k,
         )
         for method, k in [("phases", 1), ("phases", 4), (control, 4)]
@@ -50,14 +52,17 @@ def blocks(page):
 
 
 def write_reports(page):
-    segmentation = ["miou", "boundary_3px"]
-    reports = {
-        "camvid": report(segmentation, 100, "enlarged"),
-        "camvid-fp16": report(segmentation, 200, "enlarged"),
-        "nyu": report(["rmse"], 300, "other-average"),
-        "oxford": report(["match_5px"], 400, "enlarged"),
+    streets, half = (report(["miou", "boundary_3px"], value, "enlarged") for value in (100, 200))
+    filled = {
+        "phases": accuracy_page.phases_and_controls(streets),
+        "fp16": accuracy_page.fp16(half, streets),
+        "nyu": accuracy_page.depth(report(["rmse", "abs_rel"], 300, "other-average")),
+        "oxford": accuracy_page.matching(
+            report(["match_5px"], 400, "enlarged"), Sift(8, {"match_5px": 1}, 2)
+        ),
+        "flicker": accuracy_page.flicker_table({"A": report(["flicker"], 5, "enlarged")}),
     }
-    accuracy_page.write_page(page, reports)
+    accuracy_page.replace_blocks(page, filled)
 
 
 def one_image(wrong_rows):
@@ -119,6 +124,7 @@ def write_refinement(page):
                 "fp16": "+100.000 at",
                 "nyu": "| 304.00",
                 "oxford": "| 404.00",
+                "flicker": "| K=4 | 9.00% | 4.0 ms (4.00x) |",
             },
         ),
         (write_fusions, {"fusion": "| `lattice` | 2 | 2 | +37.50 | 1.50x |"}),
