@@ -29,6 +29,10 @@ if(PHASEBAKE_WITH_TENSORRT)
   return()
 endif()
 
+# Most of their time goes to the same few headers, so each is compiled as one file.
+set_target_properties(phasebake-run PROPERTIES UNITY_BUILD ON)
+set_target_properties(phasebake_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
 add_library(harness OBJECT harness.cpp)
 target_link_libraries(harness PUBLIC doctest::doctest ${CMAKE_DL_LIBS})
 

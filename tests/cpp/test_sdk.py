@@ -38,7 +38,7 @@ def shares_of(text):
 
 @pytest.fixture(scope="module")
 def archive(build, tmp_path_factory):
-    (packed,) = build.glob("cpu/phasebake-*.tar.gz")
+    (packed,) = build.glob("clone/build/cpu/phasebake-*.tar.gz")
     folder = tmp_path_factory.mktemp("app")
     output_of("tar", "-xf", packed, "-C", folder)
     return folder / packed.name.removesuffix(".tar.gz")

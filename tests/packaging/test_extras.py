@@ -3,11 +3,13 @@
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+CASES = [(python, major) for python in ("3.10", "3.11", "3.12", "3.13") for major in (12, 13)]
 
 pytestmark = pytest.mark.slow
 
@@ -22,14 +24,25 @@ def majors(pins):
     return found
 
 
-@pytest.mark.parametrize("python", ["3.10", "3.11", "3.12", "3.13"])
-@pytest.mark.parametrize(("major", "others"), [(12, []), (13, ["export"])])
-def test_one_major_version(python, major, others):
+def resolve(python, major):
     """The PyTorch on PyPI is for CUDA 13, so `export` goes only with that."""
-    extras = [f"--extra={name}" for name in (f"cuda{major}", f"rtx-cuda{major}", *others)]
+    names = f"cuda{major}", f"rtx-cuda{major}", *["export"] * (major == 13)
     platform = ["--python-version", python, "--python-platform", "x86_64-manylinux_2_35"]
-    command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--system-certs", *platform, *extras]
-    done = subprocess.run([*command, ROOT / "pyproject.toml"], capture_output=True, text=True)
+    command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--system-certs", *platform]
+    extras = (f"--extra={name}" for name in names)
+    return subprocess.run([*command, *extras, ROOT / "pyproject.toml"], capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def resolved():
+    """All at once, since they mostly wait for the index."""
+    with ThreadPoolExecutor(len(CASES)) as pool:
+        return dict(zip(CASES, pool.map(lambda case: resolve(*case), CASES), strict=True))
+
+
+@pytest.mark.parametrize(("python", "major"), CASES)
+def test_one_major_version(resolved, python, major):
+    done = resolved[python, major]
     assert done.returncode == 0, done.stderr
     pins = dict(re.findall(r"^([\w.-]+)==(\S+)", done.stdout, re.MULTILINE))
     assert majors(pins) == {major} and f"tensorrt-cu{major}" in pins

@@ -41,9 +41,9 @@ std::vector<LabelClass> Bundle::classes() const {
     const auto count = names.empty() ? std::max<std::size_t>(2, count_logits(*manifest_)) : names.size();
     std::vector<LabelClass> all;
     for (std::size_t label = 0; label < count; ++label) {
-        const auto chosen = label < colours.size() ? colours[label] : std::nullopt;
-        all.push_back(
-            {names.empty() ? std::to_string(label) : names[label], chosen.value_or(default_colour(label))});
+        const bool is_chosen = label < colours.size() && colours[label];
+        const auto colour = is_chosen ? *colours[label] : default_colour(label);
+        all.push_back({names.empty() ? std::to_string(label) : names[label], colour});
     }
     return all;
 }
