@@ -1,4 +1,4 @@
-"""The scores that docs/evaluation.md defines.
+"""The scores that docs/reference/measuring.md defines.
 
 Each image gives an array of statistics, and every score is a function of their sum over the images.
 So a resampled data set is a weighted sum, and the bootstrap needs no second pass.

@@ -64,7 +64,7 @@ MAX_DENSE_VALUES = 1 << 29
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """The fields are `export`'s parameters, as they were given. docs/export.md describes them."""
+    """The fields are `export`'s parameters, as they were given. `--help` describes them."""
 
     backbone: StrPath | nn.Module
     _: KW_ONLY

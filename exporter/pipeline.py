@@ -50,7 +50,7 @@ class Exported:
 
 
 def export(backbone: StrPath | nn.Module, **keywords: Any) -> Exported:
-    """Export, validate and, where a builder has a GPU to build for, build engines. See docs/export.md.
+    """Export, validate and, where a builder has a GPU to build for, build engines. See docs/guides/export.md.
 
     `patch_size`, `task`, `mean`, `std` and `class_names` describe an nn.Module that maps normalised
     [N, 3, H, W] images to [N, C, h, w] maps. `mean` and `std` also go with any model that is already loaded.

@@ -14,7 +14,7 @@ SECONDS_BETWEEN_REPORTS = 2
 
 @dataclass
 class PredictionReport:
-    """docs/predict.md gives the entries' fields. The incomplete are among the failed too."""
+    """docs/reference/formats.md gives the entries' fields. The incomplete are among the failed too."""
 
     out: Path
     written: list[dict[str, Any]] = field(default_factory=list)

@@ -41,7 +41,7 @@ class DeviceImage(Protocol):
 
 
 class Predictor:
-    """One K of a bundle on one backend. It may be called from several threads. See docs/predict.md."""
+    """One K of a bundle on one backend. Threads may share it. See docs/reference/runtime.md."""
 
     def __init__(
         self,

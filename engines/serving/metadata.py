@@ -1,4 +1,4 @@
-"""What a graph's own ONNX metadata says of how to feed it and read it. docs/onnx.md lists the keys."""
+"""What a graph's own ONNX metadata says of how to feed it and read it. See docs/reference/formats.md."""
 
 import json
 

@@ -34,7 +34,7 @@ def evaluate(
     work_dir: Path | None = None,
     progress: Progress = no_progress,
 ) -> AccuracyReport:
-    """Each row is set against the plain K=1 of the first subject. See docs/evaluation.md."""
+    """Each row is set against the plain K=1 of the first subject. See docs/reference/measuring.md."""
     if controls and all(list(one.ks) == [1] and not one.bundle.manifest.graphs[0].refine for one in subjects):
         raise InputError("The controls match the cost of a K above 1, and only K=1 is being scored.")
     if work_dir and work_dir.is_file():

@@ -103,7 +103,9 @@ def _settings(tensors: Mapping[str, Tensor], repository: Repository) -> MetaSett
         with suppress(ValueError):
             if allowed(value := kind(given.get(name, usual))):
                 return value
-        raise InputError(f"{name}={given.get(name, usual)} does not suit {location}: see docs/models.md.")
+        raise InputError(
+            f"{name}={given.get(name, usual)} does not suit {location}: see docs/reference/models.md."
+        )
 
     if (periods := tensors.get("rope_embed.periods")) is not None:
         repository.check_settings("eps", "mean", "std")

@@ -1,4 +1,4 @@
-"""A frame's way in and its maps' way back, literally, as docs/frames.md states them. Never optimise it."""
+"""A frame's way in and back, literally, as docs/reference/method.md states it. Never optimise it."""
 
 from collections.abc import Iterator
 from itertools import product

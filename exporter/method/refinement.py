@@ -1,4 +1,4 @@
-"""Refinement, literally, as docs/refinement.md states it. Graphs are compared with it: never optimise it."""
+"""Refinement, literally, as docs/reference/method.md states it. It is the reference: never optimise it."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""The forms in which a camera or a decoder gives its pixels. docs/frames.md describes them."""
+"""The forms in which a camera or a decoder gives its pixels. docs/reference/runtime.md describes them."""
 
 from dataclasses import dataclass
 from typing import Any

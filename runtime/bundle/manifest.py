@@ -1,4 +1,4 @@
-"""The schema of `manifest.json`. docs/bundle.md describes each field."""
+"""The schema of `manifest.json`. docs/reference/formats.md describes each field."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Compare outputs with a sample of the reference's. docs/validation.md gives the method.
+"""Compare outputs with a sample of the reference's. docs/reference/method.md gives the method.
 
 Relative L2 alone misses faults in smooth maps: a depth map moved by a pixel, or short of one phase, can
 stay within 1e-2. So a sample also holds the error that each such fault would cause, its *signature*.

@@ -1,4 +1,4 @@
-"""Print the figures of docs/models.md: each kind's FP16 export, then the time of a user's own decoder.
+"""Print the figures of docs/performance.md: each kind's FP16 export, then the time of a user's own decoder.
 
 Needs the export, cpu, peft and rtx extras, and a quiet machine for the times.
 """

@@ -1,7 +1,7 @@
 """Run all of phasebake that this GPU machine can, say what was skipped, and write a JSON report.
 
 DINOv3 stands here as its architecture with random weights, so that no download is needed. Real DINOv2-S is
-checked too if the Hugging Face cache has it.
+checked too if the Hugging Face cache has it. What is installed and does not work fails the run.
 """
 
 import argparse
@@ -57,6 +57,18 @@ METHODS: dict[str, dict[str, Any]] = {
 }
 ON_GPU = Placement(gpu=0)
 Figures = dict[str, Any]
+
+PARTS = {
+    "doctor": "a small ViT on each GPU backend, each in its own process",
+    "precision": "our ViT in real FP16 under PyTorch, also with planted magnitudes, beside the library's",
+    "buffers": "the tensorrt backend's buffers, streams and CUDA graph, with PyTorch as the engine",
+    "backends": "builds the engines, and checks each model on each GPU backend",
+    "methods": "the same for --refine 1, for INT8, and for --max-batch with planar input",
+    "plan": "times the FP16 engine with planted logits, beside the plain FP16 and the BF16 one",
+    "peers": "bench for ViT-S with 150 classes, with a stock export on each backend",
+    "frames": "1080p NV12 on a plain bundle and its baked twin, from the host and from the GPU",
+    "benchmark": "bench for ViT-B at K = 1 to 16, as in the paper",
+}
 
 
 def dinov3_base() -> Any:
@@ -271,9 +283,11 @@ def judge(bundle: Bundle, session: Session) -> Figures:
 
 
 def main(scope: Scope) -> None:
-    parts = ("doctor", "precision", "buffers", "backends", "methods", "plan", "peers", "frames", "benchmark")
-    parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parts = "\n".join(f"  {name:<11}{what}" for name, what in PARTS.items())
+    parser = argparse.ArgumentParser(
+        "scripts/gpu-check", None, __doc__, f"parts:\n{parts}", formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", choices=list(PARTS), default=list(PARTS), metavar="PART")
     parser.add_argument("--size", default="512x512")
     parser.add_argument("--compile", action="store_true", help="add torch.compile to the K table")
     parser.add_argument(

@@ -1,4 +1,4 @@
-"""Export the real DINOv2 models in FP16, and print their margins for docs/precision.md.
+"""Export the real DINOv2 models in FP16, and print their margins for docs/performance.md.
 
 Each export has default flags but for K, the size and four of scikit-image's photos. Its plan is then run on
 each photo, through the whole baked model, with FP32 sums and with FP16 sums. Needs the export and cpu extras.

@@ -1,4 +1,4 @@
-"""Export plain and planted models with default flags, and print the table of docs/precision.md.
+"""Export plain and planted models with default flags, and print the table of docs/performance.md.
 
 Needs the export, cpu and rtx extras. tests/support/models/planted.py says what is planted.
 """

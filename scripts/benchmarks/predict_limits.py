@@ -1,4 +1,4 @@
-"""Measure the figures in docs/predict.md, and exit with 1 if one is past its limit. Linux only.
+"""Measure the figures in docs/performance.md, and exit with 1 if one is past its limit. Linux only.
 
 Usage: scripts/benchmark predict-limits [seams] [tiling] [video] [stream] [rolling] [overhead] [--work DIR]
 

@@ -1,17 +1,9 @@
 import re
-from pathlib import Path
 
 import pytest
-from markdown_it import MarkdownIt
 
-from tests.architecture.sources import LAYERS
-
-ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-
-
-def tokens(page):
-    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
+from tests.architecture.sources import LAYERS, sources
+from tests.docs.pages import PAGES, ROOT, tokens
 
 
 def anchors(page):
@@ -47,3 +39,9 @@ def test_the_files_that_the_architecture_names_exist():
     named = re.findall(r"`([\w/]+/[\w.]+|\w+\.py)`", (ROOT / "docs/architecture.md").read_text())
     assert len(named) > 20
     assert [name for name in named if not any((ROOT / top / name).exists() for top in ("", *LAYERS))] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [*sources(*LAYERS, "scripts"), *ROOT.glob("runtime/cpp/include/*/*")]
+    named = {page for file in files for page in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert len(named) > 5 and [page for page in named if not (ROOT / page).is_file()] == []

@@ -1,17 +1,13 @@
-"""Every flag and documented name that a release offered is still there, and the README's commands run."""
+"""Every flag and documented name that a release offered is still there."""
 
 import ast
 import json
-import os
-import re
-import shlex
 import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
 from phasebake.exporter import export
 from phasebake.exporter.options import ExportOptions
@@ -22,21 +18,11 @@ from phasebake.runtime.bundle.precisions import PRECISIONS
 from scripts.benchmarks import __main__ as benchmarks
 from tests.released import freeze
 from tests.released.frozen import FROZEN, RELEASES, short_id
-from tests.support.models import tiny
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASED = {release: json.loads((release / "interface.json").read_text()) for release in RELEASES}
 MOVED = {"phasebake.evaluation.fusion.fitting.fit_fusion": "phasebake.training.fit_fusion"}
 EXPORT = "phasebake.exporter.export"
-
-
-def readme_block(language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-
-
-def readme_commands(program):
-    lines = (line.partition("#")[0].strip() for line in readme_block("sh").splitlines())
-    return tuple(line for line in lines if line.startswith(program))
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=short_id)
@@ -97,39 +83,3 @@ def test_a_benchmark_starts(name, monkeypatch, capsys):
 
 def test_the_benchmarks_are_listed_from_any_folder(tmp_path):
     assert b"speed-limits" in subprocess.check_output([ROOT / "scripts/benchmark"], cwd=tmp_path)
-
-
-@pytest.mark.slow
-def test_the_readmes_commands_run(hub, cli, no_gpu, tmp_path, monkeypatch):
-    backbone = tiny.save_backbone(tiny.make_backbone("timm-dinov3"), tmp_path / "backbone")
-    hub.add("timm/vit_small_patch16_dinov3.lvd1689m", backbone)
-    monkeypatch.chdir(tmp_path)
-    Image.fromarray(tiny.photo((60, 90))).save("photo.jpg")
-    printed = {}
-    for _, command, *arguments in map(shlex.split, readme_commands("phasebake ")):
-        # As the README says to, on a machine with no GPU.
-        arguments += ["--gpu", "sm89"] * (command == "build")
-        finished = cli(command, *arguments, *["--rounds", "1", "--no-baseline"] * (command == "bench"))
-        assert finished.status == 0, finished.err
-        printed[command] = finished.out
-    assert (
-        "DINOv3 License" in printed["export"] and "sm89" in printed["build"] and "eager" in printed["bench"]
-    )
-    assert "phasebake build" in printed["export"] or "fused attention" in printed["export"]
-    assert list(tmp_path.glob("results/photo*.png"))
-    graphs = cli("inspect", "bundles/dinov3", "--json").json["graphs"]
-    assert {(g["k"], g["size"], g["precision"], g["target"]) for g in graphs} == {
-        (4, "512x512", "fp32", "ort"),
-        (4, "512x512", "fp16", "ort"),
-        (4, "512x512", "fp16", "portable"),
-    }
-    names = {}
-    exec(readme_block("python"), names)
-    assert names["descriptors"].shape == (tiny.WIDTH, 15, 23)
-
-
-def test_the_readme_names_extras_and_scripts_that_exist():
-    (install,) = readme_commands("pip ")
-    extras = re.search(r"\[(.*)\]", install)[1].split(",")
-    assert set(extras) <= set(metadata.metadata("phasebake").get_all("Provides-Extra"))
-    assert [os.access(ROOT / script, os.X_OK) for script in readme_commands("scripts/")] == [True, True]

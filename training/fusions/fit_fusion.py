@@ -79,7 +79,7 @@ def fit_fusion(
     cache_dir: StrPath | None = None,
     progress: Progress = no_progress,
 ) -> FittedFusion:
-    """Write a fusion to `out`. The options are the command's: see docs/fusion.md."""
+    """Write a fusion to `out`. The options are the command's: see docs/reference/training.md."""
     name = trained_kind(fusion, k).fusion_name
     option_values.check_count("--kernel", kernel, MAX_KERNEL)
     option_values.check_count("--tuned-blocks", tuned_blocks, 64)

@@ -63,7 +63,7 @@ def fit(
     device: str | None = None,
     progress: Progress = no_progress,
 ) -> Fitted:
-    """Write a head to `out`. The options are the command's: see docs/heads.md."""
+    """Write a head to `out`. The options are the command's: see docs/reference/training.md."""
     changes = RecipeChanges(steps, seed, class_balance, iou_loss, dropout)
     one_size = read_one_size("fit", size)
     option_values.check_refine(refine)

@@ -84,7 +84,7 @@ def tune(
     progress: Progress = no_progress,
     detail: Progress = no_progress,
 ) -> TuneReport:
-    """The options are the command's: see docs/tune.md. `detail` hears of the steps inside each stage."""
+    """See docs/reference/training.md. `detail` hears of the steps inside each stage."""
     if not 0 < max_latency_ms < math.inf:
         raise InputError(f"--max-latency-ms must be a positive number; got {max_latency_ms:g}.")
     if not 0 < hold_out < 1:

@@ -1,1 +1,1 @@
-"""Ways to combine the phases other than the uniform mean. See docs/fusion.md."""
+"""Ways to combine the phases other than the uniform mean. See docs/reference/method.md."""

@@ -1,6 +1,6 @@
 """A decoder head: a linear head's logits, placed four times as finely by a look at the image.
 
-This is the reference, as docs/heads.md states it, and what `fit` trains.
+This is the reference, as docs/reference/method.md states it, and what `fit` trains.
 """
 
 import torch

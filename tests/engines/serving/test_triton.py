@@ -266,7 +266,3 @@ def test_an_edited_list_reaches_nothing_outside_its_model(cli, own_bundle, out):
 def test_wrong_options_write_nothing(cli, segmentation_bundle, out, options):
     assert cli("triton", segmentation_bundle, "--out", out, *options.split()).status == 2
     assert not out.exists()
-
-
-def test_the_docs_show_the_client():
-    assert (ROOT / "examples/triton_client.py").read_text() in (ROOT / "docs/triton.md").read_text()

@@ -1,4 +1,4 @@
-/* Run a phasebake bundle from C99, or from any language that can call C. docs/cpp.md is the manual.
+/* Run a phasebake bundle from C99, or from any language that can call C. docs/reference/runtime.md is the manual.
  *
  * A function that can fail returns a status, and writes the cause to `error` unless that is NULL.
  * Zero is the default of every field that you fill in. What a function hands back by a const pointer

@@ -1,4 +1,4 @@
-// Run a phasebake bundle from C++17. docs/cpp.md is the manual.
+// Run a phasebake bundle from C++17. docs/reference/runtime.md is the manual.
 #pragma once
 
 #include <array>
