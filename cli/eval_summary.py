@@ -37,6 +37,8 @@ def print_accuracy(report: AccuracyReport) -> None:
             _print_least_steady(rows, report.advice.name)
     for line in _input_lines(report.rows):
         print_wrapped(line)
+    if unlabelled and (thin := report.count - min(len(row.breakdown) for row in report.rows)):
+        print(f"Left out {thin} of the images: at the graph's size they are all border.")
     if report.depth_aligned:
         print("This depth is relative: each map was given its best scale and shift before scoring.")
     for skip in report.skipped:

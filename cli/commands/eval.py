@@ -58,7 +58,7 @@ def command(
         str | None, typer.Option(help="fp16 on ort-cpu rounds as a GPU does.", show_default="the backend's")
     ] = None,
     no_labels: Annotated[
-        bool, typer.Option("--no-labels", help="Measure flicker alone, even if labels lie with the images.")
+        bool, typer.Option("--no-labels", help="Measure flicker alone, and pass over any labels.")
     ] = False,
     no_flicker: Annotated[
         bool, typer.Option("--no-flicker", help="Score the labels alone, which saves three runs an image.")

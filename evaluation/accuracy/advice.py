@@ -44,7 +44,10 @@ def advise(table: Sequence[Scored], scorer: Scorer, name_backend: bool) -> Advic
 
     by_cost = sorted(alike, key=lambda one: cost(one.row))
     fastest, best = by_cost[0], max(by_cost, key=merit)
-    enough = [one for one in by_cost if has_most(one) or is_level(one)]
+    gaining = [
+        one for n, one in enumerate(by_cost) if all(merit(one) > merit(other) for other in by_cost[:n])
+    ]
+    enough = [one for one in gaining if has_most(one) or is_level(one)]
     taken = max((one for one in enough if cost(one.row) <= SAME_TIME * cost(enough[0].row)), key=merit)
 
     row, title = taken.row, SCORES[score][0]
@@ -59,7 +62,7 @@ def advise(table: Sequence[Scored], scorer: Scorer, name_backend: bool) -> Advic
         reason = f"has most of the gain of {best.row.name}, the best"
     else:
         reason = f"is not clearly worse than that of {best.row.name}, the best"
-    sentence = f"{price}: its {title} of {scores} {reason}"
+    sentence = f"{price}, since its {title} of {scores} {reason}"
     if len(alike) == 1:
         sentence = "the only row that there is to choose"
     elif scorer.count < FEWEST_TO_BE_SURE:

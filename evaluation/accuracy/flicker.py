@@ -50,6 +50,8 @@ class FlickerScorer(Scorer):
         image, patch = load_image(path, predictor.bit_depth), _patch_in_input(predictor)
         # Scaled first, so that a move is in the graph's pixels and changes no pixel's value.
         picture, name = predictor.framing(image.shape[:2]).scale(image), self.output(predictor.outputs)
+        if predictor.bundle.manifest.output_stride > 1 and "dense" in predictor.outputs:
+            name = "dense"  # labels cannot be moved back by part of a cell
         shifts = shifts_of(image, patch)
         results = predictor.batch([moved(picture, shift) for shift in shifts], [name], native_grid=True)
         ends = np.subtract(picture.shape[:2], np.max(shifts, axis=0)[::-1]) - patch

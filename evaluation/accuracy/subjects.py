@@ -6,9 +6,10 @@ from pathlib import Path
 
 from safetensors import safe_open
 
+from phasebake.common.listing import IMAGE_SUFFIXES
 from phasebake.data.homography import find_pairs
 from phasebake.data.layouts import NoLabels
-from phasebake.data.layouts.files import existing_folder
+from phasebake.data.layouts.files import existing_folder, list_files
 from phasebake.data.unlabelled import unlabelled_images
 from phasebake.runtime.base.sizes import Size, format_size
 from phasebake.runtime.bundle import Bundle
@@ -112,15 +113,15 @@ def _scorers(
         )
     # Only these two tasks' labels are ever found without being named.
     if not expected and not (labelled and task in ("segmentation", "descriptors")):
-        return [[FlickerScorer(unlabelled_images(folder, not labelled), task)]] * len(bundles)
+        return [[FlickerScorer(unlabelled_images(folder, task, not labelled), task)]] * len(bundles)
     try:
         scorers = [make_scorer(bundle, given, depth_range) for bundle in bundles]
     except InputError as error:
-        if expected:
+        if expected or not list_files(folder, IMAGE_SUFFIXES):
             raise
         if not isinstance(error, NoLabels):
             raise InputError(f"{error} To measure flicker alone, give --no-labels.") from error
-        images = unlabelled_images(error.folder, False, report=task != "segmentation")
+        images = unlabelled_images(error.folder, task, False, report=task != "segmentation")
         return [[FlickerScorer(images, task)]] * len(bundles)
     images = scorers[0].images
     some = [images[i * len(images) // MOST_FOR_FLICKER] for i in range(MOST_FOR_FLICKER)]

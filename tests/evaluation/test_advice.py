@@ -29,20 +29,24 @@ def sentence(*rows, name_backend=False):
     [
         (
             [row("K=1", 2, 1), row("K=2", 1.5, 2), row("K=4", 1, 4)],
-            "Take K=4, at 4.0x the time of K=1: its RMSE (m) of 1.0000 against 2.0000 is the best.",
+            "Take K=4, at 4.0x the time of K=1, since its RMSE (m) of 1.0000 against 2.0000 is the best.",
         ),
         (
             [row("K=1", 2, 1), row("K=2", 1.2, 2), row("K=4", 1, 4)],
-            "Take K=2, at 2.0x the time of K=1: its RMSE (m) of 1.2000 against 2.0000 has most of the gain",
+            "Take K=2, at 2.0x the time of K=1, since its RMSE (m) of 1.2000 against 2.0000 has most of",
         ),
         (
             [row("K=1", 2, 1), row("K=4", 1.9, 4, noise=1)],
-            "Take K=1, as fast as any row: its RMSE (m) of 2.0000 is not clearly worse than that of K=4",
+            "Take K=1, as fast as any row, since its RMSE (m) of 2.0000 is not clearly worse",
         ),
-        ([row("K=1", 2, 1), row("K=4", 2, 4)], "Take K=1, as fast as any row: its RMSE (m) of 2.0000 is the"),
+        (
+            [row("K=1", 2, 1), row("K=4", 2, 4)],
+            "Take K=1, as fast as any row, since its RMSE (m) of 2.0000 is the",
+        ),
         ([row("K=1", 2, 1), row("K=4", 1.1, 4), row("larger", 1, 4.2, method="enlarged")], "Take larger, "),
         ([row("K=1", 2, 1), row("K=4", 1.5, 4), row("shifts", 1, 4, method="random-shifts")], "Take K=4, "),
         ([row("K=1", 2, None), row("K=4", 1, None, k=4)], "Take K=4, at 4.0x the passes of K=1"),
+        ([row("K=1", 2, 1), row("K=4", 1.9, 4), row("worse, and noisy", 2.1, 2, noise=1)], "Take K=4, "),
         ([row("K=4", 1, 4)], "Take K=4, the only row"),
     ],
 )

@@ -1,6 +1,7 @@
 import itertools
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,6 +96,19 @@ def test_a_model_that_no_shift_can_change_scores_zero(evaluated, tmp_path):
     assert (row["scores"], row["flicker_interval"]) == ({"flicker": 0}, [0, 0])
 
 
+@pytest.mark.slow
+def test_an_output_stride_adds_little_flicker_of_its_own(evaluated, tmp_path):
+    """On a ramp the logits are linear, so they can be moved back exactly. Labels cannot."""
+    by_colour = torch.nn.Conv2d(3, 2, 1)
+    by_colour.weight.data, by_colour.bias.data = torch.eye(2, 3)[..., None, None], torch.zeros(2)
+    options = {"patch_size": PATCH, "k": 1, "size": SIZE, "precision": "fp32", "engines": False}
+    bundle = export(by_colour, task="segmentation", output_stride=4, out=tmp_path / "bundle", **options).path
+    ys, xs = np.indices(SIZE)
+    ramp = save(tmp_path / "photos/ramp.png", np.dstack([2 * xs, 3 * ys, xs]).astype(np.uint8))
+    assert 0.3 < Predictor.load(bundle, backend="ort-cpu")(ramp).labels.mean() < 0.7
+    assert evaluated(ramp.parent, "--json", bundle=bundle).json["rows"][0]["scores"]["flicker"] < 0.5
+
+
 def test_each_offset_inside_a_patch_is_as_likely_between_any_two_views():
     draws = np.array([shifts_of(np.array([index]), PATCH) for index in range(4000)])
     for one, other in itertools.combinations(range(draws.shape[1]), 2):
@@ -127,7 +141,7 @@ def test_with_no_labels_it_says_so_and_ends_with_the_row_to_take(evaluated, cli,
     assert "{:.2f}% [{:.2f}, {:.2f}]".format(single["scores"]["flicker"], *single["flicker_interval"]) in said
     assert said.endswith(report["advice"]["sentence"])
     assert report["advice"]["sentence"].startswith(
-        "For steadiness, take K=4, at 4.0x the time of K=1: its flicker"
+        "For steadiness, take K=4, at 4.0x the time of K=1, since its flicker"
     )
     assert Image.open(tmp_path / "plot.png").format == "PNG"
     (line,) = (line for line in finished.out.splitlines() if "phasebake diagnose" in line)
@@ -145,20 +159,39 @@ def test_with_labels_it_is_one_more_column(evaluated, scenes):
     assert "flicker" in finished.out.split("K=1")[0] and "No labels" not in finished.err
 
 
-def test_labels_in_another_place_are_pointed_out_or_refused(evaluated, tmp_path):
+def test_labels_in_another_place_are_pointed_out(evaluated, tmp_path):
     data = write_scenes(tmp_path / "data", 2)
     shutil.rmtree(data / "depth")
     (data / "labels").rename(data / "truth")
     finished = evaluated(data / "images")
-    assert finished.status == 0 and f"{data / 'truth'} may hold labels" in finished.err
-    for mask in (data / "truth").iterdir():
-        Image.open(mask).convert("RGB").save(mask)
-    assert "look like labels" in evaluated(data).err and evaluated(data).status == 2
-    for index in range(2):
-        Image.open(data / f"truth/{index}.png").convert("L").save(data / f"images/mask{index}.png")
-    assert "look like labels" in evaluated(data / "images").err and evaluated(data / "images").status == 2
-    finished = evaluated(data / "images", "--no-labels", "--json")
-    assert finished.json["count"] == 4 and "measured as photos" in finished.err
+    assert finished.status == 0 and f"{data / 'truth'} may hold some" in finished.err
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        lambda photo: np.uint8([[9, 0, 0], [0, 9, 0]])[photo[..., 0] // 128],
+        lambda photo: photo[..., 0] // 64,
+        lambda photo: 256 * photo[..., 1].astype(np.uint16),
+    ],
+    ids=["colours", "indices", "depths"],
+)
+def test_labels_among_the_photos_are_never_measured(evaluated, tmp_path, label):
+    for index, photo in enumerate(tiny.photos(SIZE, 2)):
+        save(tmp_path / f"data/photos/img{index}.png", photo)
+        save(tmp_path / f"data/other/out{index}.png", label(photo))
+    refused = evaluated(tmp_path / "data")
+    assert refused.status == 2 and "2 of the 4 images" in refused.err and "out0.png" in refused.err
+    finished = evaluated(tmp_path / "data", "--no-labels", "--json")
+    assert [Path(name).stem for name in finished.json["rows"][0]["breakdown"]] == ["img0", "img1"]
+    assert "Passed over 2" in finished.err
+
+
+def test_clips_whose_frames_share_names_and_grey_scans_are_photos(evaluated, tmp_path):
+    for clip in ("one", "two"):
+        write_photos(tmp_path / "clips" / clip, 2)
+        save(tmp_path / f"scans/{clip}.png", tiny.photo(SIZE)[..., 0])
+    assert [evaluated(tmp_path / name, "--json").json["count"] for name in ("clips", "scans")] == [4, 2]
 
 
 def test_labels_that_are_partly_missing_are_an_error(evaluated, tmp_path):
@@ -188,6 +221,8 @@ def test_an_option_for_labels_means_that_some_are_expected(evaluated, photos, op
 
 def test_images_that_cannot_be_measured_are_named(evaluated, photos, tmp_path):
     assert "that is all of these images" in evaluated(write_photos(tmp_path / "thin", 2, (20, 90))).err
+    save(photos / "thin.png", tiny.photo((20, 90)))
+    assert "Left out 1 of the images" in evaluated(photos).out
     (photos / "damaged.jpg").write_bytes(b"not a photo")
     finished = evaluated(photos)
     assert finished.status == 2 and "damaged.jpg" in finished.err and "K=1" not in finished.err
