@@ -97,7 +97,7 @@ def matching(report: AccuracyReport, sift: Sift) -> str:
         f"K=4's change in {SCORES[report.headline][0]} by sequence: {', '.join(by_sequence)}.",
         f"Dense RootSIFT, on every fourth pixel of the full-size images, has a Match@5px of "
         f"{sift.scores['match_5px']:.2f} in {sift.median_ms:.0f} ms an image, at a keypoint size of "
-        f"{sift.keypoint_size}.",
+        f"{sift.keypoint_size}. K=4 takes {four.latency_ms:.0f} ms.",
     )
 
 
@@ -107,7 +107,7 @@ def flicker_table(reports: Mapping[str, AccuracyReport]) -> str:
     lines = (
         [
             method_name(rows[0].k, rows[0].scale, rows[0].refine),
-            *(cell for row in rows for cell in (row.flicker_text, row.latency_text)),
+            *(cell for row in rows for cell in (row.flicker_text, _time(row))),
         ]
         for rows in zip(*(report.rows for report in reports.values()), strict=True)
     )
@@ -123,11 +123,15 @@ def _score_table(report: AccuracyReport) -> str:
             row.score_text(first),
             judged(row.change, first),
             *map(row.score_text, others),
-            row.latency_text,
+            _time(row),
         ]
         for row in report.rows
     )
     return table(header, lines)
+
+
+def _time(row: MethodScores) -> str:
+    return f"{row.relative_latency:.2f}x"
 
 
 def _with_k(report: AccuracyReport, k: int) -> MethodScores:

@@ -104,7 +104,7 @@ def test_the_guides_in_their_order(follow):
     assert Path("results/clip.overlay.mp4").is_file() and len(read_clip("labels.mp4")[0]) == 2
 
     printed, names = follow(deploy)
-    assert "sm89" in printed["build"] and Path("models/served_k4/config.pbtxt").is_file()
+    assert "sm89" in printed["build"] and Path("models/textures_k2/config.pbtxt").is_file()
     assert names["labels"].shape == (224, 224) and names["labels"].max() < len(predictor.classes)
 
     printed, _ = follow(compare)

@@ -124,7 +124,7 @@ def write_refinement(page):
                 "fp16": "+100.000 at",
                 "nyu": "| 304.00",
                 "oxford": "| 404.00",
-                "flicker": "| K=4 | 9.00% | 4.0 ms (4.00x) |",
+                "flicker": "| K=4 | 9.00% | 4.00x |",
             },
         ),
         (write_fusions, {"fusion": "| `lattice` | 2 | 2 | +37.50 | 1.50x |"}),
