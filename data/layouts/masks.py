@@ -83,7 +83,7 @@ def pair_by_key(images: Mapping[str, Path], labels: Mapping[str, Path], expected
     return tuple(Pair(path, labels[key]) for key, path in images.items())
 
 
-def beginnings(name: str) -> list[str]:
+def _beginnings(name: str) -> list[str]:
     """The name less each ending that it may have."""
     return [name[: found.start()] for found in _ENDING.finditer(name)]
 
@@ -107,7 +107,8 @@ def _pair_in_one_folder(both: Path) -> tuple[Pair, ...]:
     photos = [path for path in files if path not in masks]
     # With no ending, any PNG may be a mask. But JPEG and PNG photos also share a folder, under other names.
     names = [
-        {folded(name) for p in kind for name in (stems[p], *beginnings(stems[p]))} for kind in (masks, photos)
+        {folded(name) for p in kind for name in (stems[p], *_beginnings(stems[p]))}
+        for kind in (masks, photos)
     ]
     if not names[0] & names[1]:
         raise NoLabels(
@@ -122,7 +123,7 @@ def _pair_despite_endings(images: dict[str, Path], labels: dict[str, Path], plac
     ending = ""
     if not images.keys() & respelled(labels, images).keys():
         if not (ending := _commonest_ending(labels, images)):  # as in 1_sat.jpg and 1_mask.png
-            starts = {start for key in labels for start in beginnings(key)}
+            starts = {start for key in labels for start in _beginnings(key)}
             images = _without(_commonest_ending(images, starts | labels.keys()), images)
             ending = _commonest_ending(labels, images)
         labels = _without(ending, labels)
@@ -133,7 +134,7 @@ def _pair_despite_endings(images: dict[str, Path], labels: dict[str, Path], plac
 def _commonest_ending(longer: Collection[str], shorter: Collection[str]) -> str:
     known = set(map(folded, shorter))
     counts = Counter(
-        key[len(start) :] for key in longer for start in beginnings(key) if folded(start) in known
+        key[len(start) :] for key in longer for start in _beginnings(key) if folded(start) in known
     )
     return max(counts, key=counts.__getitem__, default="")
 
