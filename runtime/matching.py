@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .errors import InputError
-from .result import Result
+from .result import Result, lengths_of
 
 # Similarities are held for this many descriptors of each image at a time: 16 MB.
 BLOCK = 2048
@@ -79,10 +79,10 @@ def _search(queries: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _unit_length(descriptors: np.ndarray) -> np.ndarray:
-    lengths = np.sqrt(np.einsum("nc,nc->n", descriptors, descriptors))
+    lengths = lengths_of(descriptors.T)
     if not np.isfinite(lengths).all():
         raise InputError("Descriptors that hold NaN or infinity cannot be matched.")
-    return descriptors / np.maximum(lengths, np.finfo(np.float32).tiny)[:, None]
+    return descriptors / lengths[:, None]
 
 
 def _places(result: Result, cells: np.ndarray) -> np.ndarray:

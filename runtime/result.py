@@ -114,9 +114,16 @@ def check_unit_length(task: str) -> None:
 
 
 def make_unit_length(result: Result) -> None:
-    """In place. A descriptor of zeros stays so."""
+    """In place."""
     if (dense := result.outputs.get("dense")) is not None:
-        dense /= np.maximum(np.sqrt(np.einsum("chw,chw->hw", dense, dense)), np.finfo(np.float32).tiny)
+        dense /= lengths_of(dense)
+
+
+def lengths_of(descriptors: np.ndarray) -> np.ndarray:
+    """Along the first axis. None is zero, so that dividing leaves a descriptor of zeros as it is."""
+    return np.maximum(
+        np.sqrt(np.einsum("c...,c...->...", descriptors, descriptors)), np.finfo(np.float32).tiny
+    )
 
 
 def choose_outputs(asked: Sequence[str] | None, held: tuple[str, ...]) -> tuple[str, ...]:

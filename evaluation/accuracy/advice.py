@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .methods import Method
-from .report import FLICKER, LOWER_IS_BETTER, SCORES, Advice, MethodScores
+from .report import FLICKER, SCORES, Advice, MethodScores
 from .scoring import Scorer
 
 # More phases nearly always gain a little, so a faster row is taken if it has this share of the best's gain.
@@ -33,7 +33,7 @@ def advise(table: Sequence[Scored], scorer: Scorer, name_backend: bool) -> Advic
     cost, unit = _cost_of([one.row for one in alike])
 
     def merit(one: Scored) -> float:
-        return (one.row.scores[score] or 0) * (-1 if score in LOWER_IS_BETTER else 1)
+        return scorer.merit(one.statistics)
 
     def is_level(one: Scored) -> bool:
         change = scorer.changes(one.statistics, best.statistics)[score]

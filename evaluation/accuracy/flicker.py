@@ -12,7 +12,7 @@ from phasebake.runtime.bundle.manifest import Phase, Task
 from phasebake.runtime.geometry.resampling import Axis, argmax_labels, resample, resample_labels
 from phasebake.runtime.images.loading import load_image
 from phasebake.runtime.predictor import Predictor
-from phasebake.runtime.result import Result
+from phasebake.runtime.result import Result, lengths_of
 
 from .. import metrics
 from .report import FLICKER
@@ -73,7 +73,7 @@ class FlickerScorer(Scorer):
             return resample_labels(found, None, rows, columns)
         dense = resample(found, rows, columns)
         if self.task == "descriptors":
-            dense /= np.maximum(np.linalg.norm(dense, axis=0), np.finfo(np.float32).tiny)
+            dense /= lengths_of(dense)
         return argmax_labels(dense, len(dense)) if self.task == "segmentation" else dense
 
     def _change(self, one: np.ndarray, other: np.ndarray) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 from safetensors import safe_open
 
 from phasebake.common.listing import IMAGE_SUFFIXES
+from phasebake.common.lists import spread
 from phasebake.data.homography import find_pairs
 from phasebake.data.layouts import NoLabels
 from phasebake.data.layouts.files import existing_folder, list_files
@@ -123,9 +124,8 @@ def _scorers(
             raise InputError(f"{error} To measure flicker alone, give --no-labels.") from error
         images = unlabelled_images(error.folder, task, False, report=task != "segmentation")
         return [[FlickerScorer(images, task)]] * len(bundles)
-    images = scorers[0].images
-    some = [images[i * len(images) // MOST_FOR_FLICKER] for i in range(MOST_FOR_FLICKER)]
-    return [[scorer, *[FlickerScorer(list(dict.fromkeys(some)), task)] * flicker] for scorer in scorers]
+    beside = [FlickerScorer(spread(scorers[0].images, MOST_FOR_FLICKER), task)] if flicker else []
+    return [[scorer, *beside] for scorer in scorers]
 
 
 def _class_count(bundle: Bundle) -> int | None:

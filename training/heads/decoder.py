@@ -25,14 +25,14 @@ from ..loop import train
 from ..recipes import RecipeChanges, TrainingRecipe
 from ..split import HeldOutSplit, split_in_runs
 from .decoder_learner import DecoderLearner
-from .linear import LinearLearner, linear_recipe, train_linear_head, untrained_head
+from .linear import LinearLearner, linear_recipe, recipe_for, train_linear_head, untrained_head
 from .options import HeadOptions, HeldOutScores, TrainedHead
 
 logger = logging.getLogger("phasebake")
 
 # Chosen on held-out images: see docs/accuracy.md.
 DECODER = TrainingRecipe(800, 6, 2048, 3e-3, dropout=0.2, class_balance=0.3, iou_weight=3)
-LEAST_STEPS, LEAST_EPOCHS, STEPS_AN_IMAGE = 300, 10, 20
+LEAST_STEPS, STEPS_AN_IMAGE = 300, 20
 # Each view's scale, and its shift in quarters of a patch. None is mirrored: left and right may be classes.
 VIEWS = ((1, 0, 0), (1, 2, 2), (1, 2, 0), (1.2, 1, 1), (0.75, 3, 3), (1, 0, 2))
 # Views are added only up to this, since many images need none.
@@ -115,6 +115,5 @@ def _shortened(recipe: TrainingRecipe, share: float = 1.0) -> TrainingRecipe:
 
 
 def _recipe(images: int, changes: RecipeChanges) -> TrainingRecipe:
-    usual = min(max(LEAST_STEPS, STEPS_AN_IMAGE * images), DECODER.steps)
-    steps = max(usual, math.ceil(LEAST_EPOCHS * images / DECODER.images_a_step))
-    return changes.applied_to(replace(DECODER, steps=steps))
+    steps = min(max(LEAST_STEPS, STEPS_AN_IMAGE * images), DECODER.steps)
+    return recipe_for(images, replace(DECODER, steps=steps), changes)

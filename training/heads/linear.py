@@ -61,7 +61,11 @@ def train_linear_head(
 
 
 def linear_recipe(data: LabelledImages, images: int, changes: RecipeChanges) -> TrainingRecipe:
-    usual = DEPTH if isinstance(data, DepthData) else SEGMENTATION
+    return recipe_for(images, DEPTH if isinstance(data, DepthData) else SEGMENTATION, changes)
+
+
+def recipe_for(images: int, usual: TrainingRecipe, changes: RecipeChanges) -> TrainingRecipe:
+    """Many images get more than the usual steps."""
     steps = max(usual.steps, math.ceil(LEAST_EPOCHS * images / usual.images_a_step))
     return changes.applied_to(replace(usual, steps=steps))
 
