@@ -1,9 +1,11 @@
 """Each command of the README and the guides is run, unless it is marked as needing a GPU."""
 
+import re
 import runpy
 import shlex
 import sys
 import time
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +82,7 @@ def follow(hub, cli, machine, tmp_path, monkeypatch):
 def test_the_readme(follow, cli):
     printed, names = follow(README)
     assert "DINOv3 License" in printed["export"] and "eager" in printed["bench"]
+    assert "phasebake build" in printed["export"] or "fused attention" in printed["export"]
     assert "For steadiness" in printed["eval"] and "K=1" in printed["eval"]
     graphs = cli("inspect", "bundles/dinov3", "--json").json["graphs"]
     assert {(g["k"], g["size"], g["precision"], g["target"]) for g in graphs} == {
@@ -132,3 +135,10 @@ def test_a_command_that_needs_a_gpu_has_real_flags():
     assert len(commands) > 20
     for _, name, *arguments in commands:
         assert {word for word in arguments if word.startswith("--")} <= set(known[name]), name
+
+
+def test_the_extras_that_are_shown_exist():
+    """pip only warns of one that does not."""
+    shown = " ".join(code for page in PAGES for language, code, _ in steps(page) if language == "sh")
+    extras = {name for names in re.findall(r'"\.\[(.*?)\]"', shown) for name in names.split(",")}
+    assert {"export", "jetson"} <= extras <= set(metadata.metadata("phasebake").get_all("Provides-Extra"))
